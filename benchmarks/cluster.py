@@ -4,15 +4,17 @@ It counts CPU time and memory, not the clock, so that a busy machine changes lit
 """
 
 import os
+import pickle
 import threading
 import time
 from contextlib import closing
+from functools import partial
 
 import psutil
 
 import tests.conftest  # noqa: F401  (turns telemetry off)
 from benchmarks import contenders
-from benchmarks.figures import Row
+from benchmarks.figures import Row, seconds
 from confucius.host.schedule.ray import archives
 from confucius.host.schedule.ray.placement import Placement
 from confucius.host.store.run import RunFolder
@@ -23,7 +25,11 @@ from tests.support.ray_cluster import ADDRESS, ray_cluster
 from tests.support.runs import start_confucius
 from tests.support.tasks import own_row, write_rows
 
-ROLLOUTS, STEPS, IDLE_SECONDS = 24, 50, 20
+ROLLOUTS, STEPS, IDLE_SECONDS, MORE_NODES = 24, 50, 20, 6
+# The first steps take a model's time, so that the launcher hears of each by itself, as in a real run.
+SLOW_STEPS, STEP_SECONDS = 6, 5
+# What is extrapolated to: so many slots on each node, and a step so often.
+SLOTS, SECONDS_A_STEP = 64, 10
 MEGABYTE = 1 << 20
 
 
@@ -31,18 +37,34 @@ class Gate:
     """Holds every rollout at one step."""
 
     def __init__(self):
-        self.waiting, self._open = [], threading.Event()
+        self.waiting, self.opened = [], threading.Event()
 
     def wait(self):
         self.waiting.append(None)
-        self._open.wait(600)
+        self.opened.wait(600)
 
     def close(self):
-        self._open.set()
+        self.opened.set()
+
+    def is_full(self):
+        return len(self.waiting) == ROLLOUTS
 
 
 def cpu(*processes):
     return sum(sum(process.cpu_times()[:4]) for process in processes)
+
+
+def busy(launcher, during, resting=0.0):
+    """The launcher's CPU seconds in that time, less what it uses when `resting`. `cpu` is too coarse for this."""
+    clock = ~launcher.pid << 3 | 2  # Linux's clock of a process's CPU time
+    before, took = time.clock_gettime(clock), seconds(during)
+    return time.clock_gettime(clock) - before - took * resting
+
+
+def at_rest(launcher):
+    """In cores."""
+    time.sleep(5)
+    return busy(launcher, partial(time.sleep, IDLE_SECONDS)) / IDLE_SECONDS
 
 
 def memory(*processes):
@@ -61,47 +83,68 @@ def container_processes(task):
 def measure():
     bundle, task = contenders.bundle(), f"sizing-{os.getpid()}"
     row, commands = own_row(task), [*contenders.commands(STEPS - 2), images.FIX_COMMAND, None]
-    first, last = Gate(), Gate()
+    first, middle, last, next_wave = Gate(), Gate(), Gate(), Gate()
 
     def script(seen):
-        if gate := {0: first, STEPS - 1: last}.get(seen.step):
+        gates = {0: next_wave if last.opened.is_set() else first, SLOW_STEPS: middle, STEPS - 1: last}
+        if gate := gates.get(seen.step):
             gate.wait()
+        if seen.step < SLOW_STEPS and not middle.opened.is_set():
+            time.sleep(STEP_SECONDS)
         return commands[seen.step]
+
+    def go_on(gate, until):
+        gate.close()
+        wait_until(until.is_full, started)
+        time.sleep(STEP_SECONDS)  # for the launcher to hear of it
 
     with ray_cluster() as cluster, contenders.model_server(script) as server:
         node, out = cluster.add("node", ROLLOUTS), cluster.files / "run"
         line = ["run", write_rows(cluster.files / "rows.jsonl", [row]), "--out", out, "--bundle", bundle]
-        line += ["--ray", ADDRESS, "--rollouts", ROLLOUTS, "--model", server.name]
+        line += ["--ray", ADDRESS, "--rollouts", 2 * ROLLOUTS, "--model", server.name]
         with start_confucius(*line, env=cluster.launcher_environ(**server.environ)) as started:
-            with closing(first), closing(last):
-                wait_until(lambda: len(first.waiting) == ROLLOUTS, started)
+            with closing(first), closing(middle), closing(last), closing(next_wave):
+                wait_until(first.is_full, started)
                 launcher, (actor,) = psutil.Process(started.pid), node.processes("ray::Node")
-                early_memory, before = memory(actor), cpu(launcher)
-                time.sleep(IDLE_SECONDS)
-                listening = (cpu(launcher) - before) / IDLE_SECONDS
-                early, began = (cpu(launcher), cpu(actor), cpu(*container_processes(task))), time.monotonic()
-                first.close()
-                wait_until(lambda: len(last.waiting) == ROLLOUTS, started)
-                inside, calls = container_processes(task), ROLLOUTS * (STEPS - 1)
-                late, stepping = (cpu(launcher), cpu(actor), cpu(*inside)), time.monotonic() - began
+                early_memory, starting = memory(actor), cpu(*container_processes(task))
+                alone = at_rest(launcher)
+                a_step = busy(launcher, partial(go_on, first, middle), alone) / (ROLLOUTS * SLOW_STEPS)
+                inside, calls = container_processes(task), ROLLOUTS * (STEPS - 1 - SLOW_STEPS)
+                early = cpu(actor), cpu(*inside)
+                go_on(middle, last)
                 yield Row("Node: Ray and the gateway, memory", memory(*node.processes()), "MB")
                 yield Row("Gateway: growth a rollout", (memory(actor) - early_memory) / ROLLOUTS, "MB")
                 yield Row("Container: memory, with its shim", memory(*inside) / ROLLOUTS, "MB")
-                yield Row("Container: CPU to start", early[2] / ROLLOUTS * 1000, "ms")
-                yield Row("Container: CPU a step", (late[2] - early[2]) / calls * 1000, "ms")
-                yield Row("Gateway: CPU a step", (late[1] - early[1]) / calls * 1000, "ms")
-                yield Row("Launcher: CPU a node", listening * 1000, "ms/s")
-                yield Row(
-                    "Launcher: CPU a step", (late[0] - early[0] - listening * stepping) / calls * 1000, "ms"
-                )
-            wait_until(lambda: launcher.status() == psutil.STATUS_ZOMBIE)
-            yield Row("Launcher: CPU to take a result", (cpu(launcher) - late[0]) / ROLLOUTS * 1000, "ms")
+                yield Row("Container: CPU to start", starting / ROLLOUTS * 1000, "ms")
+                yield Row("Container: CPU a step", (cpu(*inside) - early[1]) / calls * 1000, "ms")
+                yield Row("Gateway: CPU a step", (cpu(actor) - early[0]) / calls * 1000, "ms")
+                a_rollout = busy(launcher, partial(go_on, last, next_wave), alone) / ROLLOUTS
+                add_nodes(cluster, started.stdout)
+                a_node = (at_rest(launcher) - alone) / MORE_NODES
+                yield from launchers_rows(alone - a_node, a_node, a_step, a_rollout)
             assert started.wait() == 0, started.stdout.read()
-        assert list(rewards(out).values()) == [1] * ROLLOUTS
+        assert list(rewards(out).values()) == [1] * 2 * ROLLOUTS
         files = archives.rollout_files(RunFolder(out).rollout(task, 0))
         yield Row("Rollout: on the disk", sum(each.stat().st_size for each in files.values()) / 1024, "KB")
-        yield Row("Rollout: on the wire", len(archives.pack(files)) / 1024, "KB")
+        yield Row("Rollout: on the wire", len(pickle.dumps(archives.copies(files))) / 1024, "KB")
     yield Row("Launcher: CPU to place 10,000 different images on 160 nodes", placing(), "s")
+
+
+def add_nodes(cluster, said):
+    """Returns once the launcher has said that all have joined."""
+    for _ in range(MORE_NODES):
+        cluster.add("node", 1)
+        assert any("joined, and runs 1 at" in line for line in said)
+
+
+def launchers_rows(fixed, a_node, a_step, a_rollout):
+    yield Row("Launcher: CPU with no node", fixed * 1000, "ms/s")
+    yield Row("Launcher: CPU a node", a_node * 1000, "ms/s")
+    yield Row("Launcher: CPU a step", a_step * 1000, "ms")
+    yield Row("Launcher: CPU to send a rollout and take its result", a_rollout * 1000, "ms")
+    each = a_node / SLOTS + (a_step + a_rollout / STEPS) / SECONDS_A_STEP
+    for live in (3_000, 10_000):
+        yield Row(f"Launcher: CPU for {live:,} live rollouts, from these", fixed + live * each, "cores")
 
 
 def placing():
