@@ -11,13 +11,13 @@ from confucius.host.store.results import RolloutResult
 from confucius.host.team.stored import TeamLog
 
 
-def begin_attempt(job: Job) -> None:
+def begin_attempt(job: Job, **more_info: str) -> None:
     """Readies the folder, so that nothing of an earlier attempt is taken for this one's but its cost."""
     rollout = job.rollout
     stale = [rollout.ungraded_file, rollout.grade_file, rollout.record_file]
     if job.history_steps is None:
         stale += [rollout.history_file, *rollout.earlier_records()]
-    rollout.begin(retry_cost=job.retry_cost, attempts=job.attempts + 1)
+    rollout.begin(retry_cost=job.retry_cost, attempts=job.attempts + 1, **more_info)
     for file in stale:
         file.unlink(missing_ok=True)
     for folder in (rollout.grading_folder, rollout.notes_folder):
@@ -26,7 +26,7 @@ def begin_attempt(job: Job) -> None:
 
 def note_paid(job: Job, paid: float) -> None:
     """Stores a cost that the folder's own record does not show, where a later launch finds it."""
-    job.rollout.begin(retry_cost=job.retry_cost + paid)
+    job.rollout.set_retry_cost(job.retry_cost + paid)
 
 
 def with_past(job: Job, result: RolloutResult | None) -> Job:

@@ -24,6 +24,7 @@ PATCH_LIMIT = 64 << 20
 LOG_LIMIT = 512 << 20
 
 _LAST_LINE_LIMIT = 1 << 16
+_PAGE = 4096
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,15 @@ class RolloutFolder:
         """Makes the folder, and stores `info` with these changes."""
         self.path.mkdir(parents=True, exist_ok=True)
         write_whole(self.info_file, json.dumps(replace(self.info(), **changes).to_json()) + "\n")
+
+    def set_retry_cost(self, cost: float) -> None:
+        """A Ray launcher does this for every step. So it writes in place, which no kill tears within a page."""
+        with suppress(OSError, ValueError, TypeError), self.info_file.open("r+b", buffering=0) as file:
+            old = file.read()
+            new = json.dumps(json.loads(old) | {"retry_cost": cost}).ljust(len(old) - 1) + "\n"
+            if len(new) <= _PAGE and os.pwrite(file.fileno(), new.encode(), 0) == len(new):
+                return
+        self.begin(retry_cost=cost)
 
     def ungraded(self) -> RolloutResult | None:
         return next(iter(read_results(self.ungraded_file, skip_damaged=True)), None)

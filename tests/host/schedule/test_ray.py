@@ -1,5 +1,6 @@
 """The parts of `--ray` that need no cluster. tests/cli/test_ray.py has a real one."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -160,6 +161,35 @@ def test_nothing_that_a_container_can_write_comes_back(tmp_path):
     write(rollout.path, "patch.diff", "live/out/x", "turns/1/live/x", "turns/1/gateway.jsonl")
     (rollout.path / "link").symlink_to(rollout.patch_file)
     assert archives.rollout_files(rollout).keys() == {"patch.diff", "turns/1/gateway.jsonl"}
+
+
+def test_files_land_with_their_bytes_and_times_in_place_of_earlier_ones(tmp_path):
+    there, here = (RunFolder(tmp_path / name).rollout("a", 0) for name in ("node", "launcher"))
+    write(there.path, "turns/1/gateway.jsonl", "ungraded.json")
+    write(here.path, "patch.diff")
+    there.patch_file.write_bytes(b"\xff\r\n")
+    os.utime(there.patch_file, ns=(0, 1_500_000_000))
+    archives.land(archives.copies(archives.rollout_files(there)), here)
+
+    def held(rollout):
+        files = filter(Path.is_file, rollout.path.rglob("*"))
+        return {
+            each.relative_to(rollout.path): (each.read_bytes(), each.stat().st_mtime_ns) for each in files
+        }
+
+    assert held(here) == held(there) and len(held(here)) == 3
+
+
+@pytest.mark.parametrize("prompt", ["", "long " * 2000], ids=["short", "long"])
+def test_a_cost_is_noted_beside_the_rest_whatever_its_length(tmp_path, prompt):
+    rollout = RunFolder(tmp_path).rollout("a", 0)
+    rollout.set_retry_cost(1.0)  # it has no folder yet
+    assert rollout.info().retry_cost == 1
+    rollout.begin(attempts=2, node="\u00e9", settings={"prompt": prompt})
+    before = rollout.info()
+    for cost in (1 / 3, 0.5, 1e-9 / 7):
+        rollout.set_retry_cost(cost)
+        assert rollout.info() == replace(before, retry_cost=cost)
 
 
 @pytest.fixture

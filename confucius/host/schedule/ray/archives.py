@@ -3,10 +3,12 @@
 import io
 import os
 import tarfile
-import tempfile
+import zlib
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from confucius.host.engines.mounts import BUNDLE_FILES
 from confucius.host.store.rollout import RolloutFolder
@@ -17,6 +19,16 @@ from confucius.settings import Settings
 
 # By their names in an archive.
 Files = Mapping[str, Path]
+
+
+class Copy(NamedTuple):
+    """One file of a rollout. Thousands pass through the launcher, for which an archive costs too much."""
+
+    packed: bytes
+    modified_ns: int
+
+
+Copies = dict[str, Copy]
 
 
 def pack(files: Files, level: int = 1) -> bytes:
@@ -81,24 +93,36 @@ def moved_task(task: Task, root: Path) -> Task:
 
 def rollout_files(rollout: RolloutFolder, without: Collection[str] = ()) -> Files:
     """Regular files only, and nothing that a container can still write."""
-    files = {}
-    for folder, inner, names in os.walk(rollout.path):
-        inner[:] = [name for name in inner if name != "live" and name not in without]
-        for path in (Path(folder, name) for name in names if not name.startswith(".")):
-            if path.is_file() and not path.is_symlink():
-                files[str(path.relative_to(rollout.path))] = path
+    files, folders = {}, [""]
+    for folder in folders:  # which grows
+        with suppress(OSError), os.scandir(rollout.path / folder) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False) and entry.name not in ("live", *without):
+                    folders.append(f"{folder}{entry.name}/")
+                elif entry.is_file(follow_symlinks=False) and not entry.name.startswith("."):
+                    files[folder + entry.name] = Path(entry)
     return files
 
 
-def land(archive: bytes, rollout: RolloutFolder) -> None:
+def copies(files: Files) -> Copies:
+    return {
+        name: Copy(zlib.compress(path.read_bytes(), 1), path.stat().st_mtime_ns)
+        for name, path in files.items()
+    }
+
+
+def land(files: Copies, rollout: RolloutFolder) -> None:
     """Each file appears whole, and the one that says that the agent is done appears last."""
-    with tempfile.TemporaryDirectory(dir=rollout.path, prefix=".") as scratch:
-        unpack(archive, arrived := Path(scratch))
-        files = filter(Path.is_file, arrived.rglob("*"))
-        for file in sorted(files, key=lambda file: file.name == rollout.ungraded_file.name):
-            target = rollout.path / file.relative_to(arrived)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            file.replace(target)
+    for folder in {os.path.dirname(name) for name in files} | {""}:
+        (rollout.path / folder).mkdir(parents=True, exist_ok=True)
+    draft, last = rollout.path / ".arriving", rollout.ungraded_file.name
+    try:
+        for name in sorted(files, key=lambda name: os.path.basename(name) == last):
+            draft.write_bytes(zlib.decompress(files[name].packed))
+            os.utime(draft, ns=(files[name].modified_ns,) * 2)  # it tells whether a grade is of this patch
+            draft.replace(rollout.path / name)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _is_inside(extension: str) -> bool:

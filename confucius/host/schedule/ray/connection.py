@@ -92,7 +92,10 @@ class Actor:
     def __init__(self, kind: type, machine: Machine) -> None:
         here = NodeAffinitySchedulingStrategy(machine.id, soft=False)
         remote: Any = ray.remote(kind)
-        self._handle = remote.options(num_cpus=0, max_concurrency=4, scheduling_strategy=here).remote()
+        # Ray's own record of each call would cost the launcher time, and show only polls.
+        self._handle = remote.options(
+            num_cpus=0, max_concurrency=4, scheduling_strategy=here, enable_task_events=False
+        ).remote()
 
     def call(self, method: str, *arguments: object, patience: float = 600) -> Any:
         """Raises the method's SetupError, or NodeLost."""

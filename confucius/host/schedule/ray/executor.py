@@ -124,6 +124,9 @@ class RayExecutor:
     def cancel(self) -> None:
         with self._changed:
             self.cancelled = True
+            for link in self._links.values():
+                if link.ready:
+                    link.cancel()
             self._place()
 
     def stop(self, name: str) -> None:

@@ -82,6 +82,10 @@ class Link:
     def send(self, assigned: Assignment) -> None:
         self._transfers.put(partial(self._attend, assigned, self._send))
 
+    def cancel(self) -> None:
+        """Not behind the transfers, which may be slow. A node that fails to hear is lost anyway."""
+        in_background(partial(self._actor.call, "cancel"))
+
     def stop(self, name: str) -> None:
         self._transfers.put(partial(self._actor.call, "stop", name))
 
@@ -124,7 +128,7 @@ class Link:
         try:
             while True:
                 elsewhere = self._owner.spent_elsewhere(self)
-                self._take(self._actor.call("poll", elsewhere, self._owner.cancelled, patience=SILENCE))
+                self._take(self._actor.call("poll", elsewhere, patience=SILENCE))
         except Exception as error:
             self._owner.retire(self, error)
             self._actor.kill()
@@ -162,15 +166,14 @@ class Link:
         if self._owner.cancelled or assigned.stopped or self.problem:
             return self._owner.ended(self, assigned, None)
         if not job.ungraded:
-            begin_attempt(job)
-            rollout.begin(node=self.machine.name)
+            begin_attempt(job, node=self.machine.name)
         if assigned.config not in self._configs_sent:
             self._actor.call("configure", assigned.config)
             self._configs_sent.append(assigned.config)
         assigned.begun = True
         files = {} if job.task.id in self._tasks_sent else archives.task_files(job.task)
         there = replace(job, task=archives.moved_task(job.task, self._root))
-        folder = archives.pack(archives.rollout_files(rollout))
+        folder = archives.copies(archives.rollout_files(rollout))
         elsewhere = self._owner.spent_elsewhere(self)
         self._actor.call("submit", there, folder, archives.pack(files) if files else None, elsewhere)
         self._tasks_sent.add(job.task.id)
@@ -185,7 +188,7 @@ class Link:
         for name, path in archives.rollout_files(rollout).items():
             if name not in finished.names:
                 path.unlink()
-        archives.land(finished.archive, rollout)
+        archives.land(finished.files, rollout)
         assigned.landed = True
         if finished.unfit:
             self._owner.retire(self, finished.unfit)

@@ -36,7 +36,9 @@ from confucius.host.store.rollout import RolloutFolder
 from confucius.models.providers import MOVED_FILES
 from confucius.settings import Settings
 
-POLL_SECONDS = 0.5
+LOOK_SECONDS = 0.5
+# Each answer to a poll costs the launcher, so what is only cost waits this long, unless there is a budget.
+QUIET_SECONDS = 4.0
 # Under a budget, a node that has not heard the total for this long makes no call.
 STALE_SECONDS = 5.0
 HOUSEKEEPING_SECONDS = 30.0
@@ -73,7 +75,7 @@ class NodeUpdate:
 
 @dataclass(frozen=True)
 class FinishedJob:
-    archive: bytes
+    files: archives.Copies
     names: list[str]
     outcome: RolloutResult | Exception
     # Set if the node was at fault, and should get no more jobs.
@@ -133,15 +135,15 @@ class _Running:
     told_ran: bool
     told_ended: bool = False
 
-    def fresh(self, files: archives.Files) -> bytes:
+    def fresh(self, files: archives.Files) -> archives.Copies:
         before, self.delivered = self.delivered, _stamps(files)
-        return archives.pack(
+        return archives.copies(
             {name: files[name] for name in files if before.get(name) != self.delivered[name]}
         )
 
 
 class Node:
-    """One thread calls `poll`, and another the rest. Any may call `answer` and `follow`."""
+    """One thread calls `poll`, and another the rest. Any may call `answer`, `follow` and `cancel`."""
 
     def version(self) -> str:
         return __version__
@@ -176,13 +178,13 @@ class Node:
         in_background(self._keep_house)
         return self._root, engine().image_names()
 
-    def submit(self, job: Job, folder: bytes, task_files: bytes | None, elsewhere: float) -> None:
+    def submit(self, job: Job, folder: archives.Copies, task_files: bytes | None, elsewhere: float) -> None:
         # Here, since the launcher may have no route to the model's server. A failure retires the node, which a
         # pool's later submission to some other server must not do.
         if (job.settings.model, job.settings.base_url) == (self._first.model, self._first.base_url):
             self._executor.preflight(job)
         rollout = self._run.rollout(job.task.id, job.rollout.number)
-        archives.unpack(folder, rollout.path)
+        archives.land(folder, rollout)
         if task_files:
             archives.unpack(task_files, self._root)
         delivered = _stamps(archives.rollout_files(rollout))
@@ -192,23 +194,23 @@ class Node:
         self._running[rollout.name] = _Running(rollout, future, delivered, told_ran=bool(job.ungraded))
         future.add_done_callback(lambda _: self._wake.set())
 
-    def poll(self, elsewhere: float, cancel: bool) -> NodeUpdate:
-        """Waits a moment for something to end. `elsewhere` is what the run has cost apart from this node."""
+    def poll(self, elsewhere: float) -> NodeUpdate:
+        """Waits a while for news. `elsewhere` is what the run has cost apart from this node."""
         self._gateway.hear(elsewhere)
-        if cancel:
-            self._executor.cancel()
-        self._wake.wait(POLL_SECONDS)
-        self._wake.clear()
-        ran, ended = [], []
-        for name, each in self._running.copy().items():
-            if each.told_ended:
-                continue
-            if each.future.done():
-                each.told_ended = True
-                ended.append(name)
-            elif not each.told_ran and each.rollout.ungraded_file.exists():
-                each.told_ran = True
-                ran.append(name)
+        until = time.monotonic() + (0 if self._gateway.budget else QUIET_SECONDS)
+        while True:
+            woken = self._wake.wait(LOOK_SECONDS)
+            self._wake.clear()
+            ran, ended = self._progress()
+            if (
+                woken
+                or ran
+                or ended
+                or self._started.qsize()
+                or self._log.qsize()
+                or time.monotonic() > until
+            ):
+                break
         images, self._images = self._images, None
         log = [((line := self._log.get()).levelno, line.getMessage()) for _ in range(self._log.qsize())]
         started = [rollout_of(self._started.get()) for _ in range(self._started.qsize())]
@@ -220,6 +222,9 @@ class Node:
         self._moved |= {name: archives.moved(path, self._root) for name, path in config.named.items()}
         os.environ.update({**config.variables, MOVED_FILES: json.dumps(self._moved)})
 
+    def cancel(self) -> None:
+        self._executor.cancel()
+
     def stop(self, name: str) -> None:
         self._executor.stop(name)
 
@@ -229,20 +234,20 @@ class Node:
     def follow(self, weights: WeightsState) -> None:
         self._gateway.weights.follow(weights)
 
-    def agents_files(self, name: str) -> bytes:
+    def agents_files(self, name: str) -> archives.Copies:
         """Sent ahead of the grade, so that a node which dies now takes no patch with it."""
         each = self._running[name]
         return each.fresh(archives.rollout_files(each.rollout, without=["grading"]))
 
     def finish(self, name: str) -> FinishedJob:
         each = self._running.pop(name)
-        archive = each.fresh(files := archives.rollout_files(each.rollout))
+        copies = each.fresh(files := archives.rollout_files(each.rollout))
         shutil.rmtree(each.rollout.path, ignore_errors=True)
         outcome: RolloutResult | Exception
         try:
             outcome = each.future.result()
         except DiskFull as error:
-            return FinishedJob(archive, list(files), SetupError(str(error)), SetupError(str(error)))
+            return FinishedJob(copies, list(files), SetupError(str(error)), SetupError(str(error)))
         except Exception as error:  # made plain, since not every exception can be unpickled
             outcome = (
                 SetupError(str(error), code=error.code)
@@ -250,10 +255,24 @@ class Node:
                 else OSError(repr(error))
             )
         went_wrong = isinstance(outcome, Exception) or outcome.lost
-        return FinishedJob(archive, list(files), outcome, _engine_fault() if went_wrong else None)
+        return FinishedJob(copies, list(files), outcome, _engine_fault() if went_wrong else None)
 
     def close(self) -> None:
         self._stack.close()
+
+    def _progress(self) -> tuple[list[str], list[str]]:
+        """The rollouts that have come to their grading since the last call, and those that have ended."""
+        ran, ended = [], []
+        for name, each in self._running.copy().items():
+            if each.told_ended:
+                continue
+            if each.future.done():
+                each.told_ended = True
+                ended.append(name)
+            elif not each.told_ran and each.rollout.ungraded_file.exists():
+                each.told_ran = True
+                ran.append(name)
+        return ran, ended
 
     def _keep_house(self) -> None:
         while True:
