@@ -5,6 +5,7 @@ Our model is a script that types each task's own solution, so this shows only th
 
 import json
 import shutil
+from hashlib import md5
 from typing import NamedTuple
 
 import pytest
@@ -218,3 +219,28 @@ def test_a_run_that_the_first_release_began_keeps_its_rules(tmp_path):
     succeed(*run, "--skip=apart")
     succeed(*run, "--rollouts=2")
     assert set(rewards(out).values()) == {0} and len(rewards(out)) == 6
+
+
+@pytest.mark.parametrize("image", [images.debian, images.bare], ids=["debian", "bare"])
+def test_the_tests_files_arrive_byte_for_byte_whatever_the_agent_left_in_their_place(tmp_path, image):
+    files = {
+        "it's a $(name)/-n": b"%s \\n $HOME `id` '\"\r\n\n",
+        "accents": "é ☃ \x81".encode(),
+        "latin": b"\xe9",
+        "nul": b"a\0b",
+        "empty": b"",
+        "large": b"x" * 200_000,
+        **{f"many/{number}": b"." for number in range(900)},  # more than one command holds
+    }
+    files["sums"] = "".join(f"{md5(data).hexdigest()}  ./{name}\n" for name, data in files.items()).encode()
+    check = "cd /tests && md5sum -c sums >&2 && [ -x empty ] && [ ! -e /tmp/elsewhere ]"
+    files["test.sh"] = passes(check).replace("bash", "sh").encode()
+    task = tmp_path / "task"
+    for name, data in files.items():
+        (task / "tests" / name).parent.mkdir(parents=True, exist_ok=True)
+        (task / "tests" / name).write_bytes(data)
+    (task / "instruction.md").write_text("Do nothing.")
+    (task / "task.toml").write_text(f'[environment]\ndocker_image = "{image()}"\n')
+    litter = "mkdir -p /tests/accents/in; ln -s /tmp/elsewhere /tests/empty; mkfifo /tests/test.sh"
+    succeed("run", task, "--out", tmp_path / "run", replay(tmp_path, litter))
+    assert rewards(tmp_path / "run") == {"task.0": 1}

@@ -35,6 +35,7 @@ _UNFILTERED_APPLY = (
 
 _STEP_TIMEOUT = 600
 _SCRIPT_LIMIT = 100_000  # bytes; the kernel takes 128 KiB in one argument
+_AROUND_A_STEP = 100  # bytes; at least what `_flush` adds
 # What Docker reports for a command whose container died under it.
 _KILLED = (137, 255)
 _WITH_GIT = f"PATH=$PATH:{lent_git.FOLDER}; "
@@ -137,9 +138,9 @@ class Trial:
 
     def write(self, path: str, text: str) -> None:
         """A file that everyone may read, in a folder that exists."""
-        quoted = shlex.quote(text)
-        if _size(quoted) < _SCRIPT_LIMIT and "\0" not in text and well_formed(text) == text:
-            self.set_up(f"umask 022; rm -f {path}; printf %s {quoted} >{path}", f"write {path}")
+        script = f"umask 022; rm -f {path}; printf %s {shlex.quote(text)} >{path}"
+        if _fits_a_command(script):
+            self.set_up(script, f"write {path}")
         else:
             self.box.put(path, text)
 
@@ -167,9 +168,16 @@ class Trial:
             self._queue(_WITH_GIT + between.join(f"({attempt}\n)" for attempt in attempts), applied)
 
     def upload(self, folder: Path, target: str) -> None:
+        """Each file becomes one that everyone may run, in place of whatever was there."""
         try:
             for name, data in script_files(folder):
-                self.box.put(f"{target}/{name}", data, 0o755)
+                path, text = f"{target}/{name}", shlex.quote(data.decode(errors="surrogateescape"))
+                script = f'set -- {shlex.quote(path)}; umask 022; mkdir -p "${{1%/*}}" && rm -rf "$1" && '
+                script += f'printf %s {text} >"$1" && chmod 755 "$1"'
+                if _fits_a_command(script):
+                    self.set_up(script, f"write {printable(path)}")
+                else:
+                    self.box.put(path, data, 0o755)
         except OSError as error:
             raise self.broken(f"{error.filename} cannot be read ({error.strerror})") from None
 
@@ -222,7 +230,7 @@ class Trial:
         return f'repository=$({_FIND_REPOSITORY}) && cd "$repository" || exit'
 
     def _queue(self, script: str, ended: Callable[[str, bool], None]) -> None:
-        if sum(_size(step.script) for step in self._steps) + _size(script) > _SCRIPT_LIMIT:
+        if sum(_size(step.script) + _AROUND_A_STEP for step in self._steps) + _size(script) > _SCRIPT_LIMIT:
             self._flush()
         self._steps.append(_Step(script, ended))
 
@@ -290,6 +298,10 @@ def shell_words(words: Iterable[str]) -> str:
     quoted = [shlex.quote(word) for word in words if word.isprintable() and len(word) < 1000]
     sizes = accumulate(_size(word) + 1 for word in quoted)
     return " ".join(word for word, size in zip(quoted, sizes, strict=True) if size < _SCRIPT_LIMIT // 5)
+
+
+def _fits_a_command(script: str) -> bool:
+    return _size(script) < _SCRIPT_LIMIT and "\0" not in script and well_formed(script) == script
 
 
 def _size(text: str) -> int:
