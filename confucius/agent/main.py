@@ -85,7 +85,7 @@ def _solve(arguments: list[str], environ: dict[str, str]) -> NoReturn:
     setup.hide_from_proc(secrets(environ))
     setup.shield()
     signals.hold()
-    echo = Echo()
+    echo = None if environ.get("CONFUCIUS_GATEWAY") else Echo()  # a launcher would only discard it
     outputs = Outputs(paths, echo)
     run = Run(task_id, settings, LocalWorkbench(settings, repo, paths.patch, environ), outputs)
     _listen(run)
@@ -103,7 +103,8 @@ def _solve(arguments: list[str], environ: dict[str, str]) -> NoReturn:
                 with suppress(OSError):  # they are in the log too
                     notes.mkdir(parents=True, exist_ok=True)
                     (notes / f"{task_id}.md").write_text(event.text, encoding="utf-8", errors="replace")
-        echo.flush()
+        if echo:
+            echo.flush()
         if end.status == "failed":
             _complain(end.detail)
 

@@ -30,7 +30,7 @@ _KINDS: dict[str, type[Event]] = {
 
 def dumps(value: Any) -> str:
     """One line of ASCII JSON for any mix of plain values, events and their parts."""
-    return json.dumps(value, default=_plain, separators=(",", ":"))
+    return _ENCODER.encode(value)
 
 
 def decode(data: Json) -> Event:
@@ -56,6 +56,9 @@ def is_shallow(value: Any, levels: int) -> bool:
 
 def _plain(value: object) -> Json:
     return {"type": type(value).__name__.lower(), **vars(value)} if isinstance(value, Event) else vars(value)
+
+
+_ENCODER = json.JSONEncoder(default=_plain, separators=(",", ":"))
 
 
 @cache

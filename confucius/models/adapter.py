@@ -6,10 +6,10 @@ import re
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from hashlib import sha256
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from confucius.errors import InfrastructureError, SetupError
 from confucius.events.codec import is_shallow
@@ -24,6 +24,8 @@ from confucius.models.servers import servers_for
 from confucius.models.transport import Transport
 from confucius.settings import Settings
 from confucius.text import well_formed
+
+T = TypeVar("T")
 
 _OURS = {"input", "instructions", "messages", "model", "n", "stream", "system", "tool_choice", "tools"}
 # An id shorter than this is a counter ("call_0"), which may repeat one that compaction has hidden.
@@ -63,6 +65,7 @@ class Adapter(ABC):
         self.transport = self.transport_to(self.servers.choose())
         # The last prompt that the server counted, in bytes and in tokens, and the most tokens so far.
         self._counted, self._largest = (0, 0), 0
+        self._encode_head, self._describe_tools = _LastAnswer(encode), _LastAnswer(str)
 
     @property
     def window(self) -> int | None:
@@ -86,7 +89,7 @@ class Adapter(ABC):
 
     def count(self, request: Request, history: list[bytes]) -> int:
         """Our estimate of a prompt's tokens, from the server's count of the last one."""
-        size, (known_size, known) = _size(request, history), self._counted
+        size, (known_size, known) = self._size(request, history), self._counted
         return int(
             known * size / known_size if size < known_size else known + (size - known_size) / _BYTES_PER_TOKEN
         )
@@ -158,7 +161,7 @@ class Adapter(ABC):
 
     def body(self, fields: Json, key: str, items: Iterable[bytes]) -> bytes:
         """The request, with the ready-made history spliced in under `key`."""
-        head = encode({**fields, **self.settings.sampling})[:-1]
+        head = self._encode_head({**fields, **self.settings.sampling})[:-1]
         return b"".join((head, b',"%s":[' % key.encode(), b",".join(items), b"]}"))
 
     def cut_short(self) -> Transient:
@@ -180,15 +183,27 @@ class Adapter(ABC):
         except (AttributeError, IndexError, KeyError, TypeError) as error:
             raise Transient(f"{self.name} sent a reply that cannot be read ({error!r}).") from error
         if tokens := reply.usage.prompt:
-            self._counted, self._largest = (_size(request, history), tokens), max(self._largest, tokens)
+            self._counted, self._largest = (self._size(request, history), tokens), max(self._largest, tokens)
         return reply
 
     def _price(self, usage: Usage) -> float | None:
         return catalog.cost(self.name, usage, self._rates) if self._rates else self.list_price(usage)
 
+    def _size(self, request: Request, history: list[bytes]) -> int:
+        return len(request.system) + len(self._describe_tools([*request.tools])) + sum(map(len, history))
 
-def _size(request: Request, history: list[bytes]) -> int:
-    return len(request.system) + len(str(request.tools)) + sum(map(len, history))
+
+class _LastAnswer(Generic[T]):
+    """A function of what seldom changes between calls, such as the tools, which cannot be hashed."""
+
+    def __init__(self, function: Callable[[Any], T]) -> None:
+        self._function = function
+        self._last: tuple[Any, T] | None = None
+
+    def __call__(self, value: Any) -> T:
+        if not self._last or self._last[0] != value:
+            self._last = value, self._function(value)
+        return self._last[1]
 
 
 def encode(value: Any) -> bytes:
