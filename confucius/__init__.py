@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from confucius.host.team.fluss import FlussEventBus
     from confucius.host.team.sidecar import DockerSidecarManager
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AgentCluster",
     "DockerSidecarManager",

@@ -10,12 +10,13 @@ from contextlib import chdir
 from pathlib import Path
 from unittest import mock
 
-from confucius import __version__
+from confucius import Pool, __version__
 from confucius.host.bundle import ensure_bundle
 from tests.cli.batches import rows, succeed
 from tests.support import images
 from tests.support.bundle import run_agent
 from tests.support.servers import Fault, Say, serve
+from tests.support.tasks import own_row, write_rows
 from tests.support.team import scripted_team
 
 CONFIG = """version = 1
@@ -40,11 +41,15 @@ def main():
         _single()
         _team()
         _ablation()
+        _check()
+        _best()
+        _pool()
         Path("outputs").mkdir()
-        for run in ("run", "team"):
+        for run in ("run", "team", "best", "pool"):
             Path(f"outputs/{run}.report.json").write_text(succeed("report", run, "--json").stdout)
         for form in ("rl", "sft", "atif", "predictions"):
             succeed("export", "run", "--format", form, "--out", f"outputs/run.{form}.jsonl")
+        succeed("export", "pool", "--format=rl", "--out=outputs/pool.rl.jsonl")
         shutil.copytree(".", target, ignore=shutil.ignore_patterns(".lock"))
 
 
@@ -80,6 +85,45 @@ def _ablation():
             "--variant=short max_steps=1",
             "--out=ablation",
         )
+
+
+def _check():
+    """Of tasks that use what a row can say of its start and its grading."""
+    fields = {
+        "set-up": {"setup": "touch shown hidden", "hide": ["hidden"], "history": "none"},
+        "in-place": {"grade_in": "place"},
+        "unfit": {"test_command": "true"},
+    }
+    image = images.buggy(images.bare())
+    write_rows(Path("checked.jsonl"), [own_row(name, image, **more) for name, more in fields.items()])
+    succeed("check", "checked.jsonl", "--repeats=1", "--out=check")
+
+
+def _best():
+    """With a rollout that was redone."""
+    tries = iter(["touch wrong", "true", images.FIX_COMMAND])
+    command = ("run", "rows.jsonl", "--tools=bash", "--rollouts=2", "--workers=1", "--out=best")
+    with (
+        serve("anthropic", lambda seen: None if seen.step else next(tries)) as server,
+        mock.patch.dict(os.environ, server.environ),
+    ):
+        succeed(*command)
+        succeed(*command, "--redo=calc.1")
+    with serve("anthropic", scripted_team(tests=())) as server, mock.patch.dict(os.environ, server.environ):
+        succeed("best", "best")
+
+
+def _pool():
+    """With a rollout for each of two versions of the weights, and settings of their own."""
+    with (
+        serve("vllm", [images.FIX_COMMAND]) as server,
+        mock.patch.dict(os.environ, server.environ),
+        Pool("pool", settings={"model": server.name, "tools": ["bash"]}) as pool,
+    ):
+        for version in (1, 2):
+            pool.resume(version)
+            row = own_row("calc", images.buggy(images.bare()))
+            assert pool.submit(row, settings={"max_steps": 5 * version}).result().reward == 1
 
 
 if __name__ == "__main__":

@@ -7,12 +7,17 @@ from pathlib import Path
 
 import pytest
 
+from confucius import Pool
 from confucius.events.atif import trajectory
 from confucius.events.codec import dumps
 from confucius.events.history import History
 from confucius.events.log import read_events
 from confucius.host.gateway.record import read_calls
+from confucius.host.store.checks import read_findings
+from confucius.host.store.choices import read_choices
+from confucius.host.store.images import read_pins
 from confucius.host.store.notes import Notebook
+from confucius.host.store.redone import first_results
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.run import RunFolder
 from confucius.host.store.task import Grade
@@ -21,9 +26,13 @@ from confucius.host.team.stored import TeamLog
 from confucius.host.viewer.source import Source
 from confucius.settings import load
 from tests.cli.batches import succeed
+from tests.support import images
 from tests.support.servers import serve
+from tests.support.tasks import own_row
 
 RELEASES = sorted(Path(__file__).with_name("samples").iterdir())
+# For what the first release did not store.
+since_0_2 = pytest.mark.parametrize("stored", RELEASES[1:], ids=lambda path: path.name, indirect=True)
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name, autouse=True)
@@ -102,6 +111,38 @@ def test_notes():
 
 @pytest.mark.parametrize("name", ["run", "team"])
 def test_run_folders(name):
+    assert_opens(name)
+
+
+@since_0_2
+@pytest.mark.parametrize("name", ["best", "pool"])
+def test_later_run_folders(name):
+    assert_opens(name)
+    for path in files(f"{name}/rollouts/*/rollout.json"):
+        assert_holds(plain(RolloutFolder(path.parent).info().to_json()), json.loads(path.read_text()))
+
+
+@since_0_2
+def test_findings_pins_choices_and_redone_results():
+    check, best = RunFolder.open("check"), RunFolder.open("best")
+    for path, records in {
+        "check/check.jsonl": read_findings(check),
+        "check/tasks.jsonl": check.tasks().values(),
+        "best/images.jsonl": read_pins(best.path).values(),
+        "best/best.jsonl": read_choices(best, best.results()).values(),
+        "best/redone.jsonl": first_results(best),
+    }.items():
+        assert lines(path)
+        assert_holds(plain([each.to_json() for each in records]), lines(path), path)
+
+
+@since_0_2
+def test_a_pools_export():
+    succeed("export", "pool", "--format=rl", "--out=today.jsonl")
+    assert_holds(lines("today.jsonl"), lines("outputs/pool.rl.jsonl"))
+
+
+def assert_opens(name):
     run = RunFolder.open(name)
     assert_holds(plain(run.info()), json.loads(Path(name, "run.json").read_text()))
     assert_holds([json.loads(each.to_line()) for each in run.results()], lines(run.results_file))
@@ -149,3 +190,29 @@ def test_the_command_that_made_an_ablation_gives_its_figures_again(monkeypatch):
         )
     assert not server.requests
     assert_holds(json.loads(file.read_text()), then)
+
+
+@since_0_2
+@pytest.mark.container
+def test_the_command_that_made_a_check_gives_its_findings_again():
+    then = {name: Path("check", name).read_text() for name in ("results.jsonl", "check.jsonl", "usable.txt")}
+    Path("check/check.jsonl").unlink(), Path("check/usable.txt").unlink()
+    succeed("check", "checked.jsonl", "--repeats=1", "--out=check")
+    assert Path("check/usable.txt").read_text() == then.pop("usable.txt") == "set-up\nin-place\n"
+    for name, text in then.items():
+        assert_holds(lines(f"check/{name}"), list(map(json.loads, text.splitlines())))
+
+
+@since_0_2
+@pytest.mark.container
+def test_a_new_pool_adds_to_a_pools_folder(monkeypatch):
+    then = lines("pool/results.jsonl")
+    with serve("vllm", [images.FIX_COMMAND]) as server:
+        for name, value in server.environ.items():
+            monkeypatch.setenv(name, value)
+        Path("pool/images.jsonl").unlink()  # the image is built anew on each machine
+        with Pool("pool", settings={"model": server.name, "tools": ["bash"]}) as pool:
+            assert pool.submit(own_row("another", images.buggy(images.bare()))).result().reward == 1
+    *earlier, added = lines("pool/results.jsonl")
+    assert_holds(earlier, then)
+    assert added["task_id"] == "another"
