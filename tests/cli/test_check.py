@@ -85,6 +85,7 @@ def test_a_check_goes_through_the_setup_and_runs_a_harbor_solution(tmp_path):
     tasks = rows(tmp_path, "a", a=moved | {"patch": FIX_PATCH.replace("calc.py", "sums.py")})
     succeed("check", tasks, "--out", tmp_path / "own", "--repeats=1")
     assert whys(tmp_path / "own") == {"a": ""}
+    assert [line["flags"] for line in results(tmp_path / "own").values()] == [[], []]
 
     outside = {
         "solution/solve.sh": "#!/bin/bash\r\necho done >/etc/answer\r\n",

@@ -226,6 +226,8 @@ def limits_for(options: Options, asked: Limits) -> Limits:
 def _recorded(job: Job, result: RolloutResult, grade: Grade) -> RolloutResult:
     """Stores the grade, and gives the result with it."""
     grade = flags.with_rollouts(grade, job.rollout)
+    if job.answer:  # it is told where the answer is
+        grade = replace(grade, flags=tuple(flag for flag in grade.flags if flag != flags.SEARCHED))
     write_whole(job.rollout.grade_file, json.dumps(grade.to_json(), indent=2) + "\n")
     return replace(
         result,
