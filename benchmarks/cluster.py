@@ -1,10 +1,12 @@
-"""python -m benchmarks.cluster: what a rollout costs a Ray node and the launcher. It takes root.
+"""python -m benchmarks.cluster [FLAG]...: what a rollout costs a Ray node and the launcher. It takes root.
 
 It counts CPU time and memory, not the clock, so that a busy machine changes little.
+The flags go to `confucius run`.
 """
 
 import os
 import pickle
+import sys
 import threading
 import time
 from contextlib import closing
@@ -25,9 +27,9 @@ from tests.support.ray_cluster import ADDRESS, ray_cluster
 from tests.support.runs import start_confucius
 from tests.support.tasks import own_row, write_rows
 
-ROLLOUTS, STEPS, IDLE_SECONDS, MORE_NODES = 24, 50, 20, 6
-# The first steps take a model's time, so that the launcher hears of each by itself, as in a real run.
-SLOW_STEPS, STEP_SECONDS = 6, 5
+ROLLOUTS, STEPS, IDLE_SECONDS, MORE_NODES = 24, 50, 30, 6
+# Rollouts end this far apart, so that the launcher hears of each by itself, as in a real run.
+SECONDS_APART = 2
 # What is extrapolated to: so many slots on each node, and a step so often.
 SLOTS, SECONDS_A_STEP = 64, 10
 MEGABYTE = 1 << 20
@@ -37,17 +39,22 @@ class Gate:
     """Holds every rollout at one step."""
 
     def __init__(self):
-        self.waiting, self.opened = [], threading.Event()
+        self.waiting, self._passes = [], threading.Semaphore(0)
 
     def wait(self):
         self.waiting.append(None)
-        self.opened.wait(600)
+        self._passes.acquire(timeout=600)
 
     def close(self):
-        self.opened.set()
+        self._passes.release(2 * ROLLOUTS)
+
+    def pass_one_by_one(self):
+        for _ in range(ROLLOUTS):
+            self._passes.release()
+            time.sleep(SECONDS_APART)
 
     def is_full(self):
-        return len(self.waiting) == ROLLOUTS
+        return len(self.waiting) >= ROLLOUTS
 
 
 def cpu(*processes):
@@ -80,48 +87,44 @@ def container_processes(task):
     return [process for shim in shims for process in (shim, *shim.children(recursive=True))]
 
 
-def measure():
+def measure(flags):
     bundle, task = contenders.bundle(), f"sizing-{os.getpid()}"
     row, commands = own_row(task), [*contenders.commands(STEPS - 2), images.FIX_COMMAND, None]
-    first, middle, last, next_wave = Gate(), Gate(), Gate(), Gate()
+    first, last, next_wave = Gate(), Gate(), Gate()
 
     def script(seen):
-        gates = {0: next_wave if last.opened.is_set() else first, SLOW_STEPS: middle, STEPS - 1: last}
-        if gate := gates.get(seen.step):
+        if gate := {0: next_wave if first.is_full() else first, STEPS - 1: last}.get(seen.step):
             gate.wait()
-        if seen.step < SLOW_STEPS and not middle.opened.is_set():
-            time.sleep(STEP_SECONDS)
         return commands[seen.step]
 
-    def go_on(gate, until):
-        gate.close()
-        wait_until(until.is_full, started)
-        time.sleep(STEP_SECONDS)  # for the launcher to hear of it
+    def replace_each_rollout():
+        last.pass_one_by_one()
+        wait_until(next_wave.is_full, started)
+        time.sleep(SECONDS_APART)
 
     with ray_cluster() as cluster, contenders.model_server(script) as server:
         node, out = cluster.add("node", ROLLOUTS), cluster.files / "run"
         line = ["run", write_rows(cluster.files / "rows.jsonl", [row]), "--out", out, "--bundle", bundle]
-        line += ["--ray", ADDRESS, "--rollouts", 2 * ROLLOUTS, "--model", server.name]
+        line += ["--ray", ADDRESS, "--rollouts", 2 * ROLLOUTS, "--model", server.name, *flags]
         with start_confucius(*line, env=cluster.launcher_environ(**server.environ)) as started:
-            with closing(first), closing(middle), closing(last), closing(next_wave):
+            with closing(first), closing(last), closing(next_wave):
                 wait_until(first.is_full, started)
                 launcher, (actor,) = psutil.Process(started.pid), node.processes("ray::Node")
-                early_memory, starting = memory(actor), cpu(*container_processes(task))
-                alone = at_rest(launcher)
-                a_step = busy(launcher, partial(go_on, first, middle), alone) / (ROLLOUTS * SLOW_STEPS)
-                inside, calls = container_processes(task), ROLLOUTS * (STEPS - 1 - SLOW_STEPS)
-                early = cpu(actor), cpu(*inside)
-                go_on(middle, last)
+                early_memory, alone = memory(actor), at_rest(launcher)
+                early = cpu(actor), cpu(*container_processes(task))
+                first.close()
+                wait_until(last.is_full, started)
+                inside, calls = container_processes(task), ROLLOUTS * (STEPS - 1)
                 yield Row("Node: Ray and the gateway, memory", memory(*node.processes()), "MB")
                 yield Row("Gateway: growth a rollout", (memory(actor) - early_memory) / ROLLOUTS, "MB")
                 yield Row("Container: memory, with its shim", memory(*inside) / ROLLOUTS, "MB")
-                yield Row("Container: CPU to start", starting / ROLLOUTS * 1000, "ms")
+                yield Row("Container: CPU to start", early[1] / ROLLOUTS * 1000, "ms")
                 yield Row("Container: CPU a step", (cpu(*inside) - early[1]) / calls * 1000, "ms")
                 yield Row("Gateway: CPU a step", (cpu(actor) - early[0]) / calls * 1000, "ms")
-                a_rollout = busy(launcher, partial(go_on, last, next_wave), alone) / ROLLOUTS
+                a_rollout = busy(launcher, replace_each_rollout, alone) / ROLLOUTS
                 add_nodes(cluster, started.stdout)
                 a_node = (at_rest(launcher) - alone) / MORE_NODES
-                yield from launchers_rows(alone - a_node, a_node, a_step, a_rollout)
+                yield from launchers_rows(alone - a_node, a_node, noting(cluster.files), a_rollout)
             assert started.wait() == 0, started.stdout.read()
         assert list(rewards(out).values()) == [1] * 2 * ROLLOUTS
         files = archives.rollout_files(RunFolder(out).rollout(task, 0))
@@ -147,6 +150,17 @@ def launchers_rows(fixed, a_node, a_step, a_rollout):
         yield Row(f"Launcher: CPU for {live:,} live rollouts, from these", fixed + live * each, "cores")
 
 
+def noting(folder):
+    """All that a step costs the launcher is to note its cost. In the run, that is lost in Ray's own noise."""
+    rollouts = [RunFolder(folder / "noted").rollout("task", number) for number in range(3_000)]
+    for rollout in rollouts:
+        rollout.begin()
+    began = time.thread_time()
+    for rollout in rollouts:
+        rollout.set_retry_cost(1 / 3)
+    return (time.thread_time() - began) / len(rollouts)
+
+
 def placing():
     placement, waiting = Placement(), [f"task-{number}" for number in range(12_000)]
     placement.slots = {str(node): 64 for node in range(160)}
@@ -157,5 +171,5 @@ def placing():
 
 
 if __name__ == "__main__":
-    for figure in measure():
+    for figure in measure(sys.argv[1:]):
         print(figure, flush=True)

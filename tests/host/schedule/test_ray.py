@@ -180,6 +180,17 @@ def test_files_land_with_their_bytes_and_times_in_place_of_earlier_ones(tmp_path
     assert held(here) == held(there) and len(held(here)) == 3
 
 
+def test_a_full_disk_lets_none_of_a_rollouts_files_land(tmp_path):
+    """Else its rollout.json, which has no cost, could come without the record that has."""
+    there, here = (RunFolder(tmp_path / name).rollout("a", 0) for name in ("node", "launcher"))
+    there.begin(), write(there.path, "gateway.jsonl"), here.set_retry_cost(2.0)
+    copies = archives.copies({"rollout.json": there.info_file, "gateway.jsonl": there.record_file})
+    (here.path / ".arriving-1").symlink_to("/dev/full")
+    with pytest.raises(OSError, match="No space"):
+        archives.land(copies, here)
+    assert here.info().retry_cost == 2 and list(here.path.iterdir()) == [here.info_file]
+
+
 @pytest.mark.parametrize("prompt", ["", "long " * 2000], ids=["short", "long"])
 def test_a_cost_is_noted_beside_the_rest_whatever_its_length(tmp_path, prompt):
     rollout = RunFolder(tmp_path).rollout("a", 0)

@@ -1,9 +1,10 @@
 """What travels between the launcher and a node, since they share no disk."""
 
+import gzip
 import io
 import os
+import shutil
 import tarfile
-import zlib
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -105,24 +106,33 @@ def rollout_files(rollout: RolloutFolder, without: Collection[str] = ()) -> File
 
 
 def copies(files: Files) -> Copies:
-    return {
-        name: Copy(zlib.compress(path.read_bytes(), 1), path.stat().st_mtime_ns)
-        for name, path in files.items()
-    }
+    return {name: Copy(_packed(path), path.stat().st_mtime_ns) for name, path in files.items()}
 
 
 def land(files: Copies, rollout: RolloutFolder) -> None:
-    """Each file appears whole, and the one that says that the agent is done appears last."""
+    """No file appears until all are written, and the one that says that the agent is done appears last."""
     for folder in {os.path.dirname(name) for name in files} | {""}:
         (rollout.path / folder).mkdir(parents=True, exist_ok=True)
-    draft, last = rollout.path / ".arriving", rollout.ungraded_file.name
+    last = rollout.ungraded_file.name
+    names = sorted(files, key=lambda name: os.path.basename(name) == last)
+    drafts = {name: rollout.path / f".arriving-{number}" for number, name in enumerate(names)}
     try:
-        for name in sorted(files, key=lambda name: os.path.basename(name) == last):
-            draft.write_bytes(zlib.decompress(files[name].packed))
+        for name, draft in drafts.items():
+            with gzip.open(io.BytesIO(files[name].packed)) as source, draft.open("wb") as target:
+                shutil.copyfileobj(source, target)
             os.utime(draft, ns=(files[name].modified_ns,) * 2)  # it tells whether a grade is of this patch
+        for name, draft in drafts.items():
             draft.replace(rollout.path / name)
-    finally:
-        draft.unlink(missing_ok=True)
+    except BaseException:
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)
+        raise
+
+
+def _packed(path: Path) -> bytes:
+    with path.open("rb") as source, gzip.open(packed := io.BytesIO(), "wb", compresslevel=1) as target:
+        shutil.copyfileobj(source, target)
+    return packed.getvalue()
 
 
 def _is_inside(extension: str) -> bool:

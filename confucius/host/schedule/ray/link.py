@@ -5,9 +5,9 @@ So a node that is given up can add nothing later, and a rollout counts once.
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from queue import SimpleQueue
@@ -83,8 +83,13 @@ class Link:
         self._transfers.put(partial(self._attend, assigned, self._send))
 
     def cancel(self) -> None:
-        """Not behind the transfers, which may be slow. A node that fails to hear is lost anyway."""
-        in_background(partial(self._actor.call, "cancel"))
+        """Not behind the transfers, which may be slow."""
+
+        def tell() -> None:
+            with self._giving_up_on_faults():
+                self._actor.call("cancel", patience=SILENCE)
+
+        in_background(tell)
 
     def stop(self, name: str) -> None:
         self._transfers.put(partial(self._actor.call, "stop", name))
@@ -125,10 +130,15 @@ class Link:
         self.tell_weights()  # before its first job. Now that it is ready, it hears of every later change
 
     def _listen(self) -> None:
-        try:
+        with self._giving_up_on_faults():
             while True:
                 elsewhere = self._owner.spent_elsewhere(self)
                 self._take(self._actor.call("poll", elsewhere, patience=SILENCE))
+
+    @contextmanager
+    def _giving_up_on_faults(self) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:
             self._owner.retire(self, error)
             self._actor.kill()

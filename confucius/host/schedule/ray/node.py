@@ -199,8 +199,8 @@ class Node:
         self._gateway.hear(elsewhere)
         until = time.monotonic() + (0 if self._gateway.budget else QUIET_SECONDS)
         while True:
-            woken = self._wake.wait(LOOK_SECONDS)
-            self._wake.clear()
+            if woken := self._wake.wait(LOOK_SECONDS):
+                self._wake.clear()
             ran, ended = self._progress()
             if (
                 woken
