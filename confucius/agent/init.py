@@ -20,7 +20,7 @@ from confucius.tools.shell.signals import STOPS
 _WNOTHREAD = 0x20000000
 _TICK = 0.5
 # With this variable, a run that ends well writes ENDED on stderr and stays, so that its container does too.
-# The log that is echoed there holds no control characters.
+# Nothing else that it writes there holds a control character.
 LINGER, ENDED = "CONFUCIUS_LINGER", "\0ended\n"
 # Names a file that a launcher makes when the time is up. Only the launcher knows which time counts.
 TIME_UP = "CONFUCIUS_TIME_UP"

@@ -221,6 +221,7 @@ def test_a_run_that_the_first_release_began_keeps_its_rules(tmp_path):
     assert set(rewards(out).values()) == {0} and len(rewards(out)) == 6
 
 
+@pytest.mark.every_engine
 @pytest.mark.parametrize("image", [images.debian, images.bare], ids=["debian", "bare"])
 def test_the_tests_files_arrive_byte_for_byte_whatever_the_agent_left_in_their_place(tmp_path, image):
     files = {

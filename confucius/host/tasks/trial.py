@@ -138,7 +138,7 @@ class Trial:
 
     def write(self, path: str, text: str) -> None:
         """A file that everyone may read, in a folder that exists."""
-        script = f"umask 022; rm -f {path}; printf %s {shlex.quote(text)} >{path}"
+        script = f"umask 022; rm -f {path}; {_printing(text)} >{path}"
         if _fits_a_command(script):
             self.set_up(script, f"write {path}")
         else:
@@ -171,9 +171,10 @@ class Trial:
         """Each file becomes one that everyone may run, in place of whatever was there."""
         try:
             for name, data in script_files(folder):
-                path, text = f"{target}/{name}", shlex.quote(data.decode(errors="surrogateescape"))
+                path, start = f"{target}/{name}", data[:_SCRIPT_LIMIT]  # a longer one will not fit anyway
+                printing = _printing(start.decode(errors="surrogateescape"))
                 script = f'set -- {shlex.quote(path)}; umask 022; mkdir -p "${{1%/*}}" && rm -rf "$1" && '
-                script += f'printf %s {text} >"$1" && chmod 755 "$1"'
+                script += f'{printing} >"$1" && chmod 755 "$1"'
                 if _fits_a_command(script):
                     self.set_up(script, f"write {printable(path)}")
                 else:
@@ -298,6 +299,11 @@ def shell_words(words: Iterable[str]) -> str:
     quoted = [shlex.quote(word) for word in words if word.isprintable() and len(word) < 1000]
     sizes = accumulate(_size(word) + 1 for word in quoted)
     return " ".join(word for word, size in zip(quoted, sizes, strict=True) if size < _SCRIPT_LIMIT // 5)
+
+
+def _printing(text: str) -> str:
+    """A command to redirect to a file. When the disk is full, neither dash's nor BusyBox's printf says so."""
+    return f"{{ printf %s {shlex.quote(text)} || ! echo {_NO_SPACE} >&2; }}"
 
 
 def _fits_a_command(script: str) -> bool:

@@ -17,6 +17,7 @@ from confucius.host.engines.box import State
 from confucius.host.grading.grader import grade, grade_empty, grade_gold
 from confucius.host.tasks import load_tasks, read_predictions
 from confucius.host.tasks.formats import pro
+from confucius.host.tasks.trial import Trial
 from confucius.repo.tracker import Tracker
 from tests.support import images
 from tests.support.boxes import find
@@ -312,6 +313,20 @@ def test_tests_that_meet_a_full_disk_score_zero_only_if_they_had_room(load, monk
     monkeypatch.setattr("confucius.host.tasks.trial.ROOM", 1 << 60)
     with pytest.raises(InfrastructureError, match="No space left on Docker's disk"):
         grade(task, FIX_PATCH)
+
+
+@pytest.mark.parametrize("base", [images.debian, images.bare], ids=["dash", "busybox"])
+def test_a_write_that_meets_a_full_disk_is_not_the_tasks_fault(load, base, tmp_path):
+    task = load(own_row(image=images.buggy(base())))
+    (tests := tmp_path / "tests").mkdir()
+    (tests / "test.sh").write_text("true")
+    with engine().box(task.image) as box:
+        box.exec("dd if=/dev/zero of=/dev/shm/filler bs=1M count=100")
+        writing, uploading = Trial(task, box, 60), Trial(task, box, 60)
+        writing.write("/dev/shm/patch", "text"), uploading.upload(tests, "/dev/shm/tests")
+        for trial in (writing, uploading):
+            with pytest.raises(InfrastructureError, match="No space left"):
+                trial.run_tests("true")
 
 
 def test_a_container_whose_death_the_engine_notes_late_gives_no_grade(load, docker_client, monkeypatch):

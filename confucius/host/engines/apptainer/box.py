@@ -311,7 +311,8 @@ class ApptainerBox(Box):
 
     def _helper(self, action: str, *arguments: str, stdin: int, request: str = "") -> subprocess.Popen[bytes]:
         return subprocess.Popen(
-            [*self._inside(action), *arguments],
+            # UTF-8, whatever this machine's locale is: a script may hold a file's content.
+            [*self._inside(action), *(each.encode(errors="surrogateescape") for each in arguments)],
             stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
