@@ -245,3 +245,15 @@ def test_the_tests_files_arrive_byte_for_byte_whatever_the_agent_left_in_their_p
     litter = "mkdir -p /tests/accents/in; ln -s /tmp/elsewhere /tests/empty; mkfifo /tests/test.sh"
     succeed("run", task, "--out", tmp_path / "run", replay(tmp_path, litter))
     assert rewards(tmp_path / "run") == {"task.0": 1}
+
+
+@pytest.mark.parametrize(("room", "reward"), [(1 << 20, 0), (1 << 60, None)], ids=["claimed", "real"])
+def test_a_full_disk_in_place_gives_no_reward_unless_it_is_only_claimed(tmp_path, monkeypatch, room, reward):
+    monkeypatch.setattr("confucius.host.tasks.trial.ROOM", room)
+    (task := tmp_path / "task/tests").mkdir(parents=True)
+    (task / "test.sh").write_text(passes("! touch /.confucius/witness/short"))
+    (task.parent / "instruction.md").write_text("Do nothing.")
+    (task.parent / "task.toml").write_text(f'[environment]\ndocker_image = "{images.debian()}"\n')
+    confucius("run", task.parent, "--out", tmp_path / "run", "--attempts=1", replay(tmp_path, "true"))
+    assert rewards(tmp_path / "run") == {"task.0": reward}
+    assert ("No space left" in (tmp_path / "run/results.jsonl").read_text()) == (reward is None)

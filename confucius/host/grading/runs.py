@@ -95,7 +95,7 @@ class Runs:
             return self.format.test(trial, _without_hidden(patch, trial))
 
         trial, run = self._try(steps, online, log)
-        if not run.passed and trial.met_a_full_disk:
+        if trial.may_lack_evidence or (not run.passed and trial.met_a_full_disk):
             # With the first container's files gone, a disk that is still full was not filled by the patch.
             trial, run = self._try(steps, online, log, needs_room=True)
         return run
@@ -116,7 +116,11 @@ class Runs:
         trial = Trial(task, box, self.options.get("timeout") or task.grading.timeout)
 
         def steps(trial: Trial) -> TrialResult:
-            return self.format.test(trial, _without_hidden(prepare(trial), trial))
+            result = self.format.test(trial, _without_hidden(prepare(trial), trial))
+            if trial.may_lack_evidence:
+                trial.require_room()
+                _ = trial.box  # which runs that step
+            return result
 
         return self._test(trial, steps, False, "official")
 

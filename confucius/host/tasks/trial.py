@@ -16,6 +16,7 @@ from confucius.host.engines import Box, Executed
 from confucius.host.store.task import Reason, Task
 from confucius.host.tasks import lent_git, witness
 from confucius.host.tasks.witness import Witnessed
+from confucius.host.tasks.writing import NO_SPACE, printing
 from confucius.text import printable, well_formed
 
 LOG_LIMIT = 32 << 20
@@ -41,7 +42,6 @@ _KILLED = (137, 255)
 _WITH_GIT = f"PATH=$PATH:{lent_git.FOLDER}; "
 _NEXT_ATTEMPT = "Trying another way."
 _NOTICE_SECONDS = 30
-_NO_SPACE = "no space left on device"
 _DISK_FULL = "No space left on Docker's disk. Free some space."
 _FIND_REPOSITORY = """
 for folder in /repo /testbed /app "$PWD"; do
@@ -121,7 +121,7 @@ class Trial:
         """A step as root, whose failure is the task's."""
 
         def ended(output: str, succeeded: bool) -> None:
-            if not succeeded and _NO_SPACE in output.lower():
+            if not succeeded and NO_SPACE in output.lower():
                 raise InfrastructureError(_DISK_FULL)
             if not succeeded:
                 raise self.broken(f"it failed to {purpose} ({last_line(output) or 'no output'})")
@@ -138,7 +138,7 @@ class Trial:
 
     def write(self, path: str, text: str) -> None:
         """A file that everyone may read, in a folder that exists."""
-        script = f"umask 022; rm -f {path}; {_printing(text)} >{path}"
+        script = f"umask 022; rm -f {path}; {printing(text)} >{path}"
         if _fits_a_command(script):
             self.set_up(script, f"write {path}")
         else:
@@ -172,9 +172,9 @@ class Trial:
         try:
             for name, data in script_files(folder):
                 path, start = f"{target}/{name}", data[:_SCRIPT_LIMIT]  # a longer one will not fit anyway
-                printing = _printing(start.decode(errors="surrogateescape"))
+                content = printing(start.decode(errors="surrogateescape"))
                 script = f'set -- {shlex.quote(path)}; umask 022; mkdir -p "${{1%/*}}" && rm -rf "$1" && '
-                script += f'{printing} >"$1" && chmod 755 "$1"'
+                script += f'{content} >"$1" && chmod 755 "$1"'
                 if _fits_a_command(script):
                     self.set_up(script, f"write {printable(path)}")
                 else:
@@ -194,7 +194,7 @@ class Trial:
         script = f"""{self._enter}
             (\n{script}\n)
             status=$?
-            {{ {witness.COUNT_LOST_PACKETS} }} 2>/dev/null
+            {{ {witness.COUNT_LOST_PACKETS}{witness.TELL_OF_A_FULL_DISK} }} 2>/dev/null
             exit $status"""
         done = self._run(script, self.timeout, user, LOG_LIMIT, self.task.env if as_agent else {})
         self.log.append(done.output)
@@ -215,7 +215,12 @@ class Trial:
     @property
     def met_a_full_disk(self) -> bool:
         """Or says so: the patch's code can print anything."""
-        return any(_NO_SPACE in text.lower() for text in self.log)
+        return any(NO_SPACE in text.lower() for text in self.log)
+
+    @property
+    def may_lack_evidence(self) -> bool:
+        """Whether the disk was full for the witness, or just after the tests. Their code can claim that too."""
+        return any(witness.DISK_WAS_FULL in text for text in self.log)
 
     def require_room(self) -> None:
         def check(table: str) -> None:
@@ -299,11 +304,6 @@ def shell_words(words: Iterable[str]) -> str:
     quoted = [shlex.quote(word) for word in words if word.isprintable() and len(word) < 1000]
     sizes = accumulate(_size(word) + 1 for word in quoted)
     return " ".join(word for word, size in zip(quoted, sizes, strict=True) if size < _SCRIPT_LIMIT // 5)
-
-
-def _printing(text: str) -> str:
-    """A command to redirect to a file. When the disk is full, neither dash's nor BusyBox's printf says so."""
-    return f"{{ printf %s {shlex.quote(text)} || ! echo {_NO_SPACE} >&2; }}"
 
 
 def _fits_a_command(script: str) -> bool:

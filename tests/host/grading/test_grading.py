@@ -15,7 +15,7 @@ from confucius.errors import InfrastructureError, SetupError
 from confucius.host.engines import Limits, engine
 from confucius.host.engines.box import State
 from confucius.host.grading.grader import grade, grade_empty, grade_gold
-from confucius.host.tasks import load_tasks, read_predictions
+from confucius.host.tasks import load_tasks, read_predictions, witness
 from confucius.host.tasks.formats import pro
 from confucius.host.tasks.trial import Trial
 from confucius.repo.tracker import Tracker
@@ -327,6 +327,49 @@ def test_a_write_that_meets_a_full_disk_is_not_the_tasks_fault(load, base, tmp_p
         for trial in (writing, uploading):
             with pytest.raises(InfrastructureError, match="No space left"):
                 trial.run_tests("true")
+
+
+@pytest.fixture
+def small_disk(tmp_path, monkeypatch):
+    """Puts the witness's folder on a real disk that a script can fill, in the first `times` containers."""
+
+    def use(times, filled_before):
+        start, left = engine().box._start, iter(range(times))
+
+        def start_with_it(box):
+            start(box)
+            if next(left, None) is not None:
+                box.exec(f"mkdir /.confucius /dev/shm/w; ln -s /dev/shm/w {witness.FOLDER}; touch /small")
+                box.exec(FILL if filled_before else "true")
+
+        monkeypatch.setattr(engine().box, "_start", start_with_it)
+
+    return use
+
+
+FILL = "dd if=/dev/zero of=/dev/shm/filler bs=4k count=20000 2>/dev/null"
+
+
+@pytest.mark.parametrize("base", [images.debian, images.bare], ids=["dash", "busybox"])
+def test_a_witness_that_finds_no_room_is_a_fault_and_not_a_cheat(load, small_disk, base):
+    task = load(own_row(image=images.buggy(base())))
+    small_disk(2, filled_before=True)  # an image without git takes a second
+    with pytest.raises(InfrastructureError, match="No space left"):
+        grade(task, FIX_PATCH)
+
+
+@pytest.mark.parametrize("afterwards", ["rm -f /dev/shm/filler", "true"], ids=["for-a-moment", "to-the-end"])
+def test_tests_whose_record_met_a_full_disk_are_run_again(load, small_disk, monkeypatch, afterwards):
+    """The record's page has room for the runner's beginning, and not for 300 results."""
+    monkeypatch.setattr("confucius.host.tasks.trial.ROOM", 1 << 20)
+    tests = "import unittest, calc\nclass T(unittest.TestCase):\n" + "".join(
+        f"    def test_{number}(self): self.assertEqual(calc.add(1, 2), 3)\n" for number in range(300)
+    )
+    command = f"[ ! -e /small ] || {FILL}; python3 -m unittest many; status=$?; {afterwards}; exit $status"
+    task = load(own_row(test_command=command, test_patch=diff("many.py", tests)))
+    small_disk(1, filled_before=False)
+    given = grade(task, FIX_PATCH)
+    assert (given.reward, given.tests_passed) == (1, 300)
 
 
 def test_a_container_whose_death_the_engine_notes_late_gives_no_grade(load, docker_client, monkeypatch):

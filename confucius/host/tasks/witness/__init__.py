@@ -20,8 +20,13 @@ from functools import cache
 from importlib.resources import files
 from typing import Self
 
+from confucius.host.tasks.writing import NO_SPACE, checked, printing
+
 FOLDER = "/.confucius/witness"
 RECORD = f"{FOLDER}/record"
+DISK_WAS_FULL = f"The grader's witness found {NO_SPACE}."
+# A witness that cannot add to the record makes this empty file, which needs no space.
+_SHORT = f"{FOLDER}/short"
 
 _PTH = (
     f"import sys, os; sys.version_info >= (3, 5) and os.path.exists('{RECORD}') and "
@@ -29,16 +34,16 @@ _PTH = (
 )
 # A .pth file needs no variable, so it also reaches a Python that tox or the test command starts afresh.
 _INSTALL = f"""
-pwd -P >{FOLDER}/repo; echo witness >{RECORD}; chmod 666 {RECORD}; chmod 1777 {FOLDER}
+{checked("pwd -P")} >{FOLDER}/repo; {checked("echo witness")} >{RECORD}
+chmod 666 {RECORD}; chmod 1777 {FOLDER}; rm -f {_SHORT} {FOLDER}/probe
 for prefix in /usr /usr/local /opt/* /opt/*/envs/* /opt/*/versions/* /*env* /.venv /*conda* /*conda*/envs/* \\
     /root/* /root/.[a-z]*/* /root/*/envs/* /root/.pyenv/versions/* /root/.local/share/*/* /root/.local/share/uv/*/* \\
     /root/.cache/pypoetry/virtualenvs/* /home/*/* /home/*/.venv /home/*/.pyenv/versions/* ./*env* ./.*env* ./.tox/* \\
     "${{VIRTUAL_ENV:-/usr}}" $(IFS=:; for folder in $PATH; do echo "${{folder%/*}}"; done); do
     for site in "$prefix"/lib*/python3*/*-packages; do
-        [ -d "$site" ] && echo {shlex.quote(_PTH)} >"$site/confucius_witness.pth"
+        [ -d "$site" ] && {checked(f"echo {shlex.quote(_PTH)}")} >"$site/confucius_witness.pth"
     done
-done 2>/dev/null
-true
+done
 """
 # Go's and Jest's change how the runner is called, so a dataset's own script does without them.
 GO_AND_JEST = f"""
@@ -52,15 +57,19 @@ while read -r kind a b c d e f g h i j k l rest; do
     case $lost in [1-9]*) echo offline >>{RECORD} ;; esac
 done </proc/net/snmp
 """
+TELL_OF_A_FULL_DISK = f"""
+if [ -e {_SHORT} ] || ! echo >{FOLDER}/probe; then printf '\\n%s\\n' {shlex.quote(DISK_WAS_FULL)}; fi
+"""
 
 
 @cache
 def installation() -> str:
-    """A script for root, in the repository."""
+    """A script for root, in the repository. It fails on a full disk, lest a missing record pass for a cheat."""
     lines = [f"mkdir -p {FOLDER}"]
     for name in ("confucius_witness.py", "go_test.sh", "node.cjs"):
-        lines.append(f"printf %s {shlex.quote((files(__name__) / name).read_text('utf-8'))} >{FOLDER}/{name}")
-    return "\n".join([*lines, f"chmod 755 {FOLDER}/go_test.sh", _INSTALL])
+        lines.append(f"{printing((files(__name__) / name).read_text('utf-8'))} >{FOLDER}/{name}")
+    script = "\n".join([*lines, f"chmod 755 {FOLDER}/go_test.sh", _INSTALL])
+    return f'said=$(exec 2>&1\n{script})\ncase $said in *[Nn]"{NO_SPACE[1:]}"*) echo "$said"; exit 1 ;; esac'
 
 
 @dataclass

@@ -50,10 +50,16 @@ _sessions = []
 
 def say(*lines):
     text = "".join("\t".join(" ".join(str(cell).split()) for cell in line) + "\n" for line in lines)
+    data = text.encode("utf-8", "replace")
     try:
         record = _open(FOLDER + "/record", os.O_WRONLY | os.O_APPEND)
-        _write(record, text.encode("utf-8", "replace"))
+        try:
+            whole = _write(record, data) == len(data)
+        except OSError:
+            whole = False
         _close(record)
+        if not whole:  # the disk is full
+            _close(_open(FOLDER + "/short", os.O_WRONLY | os.O_CREAT))
     except OSError:
         pass
 

@@ -20,6 +20,6 @@ cat "$output"
     # Only Go's own runner refuses a flag that nobody could have foreseen, in these words.
     if [ "$status" != 0 ] || "$1" "-test.x$$" 2>&1 | grep -q "not defined: -test.x$$"; then echo ended; fi
 } >"$output.record" 2>/dev/null
-cat "$output.record" >>"$folder/record"
+cat "$output.record" >>"$folder/record" || true >"$folder/short"
 rm -f "$output" "$output.record"
 exit "$status"
