@@ -285,7 +285,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         arrived = time.time()
-        raw = self.rfile.read(int(self.headers.get("content-length", 0)))
+        raw = self.rfile.read(length := int(self.headers.get("content-length", 0)))
+        if len(raw) < length:  # the client was killed while it sent this, so there is no request to judge
+            self.close_connection = True
+            return
         headers = {name.lower(): value for name, value in self.headers.items()}
         self.server.owner._serve(self, Seen(self.path, headers, raw, arrived))
 
