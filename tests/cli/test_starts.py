@@ -91,7 +91,7 @@ def test_a_fault_of_the_engine_in_place_is_no_zero(tmp_path, bundle, monkeypatch
     def put(*_):
         raise InfrastructureError("The engine failed.")
 
-    [task] = load_tasks(harbor_sample(tmp_path))
+    [task] = load_tasks(harbor_sample(tmp_path, files={"tests/binary": "\0"}))  # only such a file is put
     with engine().box(task.image) as box, pytest.raises(InfrastructureError, match="engine failed"):
         monkeypatch.setattr(box, "put", put)
         grade_in_place(task, box, "", bundle)

@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from confucius.background import Background
 from confucius.events.log import read_events
 from confucius.events.types import Reply
 from tests.support.real_run import real_run
@@ -12,7 +13,8 @@ pytestmark = [pytest.mark.container, pytest.mark.timeout(3600)]
 
 
 def test_each_rollout_shows_its_commands_its_chart_and_its_patch(page, tmp_path):
-    run, report = real_run(), tmp_path / "report.html"
+    # In a thread: building its images needs an event loop, and the browser has this thread's.
+    run, report = Background(real_run).result(), tmp_path / "report.html"
     results = run.results()
     assert confucius("view", run.path, "--out", report).returncode == 0
     page.goto(report.as_uri())
