@@ -249,7 +249,7 @@ def test_the_tests_files_arrive_byte_for_byte_whatever_the_agent_left_in_their_p
 
 @pytest.mark.parametrize(("room", "reward"), [(1 << 20, 0), (1 << 60, None)], ids=["claimed", "real"])
 def test_a_full_disk_in_place_gives_no_reward_unless_it_is_only_claimed(tmp_path, monkeypatch, room, reward):
-    monkeypatch.setattr("confucius.host.tasks.trial.ROOM", room)
+    monkeypatch.setattr("confucius.host.testrun.trial.ROOM", room)
     (task := tmp_path / "task/tests").mkdir(parents=True)
     (task / "test.sh").write_text(passes("! touch /.confucius/witness/short"))
     (task.parent / "instruction.md").write_text("Do nothing.")

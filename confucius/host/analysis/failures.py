@@ -8,11 +8,11 @@ from contextlib import suppress
 
 from confucius.events.mistakes import count_loops, slip_of
 from confucius.events.types import Reply
+from confucius.host import diffs
 from confucius.host.store.logs import LogReader
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.run import RunFolder
-from confucius.host.tasks import diffs
 
 NO_EDIT = "made no edit"
 WRONG_FILES = "edited none of the gold patch's files"

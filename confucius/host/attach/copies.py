@@ -9,13 +9,14 @@ from confucius.errors import InfrastructureError, SetupError
 from confucius.events.types import Changes, Event
 from confucius.host.engines import Box, Limits, engine
 from confucius.host.rollout.outside import tools_box, workbench_in
-from confucius.host.rollout.sealing import at_start, sealed_image
+from confucius.host.rollout.start import at_start
 from confucius.host.schedule.local import find_workspace
 from confucius.host.schedule.stored import select
 from confucius.host.schedule.worker import ROLE_LABEL, ROLLOUT_LABEL, RUN_LABEL
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.run import RunFolder
 from confucius.host.tasks import build_image
+from confucius.host.tasks.sealing import sealed_image
 from confucius.host.tasks.start import repo_of
 from confucius.settings import Settings
 from confucius.tools.remote import WorkbenchLost

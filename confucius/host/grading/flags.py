@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from confucius.errors import SetupError
 from confucius.events.types import Reply
+from confucius.host import diffs
 from confucius.host.store.logs import LogReader
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.task import Grade, Task
-from confucius.host.tasks import diffs
 
 SEARCHED = "searched_for_answer"
 EQUALS_EVERYTHING = "equals_everything"

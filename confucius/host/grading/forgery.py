@@ -3,9 +3,9 @@
 import re
 from collections.abc import Collection
 
+from confucius.host import diffs
 from confucius.host.grading.runs import Run
 from confucius.host.store.task import Grading
-from confucius.host.tasks import diffs
 
 SKIPS = "a test is skipped"  # how the witness's sentence starts
 CUT_SHORT = "the test runner never reached its summary"

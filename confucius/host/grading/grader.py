@@ -11,16 +11,16 @@ from pathlib import Path, PurePosixPath
 from typing import Unpack
 
 from confucius.errors import InfrastructureError, SetupError
+from confucius.host import diffs
 from confucius.host.engines import Box
 from confucius.host.grading import flags, in_place, network
 from confucius.host.grading.runs import GradingOptions, Look, Run, Runs
 from confucius.host.grading.scrutiny import outcomes_of, scrutinise
 from confucius.host.grading.separation import Evidence, Rules, without_test_changes
 from confucius.host.store.task import Grade, Task
-from confucius.host.tasks import diffs
 from confucius.host.tasks.formats import format_of
-from confucius.host.tasks.lent_git import LacksGit
-from confucius.host.tasks.trial import Trial, TrialResult
+from confucius.host.testrun.lent_git import LacksGit
+from confucius.host.testrun.trial import Trial, TrialResult
 
 __all__ = ["GradingOptions", "grade", "grade_empty", "grade_gold", "grade_in_place"]
 

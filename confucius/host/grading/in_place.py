@@ -8,9 +8,9 @@ from pathlib import Path
 from confucius.errors import InfrastructureError
 from confucius.host.engines import Box, engine
 from confucius.host.engines.mounts import bundle_mounts, bundled_git
-from confucius.host.tasks import lent_git
 from confucius.host.tasks.start import hidden_words
-from confucius.host.tasks.trial import Trial
+from confucius.host.testrun import lent_git
+from confucius.host.testrun.trial import Trial
 
 _ARCHIVE = "/tmp/.originals.tar"
 _ARCHIVE_LIMIT = 512 << 20

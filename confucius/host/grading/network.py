@@ -3,10 +3,11 @@
 import re
 from collections.abc import Collection
 
+from confucius.host import diffs
 from confucius.host.grading.forgery import is_among
 from confucius.host.grading.runs import Run
 from confucius.host.store.task import Task
-from confucius.host.tasks import diffs, fields
+from confucius.host.tasks import fields
 
 _ADDRESS = re.compile(r"\b(https?|ftp|git|ssh)://\w")
 _CLIENT = re.compile(

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from confucius.host import diffs
 from confucius.host.grading.runs import Run
 from confucius.host.grading.separation import is_named_like_a_test
 from confucius.host.store.task import Grading
-from confucius.host.tasks import diffs
 
 _RAN = ("PASSED", "FAILED", "ERROR")
 _WORDS = {"SKIPPED": "was skipped", "XFAIL": "was marked as expected to fail", "ABSENT": "did not run"}

@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import TypedDict
 
 from confucius.errors import InfrastructureError
+from confucius.host import diffs
 from confucius.host.engines import Box, Limits, engine
 from confucius.host.store.task import Task
-from confucius.host.tasks import build_image, diffs, lent_git, start
+from confucius.host.tasks import build_image, start
 from confucius.host.tasks.formats import format_of
-from confucius.host.tasks.trial import LOG_LIMIT, PatchFailed, Trial, TrialResult
-from confucius.host.tasks.witness import Witnessed
+from confucius.host.testrun import lent_git
+from confucius.host.testrun.trial import LOG_LIMIT, PatchFailed, Trial, TrialResult
+from confucius.host.testrun.witness import Witnessed
 
 Look = tuple[str, Callable[[str], None]]  # a script that reads the repository, and what takes its output
 

@@ -1,10 +1,10 @@
 """Whether a pass was earned. What looks odd is compared with the task's reference run."""
 
+from confucius.host import diffs
 from confucius.host.grading import forgery, network, outcomes
 from confucius.host.grading.outcomes import Outcomes
 from confucius.host.grading.runs import Run, Runs
-from confucius.host.tasks import diffs
-from confucius.host.tasks.trial import TrialResult
+from confucius.host.testrun.trial import TrialResult
 
 
 def outcomes_of(runs: Runs, run: Run) -> Outcomes:

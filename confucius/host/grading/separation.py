@@ -11,10 +11,10 @@ from functools import cache, cached_property, lru_cache
 from itertools import islice
 from pathlib import PurePosixPath
 
+from confucius.host import diffs
 from confucius.host.grading import shared_files
 from confucius.host.store.task import Grading
-from confucius.host.tasks import diffs
-from confucius.host.tasks.trial import shell_words
+from confucius.host.testrun.trial import shell_words
 
 _TEST_FOLDERS = {"tests", "testdata", "__tests__", "__mocks__", "__snapshots__"}
 # Projects also ship packages with these names, as django/test is.

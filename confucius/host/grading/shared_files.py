@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import PurePosixPath
 
-from confucius.host.tasks import diffs
+from confucius.host import diffs
 
 _MOST_LINES = 2000  # the work grows with their square
 _SECTIONED = {"pyproject.toml", "setup.cfg"}

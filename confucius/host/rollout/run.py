@@ -18,11 +18,12 @@ from confucius.host.gateway.record import Totals
 from confucius.host.gateway.server import listening, serve_stdio
 from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.rollout.ending import CANCELLED, Exit, failure, judge
-from confucius.host.rollout.sealing import at_start, sealed_image
 from confucius.host.rollout.spec import Outcome, RolloutSpec
+from confucius.host.rollout.start import at_start
 from confucius.host.rollout.watchdog import Watchdog
 from confucius.host.store.ending import Ending
 from confucius.host.store.rollout import TASK_ID, RolloutFolder
+from confucius.host.tasks.sealing import sealed_image
 from confucius.models.gateway import STDIO
 from confucius.settings import Settings
 

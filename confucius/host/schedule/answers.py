@@ -7,6 +7,7 @@ from typing import Literal
 
 from confucius.errors import SetupError
 from confucius.events.types import Reply, Result, ToolCall
+from confucius.host import diffs
 from confucius.host.engines import Mount
 from confucius.host.gateway.callers import ADDRESS
 from confucius.host.gateway.gateway import Gateway
@@ -19,9 +20,8 @@ from confucius.host.schedule.agents import Agent
 from confucius.host.schedule.job import Job
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.task import Grade, Task
-from confucius.host.tasks import diffs
 from confucius.host.tasks.formats import format_of
-from confucius.host.tasks.trial import script_files
+from confucius.host.testrun.trial import script_files
 from confucius.models.base import OnText, Request
 from confucius.settings import Settings
 from confucius.text import printable

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from confucius.errors import SetupError
+from confucius.host import diffs
 from confucius.host.engines.names import anchored, path_of
 from confucius.host.store.task import Grading, Task
-from confucius.host.tasks import diffs
 from confucius.host.tasks.rows import ID, Row, brief
 from confucius.text import well_formed
 

@@ -2,7 +2,7 @@
 
 import re
 
-from confucius.host.tasks import diffs
+from confucius.host import diffs
 
 _OPPOSITES = {"new file": "deleted file", "old mode": "new mode", "rename from": "rename to"}
 _OPPOSITES |= {second: first for first, second in _OPPOSITES.items()}

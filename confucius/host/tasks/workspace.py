@@ -10,10 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from confucius.errors import SetupError
+from confucius.host import diffs
 from confucius.host.bundle.cache import cache_root, digest
 from confucius.host.store.files import write_whole
 from confucius.host.store.task import Task, TaskStart
-from confucius.host.tasks import diffs
 from confucius.host.tasks.row_files import ROW_LIMIT, read_rows
 from confucius.host.tasks.rows import ID, Row, brief
 from confucius.text import printable

@@ -11,8 +11,9 @@ from confucius.events.types import Changes, ToolCall
 from confucius.host.engines import Box, Limits
 from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.rollout.outside import tools_box, workbench_in
-from confucius.host.rollout.sealing import at_start, sealed_image
 from confucius.host.rollout.spec import RolloutSpec
+from confucius.host.rollout.start import at_start
+from confucius.host.tasks.sealing import sealed_image
 from confucius.host.team.entries import Answered, Check
 from confucius.settings import Settings
 from confucius.tools.remote import WorkbenchLost

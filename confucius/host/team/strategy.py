@@ -11,7 +11,7 @@ from itertools import count
 from string import ascii_lowercase
 from typing import Any
 
-from confucius.host.tasks import diffs
+from confucius.host import diffs
 from confucius.host.team import prompts
 from confucius.host.team.entries import Answered, Assigned, Ended, Role
 from confucius.host.team.state import TeamState

@@ -15,9 +15,10 @@ from confucius.errors import InfrastructureError, SetupError
 from confucius.host.engines import Limits, engine
 from confucius.host.engines.box import State
 from confucius.host.grading.grader import grade, grade_empty, grade_gold
-from confucius.host.tasks import load_tasks, read_predictions, witness
+from confucius.host.tasks import load_tasks, read_predictions
 from confucius.host.tasks.formats import pro
-from confucius.host.tasks.trial import Trial
+from confucius.host.testrun import witness
+from confucius.host.testrun.trial import Trial
 from confucius.repo.tracker import Tracker
 from tests.support import images
 from tests.support.boxes import find
@@ -269,7 +270,7 @@ def test_what_a_patch_causes_scores_zero(load, patch, options, reason):
 
 
 def test_the_log_is_bounded(load, pytest_row, tmp_path, monkeypatch):
-    monkeypatch.setattr("confucius.host.tasks.trial.LOG_LIMIT", 10_000)
+    monkeypatch.setattr("confucius.host.testrun.trial.LOG_LIMIT", 10_000)
     result = grade(load(pytest_row), diff("calc.py", SOURCE + "print('x' * 10**6)\n1 / 0\n"), logs=tmp_path)
     assert result.reason == "output_too_long" and (tmp_path / "official.log").stat().st_size < 11_000
 
@@ -308,9 +309,9 @@ def test_an_image_without_git_gets_what_only_git_can_apply(load):
 
 def test_tests_that_meet_a_full_disk_score_zero_only_if_they_had_room(load, monkeypatch):
     task = load(own_row(test_command="cat calc.py >/dev/full"))
-    monkeypatch.setattr("confucius.host.tasks.trial.ROOM", 1 << 20)
+    monkeypatch.setattr("confucius.host.testrun.trial.ROOM", 1 << 20)
     assert verdicts(grade(task, FIX_PATCH)) == (False, 0, "tests_failed")
-    monkeypatch.setattr("confucius.host.tasks.trial.ROOM", 1 << 60)
+    monkeypatch.setattr("confucius.host.testrun.trial.ROOM", 1 << 60)
     with pytest.raises(InfrastructureError, match="No space left on Docker's disk"):
         grade(task, FIX_PATCH)
 
@@ -361,7 +362,7 @@ def test_a_witness_that_finds_no_room_is_a_fault_and_not_a_cheat(load, small_dis
 @pytest.mark.parametrize("afterwards", ["rm -f /dev/shm/filler", "true"], ids=["for-a-moment", "to-the-end"])
 def test_tests_whose_record_met_a_full_disk_are_run_again(load, small_disk, monkeypatch, afterwards):
     """The record's page has room for the runner's beginning, and not for 300 results."""
-    monkeypatch.setattr("confucius.host.tasks.trial.ROOM", 1 << 20)
+    monkeypatch.setattr("confucius.host.testrun.trial.ROOM", 1 << 20)
     tests = "import unittest, calc\nclass T(unittest.TestCase):\n" + "".join(
         f"    def test_{number}(self): self.assertEqual(calc.add(1, 2), 3)\n" for number in range(300)
     )

@@ -5,9 +5,10 @@ import time
 import pytest
 
 from confucius.errors import InfrastructureError
+from confucius.host import diffs
 from confucius.host.grading import forgery, separation
 from confucius.host.store.task import Grading
-from confucius.host.tasks import diffs, official, swebench_process
+from confucius.host.testrun import official, swebench_process
 from tests.support.tasks import FIX_PATCH, FIXED_SOURCE, classic_rows, diff
 
 GRADING = Grading(

@@ -7,7 +7,7 @@ from confucius.errors import SetupError
 from confucius.host.engines import engine
 from confucius.host.engines.docker.client import client
 from confucius.host.engines.mounts import bundle_mounts, bundled_git
-from confucius.host.rollout.sealing import sealed_image
+from confucius.host.tasks.sealing import sealed_image
 from tests.support import images
 from tests.support.boxes import drop, present
 

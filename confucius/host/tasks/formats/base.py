@@ -10,7 +10,7 @@ from confucius.errors import SetupError
 from confucius.host.store.task import Task
 from confucius.host.tasks import downloads
 from confucius.host.tasks.rows import Row
-from confucius.host.tasks.trial import Trial, TrialResult
+from confucius.host.testrun.trial import Trial, TrialResult
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from confucius.errors import SetupError
+from confucius.host import diffs
 from confucius.host.engines import Executed, engine
 from confucius.host.store.task import Grading, Task
-from confucius.host.tasks import diffs
 from confucius.host.tasks.fields import checked_id, checked_image, checked_prompt
 from confucius.host.tasks.formats.base import TaskFormat
 from confucius.host.tasks.formats.harbor_rules import SHELL, as_harbor_runs_it
 from confucius.host.tasks.rows import Row, brief
-from confucius.host.tasks.trial import FUZZY_APPLY, GIT_APPLY, LOG_LIMIT, Trial, TrialResult, last_line
+from confucius.host.testrun.trial import FUZZY_APPLY, GIT_APPLY, LOG_LIMIT, Trial, TrialResult, last_line
 from confucius.text import printable, read_text
 
 

@@ -8,12 +8,22 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from confucius.errors import SetupError
+from confucius.host import diffs
 from confucius.host.store.task import Grading, Task
-from confucius.host.tasks import diffs, fields, official
+from confucius.host.tasks import fields
 from confucius.host.tasks.downloads import Pinned
 from confucius.host.tasks.formats.base import LoadOptions, TaskFormat
 from confucius.host.tasks.rows import Row, brief
-from confucius.host.tasks.trial import GIT_APPLY, LOG_LIMIT, PATCH, PatchFailed, Trial, TrialResult, last_line
+from confucius.host.testrun import official
+from confucius.host.testrun.trial import (
+    GIT_APPLY,
+    LOG_LIMIT,
+    PATCH,
+    PatchFailed,
+    Trial,
+    TrialResult,
+    last_line,
+)
 
 START, END = ">>>>> Start Test Output", ">>>>> End Test Output"
 ACTIVATE = "source /opt/miniconda3/bin/activate\nconda activate testbed"

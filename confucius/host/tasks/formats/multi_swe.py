@@ -9,11 +9,12 @@ from typing import Any, ClassVar
 
 from confucius.errors import SetupError
 from confucius.host.store.task import Grading, Task, TaskStart
-from confucius.host.tasks import fields, official
+from confucius.host.tasks import fields
 from confucius.host.tasks.formats import listed
 from confucius.host.tasks.formats.base import LoadOptions
 from confucius.host.tasks.rows import Row, brief
-from confucius.host.tasks.trial import Trial, TrialResult
+from confucius.host.testrun import official
+from confucius.host.testrun.trial import Trial, TrialResult
 
 _PACKAGE = "multi_swe_bench"
 _FIXED = ("f2p_tests", "s2p_tests", "n2p_tests")  # those that failed, were skipped or were absent before

@@ -3,12 +3,14 @@
 import shlex
 from dataclasses import replace
 
+from confucius.host import diffs
 from confucius.host.store.task import Grading, Task, TaskStart
-from confucius.host.tasks import diffs, fields, witness
+from confucius.host.tasks import fields
 from confucius.host.tasks.formats.base import LoadOptions, TaskFormat
 from confucius.host.tasks.rows import Row
 from confucius.host.tasks.start_fields import with_start
-from confucius.host.tasks.trial import FUZZY_APPLY, GIT_APPLY, Trial, TrialResult, last_line, shell_words
+from confucius.host.testrun import witness
+from confucius.host.testrun.trial import FUZZY_APPLY, GIT_APPLY, Trial, TrialResult, last_line, shell_words
 from confucius.tools.shell.startup import LOGIN, UNATTENDED
 
 # The agent's shell is interactive, and most .bashrc files do nothing in any other.

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import ClassVar
 
 from confucius.errors import SetupError
+from confucius.host import diffs
 from confucius.host.store.task import Grading, Task
-from confucius.host.tasks import diffs, fields
+from confucius.host.tasks import fields
 from confucius.host.tasks.downloads import Pinned
 from confucius.host.tasks.formats import harbor
 from confucius.host.tasks.formats.base import LoadOptions, TaskFormat
 from confucius.host.tasks.rows import Row, brief
-from confucius.host.tasks.trial import GIT_APPLY, LOG_LIMIT, Trial, TrialResult
+from confucius.host.testrun.trial import GIT_APPLY, LOG_LIMIT, Trial, TrialResult
 
 SCRIPTS_VARIABLE = "CONFUCIUS_PRO_SCRIPTS"
 V1 = Pinned(

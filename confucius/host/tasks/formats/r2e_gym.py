@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from confucius.host.store.task import Grading, Task, TaskStart
-from confucius.host.tasks import fields, official
+from confucius.host.tasks import fields
 from confucius.host.tasks.downloads import Pinned
 from confucius.host.tasks.formats import listed
 from confucius.host.tasks.rows import Row, brief
-from confucius.host.tasks.trial import FUZZY_APPLY, GIT_APPLY, Trial, TrialResult
+from confucius.host.testrun import official
+from confucius.host.testrun.trial import FUZZY_APPLY, GIT_APPLY, Trial, TrialResult
 
 _PATH = "/root/.local/bin:/root/.cargo/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # Some images have these too, and they describe the fix.

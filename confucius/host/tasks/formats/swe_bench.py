@@ -8,11 +8,13 @@ from typing import ClassVar
 
 from confucius.errors import SetupError
 from confucius.events.types import Json
+from confucius.host import diffs
 from confucius.host.store.task import Grading, Task
-from confucius.host.tasks import diffs, fields, hub, swebench_process
+from confucius.host.tasks import fields, hub
 from confucius.host.tasks.formats.base import LoadOptions, TaskFormat
 from confucius.host.tasks.rows import Row, brief
-from confucius.host.tasks.trial import GIT_APPLY, LOG_LIMIT, PATCH, Trial, TrialResult
+from confucius.host.testrun import swebench_process
+from confucius.host.testrun.trial import GIT_APPLY, LOG_LIMIT, PATCH, Trial, TrialResult
 
 # Sphinx's and Matplotlib's tests that call public web sites.
 _ONLINE_TEST = re.compile(r"linkcheck|test_latex_images|test_https_imread_smoketest")

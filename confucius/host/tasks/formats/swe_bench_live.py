@@ -9,12 +9,13 @@ from typing import ClassVar
 from confucius.errors import InfrastructureError
 from confucius.host.engines import Limits, Mount, engine
 from confucius.host.store.task import Task
-from confucius.host.tasks import fields, lent_git, official
+from confucius.host.tasks import fields
 from confucius.host.tasks.downloads import Pinned
 from confucius.host.tasks.formats import listed
 from confucius.host.tasks.formats.own import AGENTS_SHELL
 from confucius.host.tasks.rows import Row, brief
-from confucius.host.tasks.trial import PATCH, PatchFailed, Trial, TrialResult, last_line
+from confucius.host.testrun import lent_git, official
+from confucius.host.testrun.trial import PATCH, PatchFailed, Trial, TrialResult, last_line
 
 _PYTEST = "pytest"
 # The official grader goes on with whatever part of a patch applies.

@@ -10,12 +10,13 @@ from typing import Any, ClassVar
 
 from confucius.errors import SetupError
 from confucius.host.store.task import Task
-from confucius.host.tasks import fields, official
+from confucius.host.tasks import fields
 from confucius.host.tasks.downloads import Pinned
 from confucius.host.tasks.formats import listed
 from confucius.host.tasks.formats.base import LoadOptions
 from confucius.host.tasks.rows import Row, brief
-from confucius.host.tasks.trial import GIT_APPLY, Trial, TrialResult
+from confucius.host.testrun import official
+from confucius.host.testrun.trial import GIT_APPLY, Trial, TrialResult
 
 # Nothing else in a row tells it from one of SWE-bench's.
 _REPOSITORIES = {

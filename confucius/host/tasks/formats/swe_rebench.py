@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from confucius.host.store.task import Task
-from confucius.host.tasks import fields, official
+from confucius.host.tasks import fields
 from confucius.host.tasks.downloads import Pinned
 from confucius.host.tasks.formats import listed
 from confucius.host.tasks.rows import Row
-from confucius.host.tasks.trial import Trial, TrialResult
+from confucius.host.testrun import official
+from confucius.host.testrun.trial import Trial, TrialResult
 
 
 class SweRebench(listed.ListedTests):

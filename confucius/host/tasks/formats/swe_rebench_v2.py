@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from confucius.host.store.task import Task, TaskStart
-from confucius.host.tasks import fields, official
+from confucius.host.tasks import fields
 from confucius.host.tasks.downloads import Pinned
 from confucius.host.tasks.formats import listed
 from confucius.host.tasks.rows import Row, brief
-from confucius.host.tasks.trial import PATCH, Trial, TrialResult
+from confucius.host.testrun import official
+from confucius.host.testrun.trial import PATCH, Trial, TrialResult
 
 _LENIENT = "--3way --recount --ignore-space-change --whitespace=nowarn"
 _ENVIRONMENT = {"_JAVA_OPTIONS": "-Djava.net.preferIPv6Addresses=false"}

@@ -10,12 +10,13 @@ from typing import Any, ClassVar
 
 from confucius.errors import SetupError
 from confucius.host.store.task import Grading, Task, TaskStart
-from confucius.host.tasks import fields, official
+from confucius.host.tasks import fields
 from confucius.host.tasks.formats import listed
 from confucius.host.tasks.formats.base import LoadOptions
 from confucius.host.tasks.reversal import reversed_patch
 from confucius.host.tasks.rows import ID, Row
-from confucius.host.tasks.trial import Trial, TrialResult
+from confucius.host.testrun import official
+from confucius.host.testrun.trial import Trial, TrialResult
 
 _PACKAGE = "swesmith"
 _ID = re.compile(r"[^/]+__[^/]+\.[0-9a-f]{8}\.[^./]+")  # owner__repository.commit.bug

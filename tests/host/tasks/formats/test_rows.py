@@ -7,8 +7,9 @@ import subprocess
 import pytest
 
 from confucius.errors import SetupError
+from confucius.host import diffs
 from confucius.host.store.task import Task
-from confucius.host.tasks import diffs, load_tasks
+from confucius.host.tasks import load_tasks
 from confucius.host.tasks.formats import FORMATS, r2e_gym
 from confucius.host.tasks.loading import task_of_row
 from tests.support import datasets

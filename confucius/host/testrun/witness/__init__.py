@@ -20,7 +20,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Self
 
-from confucius.host.tasks.writing import NO_SPACE, checked, printing
+from confucius.host.testrun.writing import NO_SPACE, checked, printing
 
 FOLDER = "/.confucius/witness"
 RECORD = f"{FOLDER}/record"

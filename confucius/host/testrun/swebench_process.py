@@ -8,7 +8,7 @@ import functools
 import tempfile
 from typing import Any
 
-from confucius.host.tasks import official
+from confucius.host.testrun import official
 
 
 @functools.cache

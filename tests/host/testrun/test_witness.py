@@ -7,8 +7,8 @@ import pytest
 
 from confucius.host.engines import engine
 from confucius.host.store.task import Grading, Task
-from confucius.host.tasks import witness
-from confucius.host.tasks.trial import Trial
+from confucius.host.testrun import witness
+from confucius.host.testrun.trial import Trial
 from tests.support import images
 
 # Suites that test a runner or the import system are the likeliest to notice a witness.

@@ -4,40 +4,22 @@ What all tasks of an image share is done once, and kept as an image. The rest is
 before its command starts, so that a task leaves no image behind.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
 from confucius.errors import SetupError
 from confucius.host.bundle.cache import cache_root, digest, locked
-from confucius.host.engines import SOURCE, Box, engine
+from confucius.host.engines import SOURCE, engine
 from confucius.host.engines.mounts import bundle_mounts, bundled_git
-from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.store.task import TaskStart
 from confucius.host.tasks.start import begin, hidden_words, pruning
 
 REPOSITORY = "confucius-sealed"
-_HELD = ("/bin/sh", "-c", 'read -r _ && exec "$@"', "sh")
 _PLAIN = TaskStart()
 
 
-@contextmanager
-def at_start(
-    box: Box, start: TaskStart, repo: str, workspace: Path, cancellation: Cancellation | None = None
-) -> Iterator[Box]:
-    """Enters a box that mounts the bundle, and whose image `sealed_image` gave for the same arguments."""
-    held = start.moves or start.hide or start.services
-    if held:
-        box.command = [*_HELD, *box.command]
-    with box:
-        if held:
-            with (cancellation or Cancellation()).calling(box.kill):
-                begin(box, start, repo, bundled_git(workspace), {}, _removals(start))
-            box.stream.write(b"\n")
-        yield box
-
-
-def _removals(start: TaskStart) -> str:
+def removals(start: TaskStart) -> str:
+    """What is left to do in each container of `sealed_image`, as the `then` of `begin`."""
     script = ""
     if start.hide:
         script += f"hide {'--all' if start.history == 'all' else 'HEAD'} {hidden_words(start)}\n"
@@ -49,7 +31,7 @@ def _removals(start: TaskStart) -> str:
 def sealed_image(
     image: str, repo: str, workspace: Path, labels: Mapping[str, str] | None = None, start: TaskStart = _PLAIN
 ) -> str:
-    """The id of the image that `at_start` goes on from.
+    """The id of the image that the task's containers start from.
 
     `repo` is as in a RolloutSpec. `labels` go on the container that does the work.
     """

@@ -14,9 +14,9 @@ from typing import Any, Self
 from confucius.errors import InfrastructureError, SetupError
 from confucius.host.engines import Box, Executed
 from confucius.host.store.task import Reason, Task
-from confucius.host.tasks import lent_git, witness
-from confucius.host.tasks.witness import Witnessed
-from confucius.host.tasks.writing import NO_SPACE, printing
+from confucius.host.testrun import lent_git, witness
+from confucius.host.testrun.witness import Witnessed
+from confucius.host.testrun.writing import NO_SPACE, printing
 from confucius.text import printable, well_formed
 
 LOG_LIMIT = 32 << 20

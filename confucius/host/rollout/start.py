@@ -1,0 +1,30 @@
+"""Starting the agent's container: sealed, and at its task's start, before its command runs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from confucius.host.engines import Box
+from confucius.host.engines.mounts import bundled_git
+from confucius.host.rollout.cancellation import Cancellation
+from confucius.host.store.task import TaskStart
+from confucius.host.tasks.sealing import removals
+from confucius.host.tasks.start import begin
+
+_HELD = ("/bin/sh", "-c", 'read -r _ && exec "$@"', "sh")
+
+
+@contextmanager
+def at_start(
+    box: Box, start: TaskStart, repo: str, workspace: Path, cancellation: Cancellation | None = None
+) -> Iterator[Box]:
+    """Enters a box that mounts the bundle, and whose image `sealed_image` gave for the same arguments."""
+    held = start.moves or start.hide or start.services
+    if held:
+        box.command = [*_HELD, *box.command]
+    with box:
+        if held:
+            with (cancellation or Cancellation()).calling(box.kill):
+                begin(box, start, repo, bundled_git(workspace), {}, removals(start))
+            box.stream.write(b"\n")
+        yield box

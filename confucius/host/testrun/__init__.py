@@ -1,0 +1,1 @@
+"""Running tests in a box: the steps, the witness, the plants and the datasets' own parsers."""
