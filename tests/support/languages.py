@@ -4,12 +4,18 @@ import functools
 import os
 import shutil
 import subprocess
+from fnmatch import fnmatch
 from importlib import metadata
 from pathlib import Path
 
 from tests.support import images
 
 JEST = "jest@29.7.0"
+# What Debian 12 needs, beyond images.debian(), to compile and link C.
+GCC_PACKAGES = """
+    gcc gcc-12 cpp-12 libgcc-12-dev libisl23 libmpc3 libmpfr6 libc6-dev linux-libc-dev make
+    binutils binutils-x86-64-linux-gnu libbinutils libctf0 libctf-nobfd0 libjansson4
+"""
 
 
 @functools.cache
@@ -60,6 +66,86 @@ def pytest():
         if file.suffix == ".py" or file.name == "METADATA"
     }
     return images.derive(images.debian(), files=files, run=f"python3 -m compileall -q {site}", name="pytest")
+
+
+@functools.cache
+def gcc():
+    """The files of this machine's gcc, libc headers and make. The machine must be Debian 12 too."""
+    query, packages = _program("dpkg-query"), GCC_PACKAGES.split()
+    try:
+        listed = _output(query, "--listfiles", *packages).splitlines()
+    except subprocess.CalledProcessError as error:
+        images.unavailable(f"Debian 12's gcc, libc6-dev and make are not all installed: {error.stderr}")
+    unused = ("/usr/share/*", "*/lto1", "*lto-dump*", "*san.a", "*gold", "*dwp", "*gp-*", "*gprofng*")
+    check = "cd /tmp && echo '#include <stdio.h>\nint main(void) {}' >c.c && make c && ./c && rm c c.c"
+
+    def fill(folder):
+        for path in (Path(line) for line in listed if line.startswith("/")):
+            if path.is_file() and not any(fnmatch(path, pattern) for pattern in unused):
+                # A real /lib in the layer would replace the base's link to /usr/lib.
+                copy = folder / path.parent.resolve().relative_to("/") / path.name
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(path, copy, follow_symlinks=False)
+        (folder / "usr/bin/cc").symlink_to("gcc")
+
+    key = [images.debian(), _output(query, "--show", *packages), unused, check]
+    return images._once("gcc", key, lambda tag: images._layer(tag, images.debian(), fill, check))
+
+
+@functools.cache
+def rust():
+    """cargo, rustc and rustdoc for this machine's own target, without rustup. They link with gcc()."""
+    rustc = _program("rustc")
+    root, version = Path(_output(rustc, "--print", "sysroot")), _output(rustc, "-vV")
+    target = Path(_output(rustc, "--print", "target-libdir")).parent
+    check = "cd /tmp && echo 'fn main() {}' >r.rs && rustc r.rs && ./r && rm r r.rs && cargo -V && rustdoc -V"
+
+    def fill(folder):
+        local = folder / "usr/local"
+        unused = shutil.ignore_patterns("librustc-*_rt.*", "wasm-*", "llvm-*")
+        shutil.copytree(target, local / target.relative_to(root), ignore=unused)
+        (local / "bin").mkdir()
+        for path in (
+            *(root / "bin" / name for name in ("cargo", "rustc", "rustdoc")),
+            *root.glob("lib/*.so*"),
+        ):
+            shutil.copy(path, local / path.relative_to(root))
+
+    return images._once("rust", [gcc(), version, check], lambda tag: images._layer(tag, gcc(), fill, check))
+
+
+@functools.cache
+def node():
+    """Node and npm, with no packages."""
+    program, npm = Path(_program("node")).resolve(), Path(_program("npm")).resolve()
+    env = {"NPM_CONFIG_UPDATE_NOTIFIER": "false"}
+
+    def fill(folder):
+        local = folder / "usr/local"
+        unused = shutil.ignore_patterns("docs", "man")
+        shutil.copytree(npm.parents[1], local / "lib/node_modules/npm", ignore=unused)
+        (local / "bin").mkdir()
+        shutil.copy(program, local / "bin/node")
+        (local / "bin/npm").symlink_to("../lib/node_modules/npm/bin/npm-cli.js")
+
+    key = [images.debian(), _output(program, "--version"), _output(npm, "--version"), env]
+    return images._once("node", key, lambda tag: images._layer(tag, images.debian(), fill, env=env))
+
+
+@functools.cache
+def java():
+    """`java` and `javac`, with only the modules that the compiler needs."""
+    jlink = Path(_program("javac")).resolve().with_name("jlink")
+    options = ["--add-modules=jdk.compiler,jdk.zipfs", "--no-header-files", "--no-man-pages"]
+
+    def fill(folder):
+        _output(jlink, *options, "--output", folder / "opt/java")
+        (folder / "usr/local/bin").mkdir(parents=True)
+        for name in ("java", "javac"):
+            (folder / "usr/local/bin" / name).symlink_to(f"../../../opt/java/bin/{name}")
+
+    key = [images.debian(), _output(jlink, "--version"), options]
+    return images._once("java", key, lambda tag: images._layer(tag, images.debian(), fill))
 
 
 def _program(name):
