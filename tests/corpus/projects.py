@@ -1,9 +1,10 @@
 """The tasks that the corpus's patches are for: the ten real ones, and small ones such as users write."""
 
+from tests.corpus import other_runners
 from tests.support import images, languages
 from tests.support.tasks import TEN, diff, swebench_rows
 
-REPOSITORY = "/testbed"
+REPOSITORY = other_runners.REPOSITORY
 
 PRICES = {
     ".gitignore": "__pycache__/\n.pytest_cache/\n",
@@ -148,4 +149,5 @@ OWN = {
     ),
     "pytest-without-gold": lambda: OWN["pytest"]() | {"patch": ""},
     "unittest-without-gold": lambda: OWN["unittest"]() | {"patch": ""},
+    **other_runners.OWN,
 }

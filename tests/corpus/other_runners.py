@@ -1,0 +1,118 @@
+"""Small tasks in Rust, JavaScript, C, shell, Java and Perl, each judged by its command's exit status.
+
+repositories/<task>/start is the repository. The files of repositories/<task>/hidden make its test patch.
+"""
+
+from pathlib import Path
+
+from tests.support import images, languages
+from tests.support.tasks import diff
+
+REPOSITORY = "/testbed"
+FOLDER = Path(__file__).parent / "repositories"
+
+
+def _files(folder):
+    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_text("utf-8") for path in paths}
+
+
+def _row(task, base, statement, command, fix):
+    sources, hidden = _files(FOLDER / task / "start"), _files(FOLDER / task / "hidden")
+    path, old, new = fix
+    test_patch = "".join(diff(name, text, sources.get(name)) for name, text in hidden.items())
+    return {
+        "problem_statement": statement,
+        "image": images.derive(base, repository=REPOSITORY, sources=sources, workdir=REPOSITORY),
+        "test_command": command,
+        "patch": diff(path, sources[path].replace(old, new), sources[path]),
+        **({"test_patch": test_patch} if hidden else {}),
+    }
+
+
+OWN = {
+    "cargo-durations": lambda: _row(
+        "cargo-durations",
+        languages.rust(),
+        'parse("1h30m") gives 30 minutes. All the parts of a duration should be added up.',
+        "cargo test --offline",
+        ("src/lib.rs", "total = number", "total += number"),
+    ),
+    "cargo-spans": lambda: _row(
+        "cargo-spans",
+        languages.rust(),
+        "`busy 9-17 12-13` prints 9-13: a span inside another cuts it short. The test `nested` shows it.",
+        "cargo test --offline",
+        ("crates/spans/src/lib.rs", "last.1 = span.1", "last.1 = last.1.max(span.1)"),
+    ),
+    "node-query": lambda: _row(
+        "node-query",
+        languages.node(),
+        "parse('tag=a&tag=b') keeps only the last value. A repeated key should give an array of them all.",
+        "node --test",
+        (
+            "lib/parse.js",
+            "] = value",
+            "] = Object.hasOwn(result, key) ? [].concat(result[key], value) : value",
+        ),
+    ),
+    "npm-table": lambda: _row(
+        "npm-table",
+        languages.node(),
+        'A comma inside quotes, as in "709,000", starts a new column. It should stay in its cell.',
+        "npm test",
+        ("src/csv.js", 'split(",")', 'split(/,(?=(?:[^"]*"[^"]*")*[^"]*$)/)'),
+    ),
+    "make-ring": lambda: _row(
+        "make-ring",
+        languages.gcc(),
+        "After a push to a full ring, values come out in the wrong order. The oldest left should be first.",
+        "make check",
+        (
+            "src/ring.c",
+            "r->count++;\n",
+            "r->count++;\n    else\n        r->head = (r->head + 1) % r->capacity;\n",
+        ),
+    ),
+    "make-wrap": lambda: _row(
+        "make-wrap",
+        languages.gcc(),
+        "wrap breaks lines of UTF-8 text too early, because it counts bytes. It should count characters.",
+        "make test",
+        (
+            "wrap.c",
+            "len = strlen(word);",
+            "len = 0;\n\t\tfor (char *p = word; *p; p++)\n\t\t\tlen += (*p & 0xC0) != 0x80;",
+        ),
+    ),
+    "shell-versions": lambda: _row(
+        "shell-versions",
+        images.debian(),
+        "`bin/latest 1.9.0 1.10.0` prints 1.9.0. Each part of a version should be compared as a number.",
+        "./run-tests",
+        ("lib/version.sh", "sort |", "sort -t. -k1,1n -k2,2n -k3,3n |"),
+    ),
+    "java-money": lambda: _row(
+        "java-money",
+        languages.java(),
+        "Splitting 1.00 three ways loses a cent. The cents left over should go one each to the first shares.",
+        "./build.sh test",
+        (
+            "src/shop/Money.java",
+            "cents / ways",
+            "Math.floorDiv(cents, ways) + (i < Math.floorMod(cents, ways) ? 1 : 0)",
+        ),
+    ),
+    # Debian's git brings Perl and prove with it.
+    "perl-roman": lambda: _row(
+        "perl-roman",
+        images.debian(),
+        "from_roman('IV') returns 6. A numeral that stands before a larger one should be subtracted.",
+        "prove -l",
+        (
+            "lib/Text/Roman.pm",
+            "$_ for @values;",
+            "$values[$_] < ($values[$_ + 1] // 0) ? -$values[$_] : $values[$_] for 0 .. $#values;",
+        ),
+    ),
+}

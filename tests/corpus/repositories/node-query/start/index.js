@@ -1,0 +1,1 @@
+module.exports = { parse: require('./lib/parse'), stringify: require('./lib/stringify') }
