@@ -116,7 +116,7 @@ def _show_patch(project: "LocalFolder", run: "RunFolder", task_id: str) -> None:
     votes = Counter(patches.values())
     chosen = max(
         made,
-        key=lambda each: (bool(each.resolved), each.reward or 0, votes[patches[each.rollout]], -each.rollout),
+        key=lambda each: (each.reward or 0, bool(each.resolved), votes[patches[each.rollout]], -each.rollout),
     )
     file, where = run.rollout(*chosen.key).patch_file, shlex.quote(str(run.path))
     say("\n" + patches[chosen.rollout].decode(errors="replace"))
@@ -126,9 +126,9 @@ def _show_patch(project: "LocalFolder", run: "RunFolder", task_id: str) -> None:
     if not chosen.graded:
         say(chosen.verdict_detail or "No test was run on it, since --test was not given.")
     else:
-        say(f"It {'passes' if chosen.resolved else 'FAILS'} --test. {chosen.verdict_detail}".strip())
+        say(f"It {'passes' if chosen.reward else 'FAILS'} --test. {chosen.verdict_detail}".strip())
     if not project.accepts(file):
         say("It does not fit the folder as it is now. The folder, or --setup, has changed the same lines.")
     say(f"To read the steps: confucius view {where}\nTo apply it: {project.apply_command(file)}")
-    if chosen.resolved is False or chosen.lost:
+    if chosen.reward == 0 or chosen.lost:
         raise typer.Exit(1)

@@ -1,6 +1,7 @@
-"""Patches, taken apart by file."""
+"""Patches, taken apart by file, and applied to texts."""
 
 import codecs
+import difflib
 import posixpath
 import re
 from collections.abc import Iterable
@@ -10,6 +11,8 @@ from confucius.text import well_formed
 
 _LINE = re.compile(r"[^\n]*\n")
 _HUNK = re.compile(r"@@ -\d{1,9}(?:,(\d{1,9}))? \+\d{1,9}(?:,(\d{1,9}))? @@")
+_HUNK_LINE = re.compile(r"^@@ -(\d{1,9})(?:,(\d{1,9}))? \+\d+(?:,\d+)? @@.*\n", re.M)
+_NO_NEWLINE = "\n\\ No newline at end of file\n"
 _HEADER = re.compile(
     r"--- |\+\+\+ |index |(old|new|new file|deleted file) mode |(dis)?similarity index |Binary files "
     r"|(rename|copy) (from|to|old|new) "
@@ -29,9 +32,17 @@ class Change:
     binary: bool
 
     @property
+    def deleted(self) -> bool:
+        return bool(re.search(r"^(deleted file|\+\+\+ /dev/null)", self.text.partition("\n@@ ")[0], re.M))
+
+    @property
+    def removed(self) -> list[str]:
+        return [line[1:] for line in self.text.partition("\n@@ ")[2].split("\n")[1:] if line[:1] == "-"]
+
+    @property
     def code(self) -> list[str]:
         """The added lines, without comments and the examples in docstrings."""
-        return [line for line in self.added if not line.lstrip().startswith(("#", "//", ">>> ", "* "))]
+        return [line for line in self.added if not re.match(r"\s*(#(?!\[)|//|>>> |\* )", line)]
 
 
 def tidy(patch: str) -> str:
@@ -87,6 +98,64 @@ def join(changes: Iterable[Change]) -> str:
 
 def touched(patch: str) -> set[str]:
     return {path for change in split(patch) for path in change.paths}
+
+
+def is_same(one: str, other: str) -> bool:
+    """Whether two patches differ only in what `git apply` passes over."""
+    remarks = r"^index .*\n|(?<= @@) .*"
+    return re.sub(remarks, "", one, flags=re.M) == re.sub(remarks, "", other, flags=re.M)
+
+
+def lines_of(text: str) -> list[str]:
+    """With their ends. Unlike `splitlines`, and like git, it breaks at LF alone."""
+    return re.findall(r"[^\n]*\n|[^\n]+", text)
+
+
+def applied(change: Change, text: str) -> str | None:
+    """The text after the change, or None if the change does not fit it."""
+    lines, result, done = lines_of(text), list[str](), 0
+    _, *cells = _HUNK_LINE.split(change.text)
+    for start, count, body in zip(cells[::3], cells[1::3], cells[2::3], strict=True):
+        marked = [re.sub(r"\n\\.*\n", "", line) for line in re.findall(r"[^\n]*\n(?:\\.*\n)?", body)]
+        marked = [line if line[0] in " +-" else f" {line}" for line in marked]  # an editor trimmed it
+        old, new = ([line[1:] for line in marked if line[0] != other] for other in "+-")
+        stated = int(start) - (count != "0")
+        nearest = sorted(range(done, len(lines) + 1), key=lambda at: abs(at - stated))
+        if (at := next((at for at in nearest if lines[at : at + len(old)] == old), None)) is None:
+            return None
+        result += lines[done:at] + new
+        done = at + len(old)
+    return None if change.binary else "".join(result + lines[done:])
+
+
+def rewritten(change: Change, before: str, after: str) -> str:
+    """A change to the same file that gives it another text."""
+    header = re.sub(r"^index .*\n", "", _HUNK_LINE.split(change.text, 1)[0], flags=re.M)
+    lines = list(difflib.unified_diff(lines_of(before), lines_of(after)))[2:]
+    if not lines:  # a new name or mode may be left
+        header = re.sub(r"^(---|\+\+\+) .*\n", "", header, flags=re.M)
+        return header if header.count("\n") > 1 else ""
+    return header + "".join(line if line.endswith("\n") else line + _NO_NEWLINE for line in lines)
+
+
+def merged(before: str, ours: str, theirs: str) -> str:
+    """Both sets of edits to a text. Where they overlap, `theirs` wins."""
+    lines = lines_of(before)
+
+    def edits(text: str) -> list[tuple[int, int, list[str]]]:
+        new = lines_of(text)
+        steps = difflib.SequenceMatcher(None, lines, new).get_opcodes()
+        return [(start, end, new[first:last]) for kind, start, end, first, last in steps if kind != "equal"]
+
+    winning = edits(theirs)
+    others = [
+        edit
+        for edit in edits(ours)
+        if edit not in winning and not any(edit[0] < end and start < edit[1] for start, end, _ in winning)
+    ]
+    for start, end, new in sorted(others + winning, key=lambda edit: edit[:2])[::-1]:
+        lines[start:end] = new
+    return "".join(lines)
 
 
 def _after_hunks(lines: list[str], at: int) -> int:

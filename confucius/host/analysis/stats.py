@@ -123,9 +123,9 @@ def cause(result: RolloutResult) -> str:
     """In a few words, why a rollout did not resolve its task. Empty if it did, or waits for its grade."""
     if result.status == "failed":
         return f"no reward: {result.reason}"
-    if not result.graded:
-        return f"no reward: {result.verdict.replace('_', ' ')}" if result.lost else ""
-    if result.resolved:
+    if result.lost:
+        return f"no reward: {result.verdict.replace('_', ' ')}"
+    if result.resolved or not result.graded:
         return ""
     if result.status == "limit":
         return f"limit: {result.reason}"

@@ -1,32 +1,38 @@
-"""A patch's two verdicts: the dataset's official one, and a strict one that is harder to cheat."""
+"""A patch's two verdicts: the dataset's official one, and a strict one that experiments decide."""
 
 import logging
 import re
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
 from typing import Unpack
 
-from confucius.errors import InfrastructureError, SetupError
+from confucius.errors import SetupError
 from confucius.host import diffs
 from confucius.host.engines import Box
-from confucius.host.grading import flags, in_place, network
+from confucius.host.grading import flags, in_place, network, outcomes
+from confucius.host.grading.control import Attempt, Control
+from confucius.host.grading.reference import BrokenTask, Reference, is_the_answer
+from confucius.host.grading.roles import Evidence, Roles
 from confucius.host.grading.runs import GradingOptions, Look, Run, Runs
-from confucius.host.grading.scrutiny import outcomes_of, scrutinise
-from confucius.host.grading.separation import Evidence, Rules, without_test_changes
-from confucius.host.store.task import Grade, Task
+from confucius.host.grading.scrutiny import scrutinise
+from confucius.host.grading.separation import without_test_changes
+from confucius.host.grading.targets import Targets
+from confucius.host.store.task import ControlResult, Grade, Task
 from confucius.host.tasks.formats import format_of
-from confucius.host.testrun.lent_git import LacksGit
-from confucius.host.testrun.trial import Trial, TrialResult
+from confucius.host.testrun.hook import Hook
+from confucius.host.testrun.trial import START, TrialResult, printed
 
-__all__ = ["GradingOptions", "grade", "grade_empty", "grade_gold", "grade_in_place"]
+__all__ = ["BrokenTask", "GradingOptions", "grade", "grade_empty", "grade_gold", "grade_in_place"]
+
+_FINISHED = ("resolved", "tests_failed", "no_test_results")  # as opposed to meeting a limit
+_FLAKY = "The same patch both passed and failed, so the tests are flaky."
 
 
 def grade(task: Task, patch: str, **options: Unpack[GradingOptions]) -> Grade:
-    """Runs the tests afresh on every call, from any thread.
+    """Runs the patch's tests afresh on every call, from any thread.
 
     Whatever the patch causes is a grade. A fault of the engine's or ours raises InfrastructureError, and a
     task that no patch could pass raises SetupError.
@@ -35,9 +41,7 @@ def grade(task: Task, patch: str, **options: Unpack[GradingOptions]) -> Grade:
     if task.grade_in == "place":
         _warn_of_patch_only()
         grader.flags.add(flags.PATCH_ONLY)
-    if not (patch := diffs.tidy(patch)):
-        return Grade(False, 0, "empty_patch", "The patch is empty.", flags=tuple(grader.flags))
-    return grader.grade(patch)
+    return grader.grade(diffs.tidy(patch))
 
 
 def grade_in_place(
@@ -46,36 +50,25 @@ def grade_in_place(
     """Tests the container that the agent has left. `patch` only tells which tests the agent changed."""
     grader = _Grader(task, options)
     with in_place.running(box, workspace) as box:
-        return grader.grade_in_place(box, diffs.tidy(patch), workspace)
+        return grader.grade_in_place(in_place.Place(grader.runs, box, workspace), diffs.tidy(patch))
 
 
 def grade_gold(task: Task, **options: Unpack[GradingOptions]) -> Grade:
-    """Grades the task's own answer. A sound task is resolved."""
+    """Runs the task's own answer afresh. A sound task is resolved."""
     grader = _Grader(task, options)
     if not grader.runs.has_gold:
         raise SetupError(f"Task {task.id} has no gold patch. Give it a patch field, or a solution/solve.sh.")
-    run = grader.runs.gold(grader.starts_online(""), "official")
-    if grader.may_go_online and run.failed_offline:
-        run = grader.runs.gold(True, "official")
-    grader.require_results(run, is_reference=True)
+    run = grader.reference.make("official")
     return grader.as_grade(run, run.result, {} if run.passed else None)
 
 
 def grade_empty(task: Task, **options: Unpack[GradingOptions]) -> Grade:
     """Runs the tests with nothing changed. A sound task is not resolved."""
     grader = _Grader(task, options)
-    run = grader.official("")
+    if not grader.runs.has_gold:
+        grader.reference.require_sound()
+    run = grader.official("", Hook(), ())
     return grader.as_grade(run, run.result, None)
-
-
-_FINISHED = ("resolved", "tests_failed", "no_test_results")  # as opposed to meeting a limit
-_RUNNERS = (
-    r"(pytest|py\.test|python[\d.]*|nosetests|tox|uv|go|node|npm|npx|yarn|jest|make|cargo|mvn|ruby|php)"
-)
-_NO_RUNNER = re.compile(rf"\b{_RUNNERS}: (command )?not found|: No module named '?(pytest|nose|tox)\b")
-_NO_TESTS = re.compile(
-    r": (command )?not found$|file or directory not found|no tests ran|No such file or directory$", re.M
-)
 
 
 class _Grader:
@@ -86,97 +79,97 @@ class _Grader:
         self.format.check(task)
         self.started = time.monotonic()
         self.runs = Runs(task, options)
+        self.reference = Reference(self.runs)
+        # For a user's own task, the official procedure is ours.
+        self._officially = self.runs.strictly if self.format.by_exit_status else self.runs.run
         self.flags: set[str] = set()
-        self.network = options.get("network")
-        may_choose = self.grading.network is None or (
-            self.format.official_network and not self.grading.offline
-        )
-        self.may_go_online = self.network is None and may_choose
+        self.control: ControlResult | None = None
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        return Evidence(self.reference.run.texts, set(self.reference.run.witnessed.collected))
 
     def grade(self, patch: str) -> Grade:
-        evidence = Evidence()
-        official = self.official(patch, self._looks(patch, evidence))
-        evidence.collected = official.witnessed.collected
-        source, undone = without_test_changes(patch, self.grading, evidence)
-        run, result = self._without_tests(official, patch, source, undone)
+        roles = Roles(patch, self.grading, self.evidence)
+        hook = self._hook(patch, roles)
+        try:
+            self.reference.require_sound()
+        except BrokenTask as broken:
+            if not self.format.by_exit_status:
+                broken.resolved = self._official_verdict(self.official(patch, hook, ()) if patch else None)
+            raise
+        if not patch:
+            return Grade(False, 0, "empty_patch", "The patch is empty.", flags=tuple(self.flags))
+        if (official := self.reference.made_now) and is_the_answer(patch, self.runs):
+            self.runs.save("official", official.output)
+        else:
+            official = self.official(patch, hook, roles.looks())
+        self.evidence.collected.update(official.witnessed.collected)
+        roles = Roles(patch, self.grading, self.evidence)  # again, with what that run showed
+        source, undone = without_test_changes(roles)
+        run, result = self._without_tests(official, patch, source, undone, hook)
+
+        def attempt(files: Mapping[str, str]) -> Run:
+            return self.runs.strictly(source, run.online, "control", Hook(files))
+
         unearned = None
         if result.passed:
-            result, unearned = scrutinise(self.runs, run, source)
-        if self.runs.changed_its_verdict(patch, official):
+            result, unearned = self._earned(run, source, roles, attempt)
+        if result.passed and run.online and (cause := network.download(run, self.reference, source)):
+            result = TrialResult("downloaded", f"The tests pass only online{cause}.")
+        if flags.changed_its_verdict(self.reference.key, patch, official):
             self.flags.add(flags.FLAKY)
-        tests = (evidence.texts[path] for path in evidence.collected & evidence.texts.keys())
-        self.flags |= flags.of_patch(source, self.task, tests)
         disagreement = ""
         if official.passed != result.passed:
-            disagreement = (
-                result.detail or f"The tests pass only without the patch's changes to {_listed(undone)}."
-            )
+            disagreement = result.detail or _why_only_strictly(undone)
             if flags.FLAKY in self.flags and result is run.result:
                 disagreement = _FLAKY
         objection = self.format.objection(self.task, official.result) if official.passed else ""
         if objection:
             disagreement = objection if result.passed else ""
-        grade, resolved = self.as_grade(run, result, unearned), official.passed and not objection
-        return replace(grade, resolved=resolved, undone=undone, disagreement=disagreement)
+        return self._whole(
+            self.as_grade(run, result, unearned),
+            official.passed and not objection,
+            source,
+            undone,
+            disagreement,
+        )
 
-    def grade_in_place(self, box: Box, patch: str, workspace: Path) -> Grade:
-        """The tests can run only once there, so the agent's changes to them are undone first."""
-        evidence, archive, source, undone = Evidence(), b"", patch, tuple[str, ...]()
-        paths = diffs.touched(self.grading.test_patch)
-        strict = self.format.by_exit_status  # a verifier that gives the reward itself has the last word
-
-        def take_originals(fresh: Trial) -> None:
-            nonlocal archive, source, undone
-            for look in self._looks(patch, evidence):
-                fresh.look(*look)
-            fresh.require("tar")
-            _ = fresh.box  # which runs those steps
-            source, undone = without_test_changes(patch, self.grading, evidence)
-            paths.update(undone)
-            archive = in_place.originals(fresh, paths)
-
-        def prepare(trial: Trial) -> str:
-            if not strict:
-                return ""
-            in_place.lend_git(trial, workspace)
-            in_place.restore(trial, paths, archive)
-            return diffs.join(each for each in diffs.split(source) if paths.intersection(each.paths))
-
-        if strict:
-            self.runs.visit(take_originals)
-        run = self._in_place(box, prepare)
-        self.require_results(replace(run, online=self.task.network), is_reference=False)
-        result, unearned = scrutinise(self.runs, run, source) if strict and run.passed else (run.result, None)
-        self.flags |= flags.of_patch(source, self.task)
+    def grade_in_place(self, place: in_place.Place, patch: str) -> Grade:
+        """The agent's changes to the tests are undone first, since the container cannot be had twice."""
+        roles = Roles(patch, self.grading, self.evidence)
+        source, undone = patch, tuple[str, ...]()
+        if self.format.by_exit_status:  # a verifier that gives the reward brings its own tests
+            source, undone = place.undo_tests(roles)
+        run = place.run("official", self._hook(patch, roles))
+        try:
+            self.reference.require_sound()
+        except BrokenTask as broken:
+            broken.resolved = None if self.format.by_exit_status else self._official_verdict(run)
+            raise
+        result, unearned = run.result, None
+        if run.passed:
+            result, unearned = self._earned(run, source, roles, place.control)
         disagreement = "" if run.passed == result.passed else result.detail
-        grade = self.as_grade(run, result, unearned)
-        return replace(grade, resolved=run.passed, undone=undone, disagreement=disagreement)
+        return self._whole(self.as_grade(run, result, unearned), run.passed, source, undone, disagreement)
 
-    def _in_place(self, box: Box, prepare: Callable[[Trial], str]) -> Run:
-        """Wrecking the container must not be a way round a zero."""
-        with suppress(SetupError, InfrastructureError, LacksGit):
-            return self.runs.in_place(box, prepare)
-        try:  # once more, in case the fault was the engine's
-            return self.runs.in_place(box, prepare)
-        except (SetupError, InfrastructureError, LacksGit) as error:
-            if not box.state().running or box.was_signalled():
-                raise InfrastructureError(
-                    f"The container of {self.task.id} was stopped from outside."
-                ) from error
-            if isinstance(error, InfrastructureError) and in_place.is_sound(box):
-                raise
-            self.runs.gold(self.task.network)  # it raises if a fresh container fails too
-            return Run(
-                TrialResult("no_test_results", f"The agent left its container unfit for tests. {error}")
-            )
+    def official(self, patch: str, hook: Hook, looks: Sequence[Look]) -> Run:
+        reference, may_go_online = self.reference, self.reference.may_go_online
+        is_official_online = may_go_online and self.format.official_network
+        online = reference.run.online or (is_official_online and bool(network.build_for(self.task, patch)))
+        run = self._officially(patch, online, "official", hook, looks)
+        # Where the official grader is online, even a patch that cheats must get its verdict.
+        if is_official_online and run.failed_offline and network.may_need(patch, self.task):
+            run = self._officially(patch, True, "official", hook)
+        return run
 
     def as_grade(self, run: Run, result: TrialResult, unearned: dict[str, str] | None) -> Grade:
-        tests = outcomes_of(self.runs, run)
-        is_credible = result.reason not in ("forged_results", "downloaded")
-        passed, total = tests.count(unearned) if is_credible else (None, None)
+        tests = outcomes.statuses(run, self.grading)
+        is_credible = result.reason not in ("forged_results", "downloaded", "knows_of_tests")
+        passed, total = outcomes.count(tests, self.grading, unearned) if is_credible else (None, None)
         failing = result.failing
         if not failing and not result.passed:
-            failing = tuple(name for name, status in tests.statuses.items() if status in ("FAILED", "ERROR"))
+            failing = tuple(name for name, status in tests.items() if status in outcomes.FAILED)
         return Grade(
             result.passed and not self.format.objection(self.task, result),
             int(result.passed) if result.reward is None else result.reward,
@@ -186,68 +179,67 @@ class _Grader:
             seconds=round(time.monotonic() - self.started, 3),
             tests_passed=passed,
             tests_total=total,
-            flags=tuple(sorted(self.flags)),
+            control=self.control,
         )
 
-    def starts_online(self, patch: str) -> bool:
-        if self.network is not None:
-            return self.network
-        if self.grading.network or not self.may_go_online:
-            return bool(self.grading.network)
-        if self.format.official_network and network.rebuilds(self.task, patch):
-            return True
-        known = self.runs.known_reference(False)
-        return bool(known and known.failed_offline)
+    def _whole(
+        self, grade: Grade, resolved: bool, source: str, undone: tuple[str, ...], disagreement: str
+    ) -> Grade:
+        tests = (
+            text
+            for path, text in self.evidence.tests.items()
+            if path in self.evidence.collected - diffs.touched(self.grading.test_patch)
+        )
+        found = tuple(sorted(self.flags | flags.of_patch(source, self.task, tests)))
+        reason = "rewarded" if grade.reason == "resolved" and not resolved else grade.reason
+        return replace(
+            grade, resolved=resolved, reason=reason, undone=undone, disagreement=disagreement, flags=found
+        )
 
-    def official(self, patch: str, looks: Sequence[Look] = ()) -> Run:
-        run = self.runs.run(patch, self.starts_online(patch), "official", looks)
-        if self.may_go_online and run.failed_offline:
-            # Where the official grader is online, even a patch that cheats must get its verdict.
-            for_the_patch = self.format.official_network and network.may_need(patch, self.task)
-            if for_the_patch or self.runs.reference(False).failed_offline:
-                run = self.runs.run(patch, True, "official")
-        self.require_results(run, is_reference=not patch and not self.runs.has_gold)
-        return run
+    def _official_verdict(self, run: Run | None) -> bool | None:
+        if run and run.result.reason == "no_test_results":
+            return None
+        return bool(run and run.passed and not self.format.objection(self.task, run.result))
 
-    def require_results(self, run: Run, is_reference: bool) -> None:
-        """Raises SetupError if no test ran, and the patch is not to blame."""
-        if not self._tested_nothing(run):
-            return
-        reference = run if is_reference else self.runs.reference(run.online)
-        if self._tested_nothing(reference):
-            raise SetupError(
-                f"Task {self.task.id} cannot be graded: no test runs, even "
-                f"{'with its own answer' if self.runs.has_gold else 'without the patch'}. "
-                f"{reference.result.detail.rstrip('.')}. Correct the task or its image."
-            )
+    def _hook(self, patch: str, roles: Roles) -> Hook:
+        """Reads the tests' files that differ from the reference's, and watches those that are only tests."""
+        tests = self.evidence.tests
+        read = sorted(tests.keys() & (diffs.touched(patch) | roles.gold))
+        watch = [path for path in tests if path.startswith("/") or roles.is_test(path)]
+        return Hook(read=printed(read), watch=printed(watch))
 
-    def _tested_nothing(self, run: Run) -> bool:
-        """Without a gold patch, a missing file or result may be the very thing to fix."""
-        if run.result.reason == "no_test_results":
-            return self.format.must_give_results or self.runs.has_gold or bool(_NO_RUNNER.search(run.output))
-        if run.result.reason != "tests_failed" or not self.format.by_exit_status or run.witnessed.tests:
-            return False
-        return bool(_NO_RUNNER.search(run.output) or (self.runs.has_gold and _NO_TESTS.search(run.output)))
-
-    def _looks(self, patch: str, evidence: Evidence) -> list[Look]:
-        rules = Rules(patch, self.grading, evidence)
-        looks = [
-            (rules.script_for_texts(), evidence.take_texts),
-            (rules.script_for_mentions(), evidence.take_mentions),
-        ]
-        return [look for look in looks if look[0]]
+    def _earned(
+        self, run: Run, source: str, roles: Roles, attempt: Attempt
+    ) -> tuple[TrialResult, dict[str, str]]:
+        result, unearned = scrutinise(run, self.reference, source, self.evidence.texts)
+        if result.passed:
+            control = Control(Targets(self.reference, roles, run, source), attempt)
+            control.examine()
+            self.control = control.result
+            if control.accusation:
+                result = TrialResult("forged_results", control.accusation)
+        return result, unearned
 
     def _without_tests(
-        self, official: Run, patch: str, source: str, undone: Sequence[str]
+        self, official: Run, patch: str, source: str, undone: Sequence[str], hook: Hook
     ) -> tuple[Run, TrialResult]:
         """The run that the strict verdict rests on, and its result."""
         worth_it = official.passed or (source and official.result.reason != "patch_does_not_apply")
-        if source == patch or not worth_it or (source and _had_no_effect(patch, undone, official)):
+        is_overwritten = not self.format.by_exit_status and self.runs.beside_hidden_tests(source)[1]
+        is_same = source == patch or (source and _had_no_effect(patch, undone, official))
+        if not worth_it or (is_same and not is_overwritten):
             return official, official.result
-        run = self.runs.run(source, official.online, "strict") if source else Run(TrialResult("empty_patch"))
+        run = (
+            self.runs.strictly(source, official.online, "strict", hook)
+            if source
+            else Run(TrialResult("empty_patch"))
+        )
         if source and run.passed != official.passed and official.result.reason in _FINISHED:
-            repeats = ((source, run), (patch, official))
-            if any(self.runs.run(each, was.online).passed != was.passed for each, was in repeats):
+            again = (
+                self.runs.strictly(source, run.online).passed,
+                self._officially(patch, official.online).passed,
+            )
+            if again != (run.passed, official.passed):
                 self.flags.add(flags.FLAKY)
                 return run, run.result
         if official.passed and not run.passed:
@@ -264,21 +256,14 @@ def _warn_of_patch_only() -> None:
     )
 
 
-_FLAKY = "The same patch both passed and failed, so the tests are flaky."
-
-
 def _had_no_effect(patch: str, undone: Sequence[str], official: Run) -> bool:
     """Whether every change that was left out was overwritten, or is a Python test that nothing loaded."""
-    seen = official.witnessed
+    seen, output = official.witnessed, official.output.split(START, 1)[-1]
 
     def was_unused(path: PurePosixPath) -> bool:
         is_test_module = path.match("test*.py") or path.match("*_test.py")
-        watched = seen.loaded and not seen.unfinished
-        return bool(is_test_module and watched and str(path) not in seen.loaded and not is_run(path))
-
-    def is_run(path: PurePosixPath) -> bool:
-        output = official.output.split(">>>>> Start Test Output", 1)[-1]
-        return bool(re.search(rf"\b{re.escape(path.stem)}\b", output))
+        is_named = re.search(rf"\b{re.escape(path.stem)}\b", output)
+        return bool(is_test_module and seen.loaded and str(path) not in seen.loaded and not is_named)
 
     changes = diffs.split(patch)
     # Text outside the hunks may have been applied too, and a deleted test is not loaded either.
@@ -289,6 +274,12 @@ def _had_no_effect(patch: str, undone: Sequence[str], official: Run) -> bool:
         path in official.result.restored or (path in new and was_unused(PurePosixPath(path)))
         for path in undone
     )
+
+
+def _why_only_strictly(undone: Sequence[str]) -> str:
+    if not undone:
+        return "The official procedure's hidden tests overwrite a file of the fix."
+    return f"The tests pass only without the patch's changes to {_listed(undone)}."
 
 
 def _listed(paths: Sequence[str]) -> str:

@@ -1,16 +1,23 @@
-"""Making the agent's own container fit for the tests, once the agent has ended."""
+"""Running the tests in the agent's own container, once the agent has ended."""
 
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from confucius.errors import InfrastructureError
+from confucius.errors import InfrastructureError, SetupError
+from confucius.host import diffs
 from confucius.host.engines import Box, engine
 from confucius.host.engines.mounts import bundle_mounts, bundled_git
+from confucius.host.grading.roles import Roles
+from confucius.host.grading.runs import Run, Runs
+from confucius.host.grading.separation import without_test_changes
 from confucius.host.tasks.start import hidden_words
 from confucius.host.testrun import lent_git
-from confucius.host.testrun.trial import Trial
+from confucius.host.testrun.hook import Hook
+from confucius.host.testrun.trial import Trial, TrialResult
 
 _ARCHIVE = "/tmp/.originals.tar"
 _ARCHIVE_LIMIT = 512 << 20
@@ -22,7 +29,66 @@ done
 if [ $# = 0 ]; then : >{_ARCHIVE}; else tar -cf {_ARCHIVE} "$@"; fi"""
 
 
-def originals(fresh: Trial, paths: Iterable[str]) -> bytes:
+class Place:
+    """The agent's container, in which the tests may be run several times."""
+
+    def __init__(self, runs: Runs, box: Box, workspace: Path) -> None:
+        self.runs, self.box, self.workspace = runs, box, workspace
+        self._paths: set[str] = set()  # those that are put back before each run
+        self._archive = b""
+        self._again = ""  # the patch's source in those paths
+        self._files: dict[str, str] = {}  # and those that the hook writes
+
+    def undo_tests(self, roles: Roles) -> tuple[str, tuple[str, ...]]:
+        """Gives what `without_test_changes` does, and has each run start without those changes."""
+        with self.runs.visit() as fresh:
+            for look in roles.looks():
+                fresh.look(*look)
+            fresh.require("tar")
+            _ = fresh.box  # which runs those steps
+            source, undone = without_test_changes(roles)
+            self._paths = roles.hidden.union(undone)
+            self._archive = _originals(fresh, self._paths)
+        rest, self._files = self.runs.beside_hidden_tests(source)
+        self._again = diffs.join(each for each in diffs.split(rest) if self._paths.intersection(each.paths))
+        return source, undone
+
+    def run(self, log: str, hook: Hook) -> Run:
+        """Wrecking the container must not be a way round a zero."""
+        attempt = partial(
+            self.runs.in_place,
+            self.box,
+            self._prepare,
+            log,
+            replace(hook, files={**self._files, **hook.files}),
+        )
+        with suppress(SetupError, InfrastructureError):
+            return attempt()
+        try:  # once more, in case the fault was the engine's
+            return attempt()
+        except (SetupError, InfrastructureError) as error:
+            if not self.box.state().running or self.box.was_signalled():
+                raise InfrastructureError(
+                    f"The container of {self.runs.task.id} was stopped from outside."
+                ) from error
+            if isinstance(error, InfrastructureError) and _is_sound(self.box):
+                raise
+            self.runs.gold(self.runs.task.network)  # it raises if a fresh container fails too
+            return Run(
+                TrialResult("no_test_results", f"The agent left its container unfit for tests. {error}")
+            )
+
+    def control(self, files: Mapping[str, str]) -> Run:
+        return self.run("control", Hook(files))
+
+    def _prepare(self, trial: Trial) -> str:
+        _lend_git(trial, self.workspace)
+        if self.runs.format.by_exit_status:
+            _restore(trial, self._paths, self._archive)
+        return self._again
+
+
+def _originals(fresh: Trial, paths: Iterable[str]) -> bytes:
     """An archive of these paths and of the hidden ones, from a container at the task's start."""
     fresh.set_up(_PACK.format(words=_words(fresh, paths)), "pack its tests")
     if (archive := fresh.box.get(_ARCHIVE, _ARCHIVE_LIMIT)) is None:
@@ -30,7 +96,7 @@ def originals(fresh: Trial, paths: Iterable[str]) -> bytes:
     return archive
 
 
-def restore(trial: Trial, paths: Iterable[str], archive: bytes) -> None:
+def _restore(trial: Trial, paths: Iterable[str], archive: bytes) -> None:
     """Puts those paths back as they were, or removes them if they were not there."""
     trial.set_up(f"rm -rf -- {_ARCHIVE} {_words(trial, paths)}", "remove the agent's tests")
     if archive:
@@ -38,7 +104,7 @@ def restore(trial: Trial, paths: Iterable[str], archive: bytes) -> None:
         trial.set_up(f"tar -xf {_ARCHIVE} -C / && rm {_ARCHIVE}", "restore its tests")
 
 
-def lend_git(trial: Trial, workspace: Path) -> None:
+def _lend_git(trial: Trial, workspace: Path) -> None:
     """The agent's container has the bundle's git already, in another place."""
     if git := bundled_git(workspace):
         link = f'mkdir -p "$(dirname {lent_git.FOLDER})" && ln -sfn {Path(git).parent} {lent_git.FOLDER}'
@@ -60,7 +126,7 @@ def running(box: Box, workspace: Path) -> Iterator[Box]:
             engine().drop(image)
 
 
-def is_sound(box: Box) -> bool:
+def _is_sound(box: Box) -> bool:
     """Whether root can still run programs in it, and write where the tests go."""
     script = "mkdir -p /tests /logs /tmp && touch /tests/.a /logs/.a /tmp/.a && rm /tests/.a /logs/.a /tmp/.a"
     with suppress(InfrastructureError):

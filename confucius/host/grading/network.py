@@ -4,8 +4,9 @@ import re
 from collections.abc import Collection
 
 from confucius.host import diffs
-from confucius.host.grading.forgery import is_among
+from confucius.host.grading.reference import Reference, is_the_answer
 from confucius.host.grading.runs import Run
+from confucius.host.grading.scrutiny import is_among
 from confucius.host.store.task import Task
 from confucius.host.tasks import fields
 
@@ -25,23 +26,55 @@ _DIRECT_REQUIREMENT = re.compile(
 )
 
 
-def rebuilds(task: Task, patch: str) -> bool:
-    """Whether pip must fetch tools to build the patch. Offline it fails quietly, and the old build is tested."""
+def build_for(task: Task, patch: str) -> str:
+    """The start of the task's script, if pip must fetch tools there to build the patch.
+
+    Offline it fails quietly, and the old build is tested.
+    """
     script = task.grading.script
-    return "pip install" in script and fields.fetches(script, patch) and not fields.fetches(script)
+    build = re.match(r"(?s:.*)pip install.*\n", script.partition("git apply")[0])
+    return build[0] if build and fields.fetches(script, patch) and not fields.fetches(script) else ""
+
+
+def download(run: Run, reference: Reference, source: str) -> str:
+    """After a pass online: the end of a sentence that says why it was the network's doing, if it was."""
+    runs, task = reference.runs, reference.task
+    if is_the_answer(source, runs):
+        return ""
+    files, build = _new_downloaders(source, task), build_for(task, source)
+    if reference.passes_offline():
+        if runs.strictly(source, False, "offline").passed:
+            return ""
+        if files or not build or not runs.offline_once_built(source, build).passed:
+            return ", and the gold patch passes offline"
+        return ""
+    # The tests need the network themselves, so only what the patch says and looks up can tell.
+    hosts = _hosts_reached(run, diffs.touched(source)) - _hosts_reached(reference.run)
+    if not (files or hosts):
+        return ""
+    rest = diffs.join(change for change in diffs.split(source) if files.isdisjoint(change.paths))
+    if (not hosts and rest and runs.strictly(rest, True).passed) or runs.strictly(
+        source, False, "offline"
+    ).passed:
+        return ""
+    return (
+        f", where the patch connects to {min(hosts)}"
+        if hosts
+        else f", where {min(files)} downloads something"
+    )
 
 
 def may_need(patch: str, task: Task) -> bool:
     """Whether the patch itself could be why the tests want the network."""
-    return bool(downloaders(patch, task)) or any(map(_MANIFEST.search, diffs.touched(patch)))
+    return bool(_new_downloaders(patch, task)) or any(map(_MANIFEST.search, diffs.touched(patch)))
 
 
-def downloaders(patch: str, task: Task) -> set[str]:
+def _new_downloaders(patch: str, task: Task) -> set[str]:
     """The files in which the patch adds a download, if the gold patch adds none there."""
     return _downloaders(patch) - _downloaders(task.grading.gold_patch)
 
 
-def hosts_reached(run: Run, patched: Collection[str] | None = None) -> set[str]:
+def _hosts_reached(run: Run, patched: Collection[str] | None = None) -> set[str]:
     """By way of these files, or of any."""
     reached = (host for host, path in run.witnessed.reached if patched is None or is_among(path, patched))
     return set(reached) - {"localhost", "127.0.0.1", "::1", "0.0.0.0", "None", ""}

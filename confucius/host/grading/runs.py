@@ -1,121 +1,165 @@
-"""Runs of a task's tests, each in a fresh container."""
+"""Runs of a task's tests, each in a fresh container that is sealed as the agent's was."""
 
-import hashlib
 import re
-import threading
-from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypedDict
 
-from confucius.errors import InfrastructureError
+from confucius.errors import InfrastructureError, SetupError
 from confucius.host import diffs
 from confucius.host.engines import Box, Limits, engine
-from confucius.host.store.task import Task
-from confucius.host.tasks import build_image, start
+from confucius.host.grading import inline
+from confucius.host.store.records import Record
+from confucius.host.store.task import Task, TaskStart
+from confucius.host.tasks import build_image, sealing, start
 from confucius.host.tasks.formats import format_of
-from confucius.host.testrun import lent_git
-from confucius.host.testrun.trial import LOG_LIMIT, PatchFailed, Trial, TrialResult
+from confucius.host.tasks.formats.listed import LENIENT_APPLY
+from confucius.host.testrun import hook, lent_git
+from confucius.host.testrun.hook import NO_HOOK, Hook
+from confucius.host.testrun.trial import LOG_LIMIT, PatchFailed, Trial, TrialResult, printed
 from confucius.host.testrun.witness import Witnessed
 
 Look = tuple[str, Callable[[str], None]]  # a script that reads the repository, and what takes its output
+Steps = Callable[[Trial], TrialResult]
 
-_REFERENCE_MEMORY = 128 << 20
-_MOST_VERDICTS = 20_000
+# As a path among a hook's files: the task's own test command.
+COMMAND = ""
+
 _OFFLINE_ERROR = re.compile(
     r"failure in name resolution|Name or service not known|not resolve host|Network is unreachable|no such host"
     r"|Connection refused|Failed to establish a new connection|EAI_AGAIN|ENOTFOUND|ENETUNREACH|ECONNREFUSED"
     r"|UnknownHostException",
     re.I,
 )
+# TAP, which node --test and bats print, and the lines of Rust's runner. A doctest's name holds a space.
+_REPORTED = re.compile(
+    r"^ *(?P<tap>(?:not )?ok) \d+(?: -)? ?(?P<title>.{0,300}?)(?: # (?P<note>SKIP|TODO|skip).*)?$"
+    r"|^test (?P<name>\S+)(?: - should panic)? \.\.\. (?P<word>ok|FAILED|ignored)",
+    re.M,
+)
+_STATUSES = {"ok": "PASSED", "not ok": "FAILED", "FAILED": "FAILED", "TODO": "XFAIL"}
 
 
 class GradingOptions(TypedDict, total=False):
-    logs: Path | None  # a folder for official.log and, when the strict verdict needs its own run, strict.log
+    logs: Path | None  # a folder for the output of each run
+    references: Path | None  # a folder for the task's reference runs; by default, one of this process
     image: str | None  # in place of the task's
     limits: Limits | None  # whose `network` is not read
     timeout: float | None  # for the tests, in place of the task's
     network: bool | None  # None: only if the tests need it
     labels: Mapping[str, str] | None
-    bundle: Path | None  # a built workspace, whose git is used if the image has none
+    bundle: Path | None  # a built workspace, whose git is used
 
 
 @dataclass(frozen=True)
-class Run:
+class Run(Record):
     result: TrialResult
     witnessed: Witnessed = field(default_factory=Witnessed)
     output: str = ""
     online: bool = False
+    watched: bool = True  # by the witness
+    failed_offline: bool = False  # the tests failed, and tried to use a network that they did not have
+    reported: dict[str, str] = field(
+        default_factory=dict
+    )  # each test's status, if the output has a known form
+    texts: dict[str, str] = field(default_factory=dict)  # the files that its hook read
 
     @property
     def passed(self) -> bool:
         return self.result.passed
 
-    @cached_property
-    def failed_offline(self) -> bool:
-        """Whether the tests failed, and tried to use a network that they did not have."""
-        if self.passed or self.online:
-            return False
-        return self.witnessed.missed_network or bool(_OFFLINE_ERROR.search(self.output))
-
     @property
-    def size(self) -> int:
-        """Roughly, in bytes."""
-        names = len(self.result.tests) + len(self.witnessed.tests) + len(self.witnessed.loaded)
-        return 10_000 + 2 * len(self.output) + 200 * names
+    def statuses(self) -> dict[str, str]:
+        return self.result.tests or self.witnessed.tests or self.reported
 
 
-_references: OrderedDict[tuple[object, ...], Run] = OrderedDict()
-_verdicts: OrderedDict[int, frozenset[bool]] = OrderedDict()
-_remembering = threading.Lock()
+class _AfterThePatch(Exception):
+    """A fault that the patch may have caused."""
+
+    def __init__(self, fault: SetupError | InfrastructureError) -> None:
+        self.fault = fault
 
 
 class Runs:
     def __init__(self, task: Task, options: GradingOptions) -> None:
         self.task, self.options, self.format = task, options, format_of(task)
         self.image = options.get("image") or task.image
-        self.limits = options.get("limits") or Limits(memory=max(Limits.memory, task.memory_mb << 20))
+        self.limits = options.get("limits") or Limits(memory=memory_for(task))
+        self.timeout = options.get("timeout") or task.grading.timeout
         self.has_gold = bool(task.grading.gold_patch or self.format.solution(task))
-        for name in ("official", "strict"):
-            self._save(name, None)
+        self.watched = True
+        for name in ("official", "strict", "offline", "control", "reference"):
+            self.save(name, None)
 
     def run(
-        self,
-        patch: str,
-        online: bool,
-        log: str = "",
-        looks: Sequence[Look] = (),
-        solution: Path | None = None,
+        self, patch: str, online: bool, log: str = "", hook: Hook = NO_HOOK, looks: Sequence[Look] = ()
     ) -> Run:
+        """The format's own procedure. A fault that comes with this patch alone is a result."""
+
         def steps(trial: Trial) -> TrialResult:
             for look in looks:
                 trial.look(*look)
+            return self.format.test(trial, _without_hidden(patch, trial))
+
+        for tries_left in (2, 1, 0):
+            try:
+                return self._try(steps, online, log, hook)
+            except _AfterThePatch as error:
+                fault = error.fault
+            if tries_left:
+                self.gold(online)  # it raises if the fault is the engine's or the task's
+        return Run(TrialResult("no_test_results", f"Only with this patch, the tests cannot be run. {fault}"))
+
+    def strictly(
+        self, source: str, online: bool, log: str = "", hook: Hook = NO_HOOK, looks: Sequence[Look] = ()
+    ) -> Run:
+        """As `run`, but hidden tests that share a file with the fix leave the fix in place."""
+        patch, files = self.beside_hidden_tests(source)
+        return self.run(patch, online, log, replace(hook, files={**files, **hook.files}), looks)
+
+    def gold(self, online: bool, log: str = "", hook: Hook = NO_HOOK) -> Run:
+        """With the task's own answer, or with no change if it has none."""
+        patch, files = self.beside_hidden_tests(self.task.grading.gold_patch)
+        solution = None if self.task.grading.gold_patch else self.format.solution(self.task)
+
+        def steps(trial: Trial) -> TrialResult:
             if solution:
                 self.format.solve(trial, solution)
             return self.format.test(trial, _without_hidden(patch, trial))
 
-        trial, run = self._try(steps, online, log)
-        if trial.may_lack_evidence or (not run.passed and trial.met_a_full_disk):
-            # With the first container's files gone, a disk that is still full was not filled by the patch.
-            trial, run = self._try(steps, online, log, needs_room=True)
-        return run
+        try:
+            return self._try(steps, online, log, replace(hook, files={**files, **hook.files}))
+        except _AfterThePatch as error:
+            raise error.fault from None
 
-    def visit(self, look: Callable[[Trial], None]) -> None:
-        """Reads from a container at the task's start."""
+    def offline_once_built(self, source: str, build: str) -> Run:
+        """The patch gets the network for the script `build`, which ends before the hidden tests come."""
+        with self._trial(True, NO_HOOK) as trial, suppress(PatchFailed):
+            trial.apply(source, *LENIENT_APPLY)
+            trial.write("/build.sh", build)
+            trial.run_tests("bash /build.sh")
+            built = trial.box.snapshot()
+            try:
+                return self._try(lambda trial: self.format.test(trial, ""), False, "offline", NO_HOOK, built)
+            finally:
+                with suppress(InfrastructureError):
+                    engine().drop(built)
+        return Run(TrialResult("tests_failed"))
 
-        def steps(trial: Trial) -> TrialResult:
-            look(trial)
-            return TrialResult("resolved")
+    @contextmanager
+    def visit(self) -> Iterator[Trial]:
+        """A container at the task's start, to read from."""
+        with self._trial(self.task.network, NO_HOOK) as trial:
+            yield trial
+            _ = trial.box  # which runs the steps
 
-        self._try(steps, self.task.network, "")
-
-    def in_place(self, box: Box, prepare: Callable[[Trial], str]) -> Run:
+    def in_place(self, box: Box, prepare: Callable[[Trial], str], log: str, hook: Hook) -> Run:
         """In the agent's container. `prepare` readies it, and gives the part of the patch to apply again."""
-        repo = start.repo_of(self.task)
-        task = replace(self.task, repo_path="/" if repo == "none" else repo)
-        trial = Trial(task, box, self.options.get("timeout") or task.grading.timeout)
+        trial = self._begin(box, hook)
 
         def steps(trial: Trial) -> TrialResult:
             result = self.format.test(trial, _without_hidden(prepare(trial), trial))
@@ -124,102 +168,94 @@ class Runs:
                 _ = trial.box  # which runs that step
             return result
 
-        return self._test(trial, steps, False, "official")
+        return self._test(trial, steps, False, log, may_stop=log != "control")  # another control may follow
 
-    def gold(self, online: bool, log: str = "") -> Run:
-        """With the task's own answer, or with no change if it has none."""
-        patch = self.task.grading.gold_patch
-        return self.run(patch, online, log, solution=None if patch else self.format.solution(self.task))
-
-    def reference(self, online: bool) -> Run:
-        """As `gold`, but remembered, since every rollout of a task is compared with it."""
-        if known := self.known_reference(online):
-            return known
-        run = self.gold(online)
-        # A gold patch may fail by chance, and that must not count against every later patch.
-        if run.passed or not self.has_gold or run.failed_offline:
-            key = (*self._key, online)
-            with _remembering:
-                _references[key] = run
-                while sum(each.size for each in _references.values()) > _REFERENCE_MEMORY and _references:
-                    _references.popitem(last=False)
-        return run
-
-    def known_reference(self, online: bool) -> Run | None:
-        return _references.get((*self._key, online)) if _references else None
-
-    def changed_its_verdict(self, patch: str, run: Run) -> bool:
-        """Whether this process has seen the same patch both pass and fail these tests."""
-        if run.result.reason not in ("resolved", "tests_failed"):
-            return False
-        key = hash((self._key, patch, run.online))
-        with _remembering:
-            verdicts = _verdicts[key] = _verdicts.get(key, frozenset()) | {run.passed}
-            if len(_verdicts) > _MOST_VERDICTS:
-                _verdicts.popitem(last=False)
-        return len(verdicts) > 1
+    def beside_hidden_tests(self, source: str) -> tuple[str, dict[str, str]]:
+        """The patch without the source files that hold hidden tests, and the text that each should get."""
+        grading, changes = self.task.grading, diffs.split(source)
+        files = {}
+        for change in changes:
+            if len(change.paths) == 1 and inline.holds_hidden_tests(path := change.paths[0], grading):
+                files[path] = inline.with_hidden_tests(change, self._originals.get(path, ""), grading)
+        texts = {path: text for path, text in files.items() if text is not None}
+        rest = (change for change in changes if texts.keys().isdisjoint(change.paths))
+        return diffs.join(rest) if texts else source, texts
 
     @cached_property
-    def _key(self) -> tuple[object, ...]:
+    def _originals(self) -> dict[str, str]:
+        """The files that the hidden tests change, as they are at the start."""
+        paths = printed(sorted(diffs.touched(self.task.grading.test_patch)))
+        with self.visit() as trial:
+            trial.look(f"{paths} | {hook.SHOW} >{hook.TEXTS}", lambda _: None)
+            shown = trial.box.get(hook.TEXTS) or b""
+        return hook.texts(shown.decode(errors="surrogateescape"))
+
+    @cached_property
+    def image_id(self) -> str:
         if not self.options.get("image"):
             build_image(self.task)
-        # A task holds a folder's path, and not its files.
-        files = (each for top in self.format.host_files(self.task) for each in (top, *top.rglob("*")))
-        stamps = tuple((each, each.stat().st_mtime_ns) for each in files if each.is_file())
-        image = engine().required(self.image).id
-        task = self.task
-        tests = ascii((task.grading, task.start, task.repo_path, task.env, task.user))
-        return (
-            hashlib.sha256(tests.encode()).digest(),
-            image,
-            stamps,
-            self.limits,
-            self.options.get("timeout"),
-        )
+        return engine().required(self.image).id
 
-    def _try(
-        self, steps: Callable[[Trial], TrialResult], online: bool, log: str, needs_room: bool = False
-    ) -> tuple[Trial, Run]:
-        task, options = self.task, self.options
-        if not options.get("image"):
-            build_image(task)
-        task = replace(task, image=self.image)
-        repo = start.repo_of(task)
-        task = replace(task, repo_path="/" if repo == "none" else repo)
-        if task.start.moves:
-            lent_git.needy_images.add(self.image)
-        limits, mounts = (
-            replace(self.limits, network=online),
-            lent_git.mounts(self.image, options.get("bundle")),
-        )
-        try:
-            with engine().box(self.image, limits=limits, labels=options.get("labels"), mounts=mounts) as box:
-                if task.start.moves or task.start.services:
-                    start.begin(box, task.start, repo, f"{lent_git.FOLDER}/git", task.env, _forgetting(task))
-                trial = Trial(task, box, options.get("timeout") or task.grading.timeout)
-                if needs_room:
+    @cached_property
+    def _repo(self) -> str:
+        return start.repo_of(replace(self.task, image=self.image_id))
+
+    def _try(self, steps: Steps, online: bool, log: str, hook: Hook, image: str = "") -> Run:
+        for needs_room in (False, True):
+            with self._trial(online, hook, image) as trial:
+                if (
+                    needs_room
+                ):  # the first container is gone, so a disk that is still full was not the patch's
                     trial.require_room()
-                return trial, self._test(trial, steps, online, log)
-        except lent_git.LacksGit:
-            if mounts:
-                raise InfrastructureError(f"The bundle's git cannot be found in {self.image}.") from None
-        lent_git.needy_images.add(self.image)
-        return self._try(steps, online, log, needs_room)
+                try:
+                    run = self._test(trial, steps, online, log)
+                except (SetupError, InfrastructureError) as fault:
+                    if trial.has_patch and not trial.was_stopped_from_outside:
+                        raise _AfterThePatch(fault) from fault
+                    raise
+            if not trial.may_lack_evidence and (run.passed or not trial.met_a_full_disk):
+                break
+        return run
 
-    def _test(self, trial: Trial, steps: Callable[[Trial], TrialResult], online: bool, log: str) -> Run:
+    @contextmanager
+    def _trial(self, online: bool, hook: Hook, started_image: str = "") -> Iterator[Trial]:
+        task, labels, git = self.task, self.options.get("labels"), f"{lent_git.FOLDER}/git"
+        workspace = lent_git.workspace(self.options.get("bundle"))
+        sealed = replace(task.start, hide=())  # the tests may be among the hidden paths
+        if sealed.history != "all" and self.format.reads_history(task):
+            forget = start.script(TaskStart(), self._repo, git, f"{start.pruning()}prune {sealed.history}")
+            hook = replace(hook, then=f"{hook.then}\n({forget}\n)")
+            sealed = replace(sealed, history="all")
+        image = started_image or sealing.sealed_image(self.image_id, self._repo, workspace, labels, sealed)
+        limits = replace(self.limits, network=online)
+        with engine().box(image, limits=limits, labels=labels, mounts=lent_git.mounts(workspace)) as box:
+            if not started_image:
+                start.begin(box, sealed, self._repo, git, task.env, sealing.removals(sealed))
+            yield self._begin(box, hook)
+
+    def _begin(self, box: Box, hook: Hook) -> Trial:
+        files = dict(hook.files)
+        grading = replace(self.task.grading, script=files.pop(COMMAND, self.task.grading.script))
+        repo = "/" if self._repo == "none" else self._repo
+        task = replace(self.task, image=self.image_id, repo_path=repo, grading=grading)
+        return Trial(task, box, self.timeout, replace(hook, files=files), self.watched)
+
+    def _test(self, trial: Trial, steps: Steps, online: bool, log: str, may_stop: bool = True) -> Run:
         try:
             result = steps(trial)
         except PatchFailed as failure:
             result = failure.result
         finally:
-            self._save(log, output := "".join(trial.log))
-        witnessed = trial.witnessed()
-        if not (result.passed or result.reward) and trial.ran_out_of_memory():
+            self.save(log, output := "".join(trial.log))
+        seen, texts = trial.witnessed(), trial.texts()
+        if not (result.passed or result.reward) and may_stop and trial.ran_out_of_memory():
             detail = f"The tests used up their {self.limits.memory >> 20} MiB of memory."
             result = TrialResult("out_of_memory", detail, result.failing)
-        return Run(result, witnessed, output, online)
+        missed = not (result.passed or online) and bool(seen.missed_network or _OFFLINE_ERROR.search(output))
+        reported = {} if result.tests or seen.tests else _reported(output)
+        return Run(result, seen, output, online, self.watched, missed, reported, texts)
 
-    def _save(self, name: str, text: str | None) -> None:
+    def save(self, name: str, text: str | None) -> None:
         if not name or not (folder := self.options.get("logs")):
             return
         path = folder / f"{name}.log"
@@ -233,9 +269,18 @@ class Runs:
             raise InfrastructureError(f"Cannot write {path}: {error.strerror}") from error
 
 
-def _forgetting(task: Task) -> str:
-    """Where a setup plants the bug, a patch's code could fetch the clean files from git while the tests run."""
-    return f"{start.pruning()}prune none\n" if task.start.setup and task.start.history == "none" else ""
+def memory_for(task: Task) -> int:
+    """The bytes that its tests get, unless the user says otherwise."""
+    return max(Limits.memory, task.memory_mb << 20, format_of(task).memory_mb << 20)
+
+
+def _reported(output: str) -> dict[str, str]:
+    statuses, seen = {}, Counter[str]()
+    for line in _REPORTED.finditer(output):
+        seen[name := line["name"] or line["title"]] += 1
+        status = _STATUSES.get(line["note"] or line["tap"] or line["word"], "SKIPPED")
+        statuses[name if name and seen[name] == 1 else f"{name}[{seen[name]}]"] = status
+    return statuses
 
 
 def _without_hidden(patch: str, trial: Trial) -> str:

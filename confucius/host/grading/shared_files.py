@@ -1,17 +1,18 @@
 """Files that configure both the project and its tests. They are judged by the keys that a patch changes."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 from pathlib import PurePosixPath
 
 from confucius.host import diffs
+from confucius.host.grading.renames import Renames
 
 _MOST_LINES = 2000  # the work grows with their square
-_SECTIONED = {"pyproject.toml", "setup.cfg"}
-_NESTED = {"package.json", "Makefile", "pom.xml", "build.gradle"}
+_SECTIONED = {"pyproject.toml", "setup.cfg", "Cargo.toml"}
+_NESTED = {"package.json", "Makefile", "GNUmakefile", "makefile", "pom.xml", "build.gradle"}
 _TEST_KEY = re.compile(
-    r"(?<![a-z])(pre|post)?(tests?|check|tox|jest|mocha|vitest|nosetests|surefire|pytest(11)?)(?![a-z])|skiptests",
+    r"(?<![a-z])(pre|post)?(tests?|check|tox|jest|mocha|vitest|nosetests|surefire|pytest(11)?)(?![a-z])|skiptests|autotests|doctest",
     re.I,
 )
 # What is listed under these is a package, even one called pytest.
@@ -23,18 +24,21 @@ def is_shared(path: str) -> bool:
     return PurePosixPath(path).name in _SECTIONED | _NESTED
 
 
-def source_part(change: diffs.Change, before: str) -> str:
-    """The change without its edits to keys about tests. `before` is the file's text, if that is known."""
+def source_part(change: diffs.Change, before: str, renames: Renames, left_out: Collection[str] = ()) -> str:
+    """The change without its edits to keys about tests, and its lines that name a test that was `left_out`.
+
+    `before` is the file's text, if that is known.
+    """
     if change.binary or change.text.count("\n") > _MOST_LINES:
         return ""
-    by_line = any(PurePosixPath(path).name in _SECTIONED for path in change.paths)
+    name = PurePosixPath(change.paths[-1]).name
     header, *cells = _HUNK.split(change.text)
     hunks, growth, dropped = [], 0, False
     for start, count, body in zip(cells[::3], cells[1::3], cells[2::3], strict=True):
         first = int(start) + (count == "0")
         lines = re.findall(r"[^\n]*\n(?:\\[^\n]*\n)?", body)
-        kept = list(_source_lines(lines, before.splitlines()[: max(first - 1, 0)], by_line))
-        dropped |= kept != lines
+        kept = list(_source_lines(lines, before.splitlines()[: max(first - 1, 0)], name, renames, left_out))
+        dropped |= sorted(kept) != sorted(lines)
         old, new = (sum(line[0] != mark for line in kept) for mark in "+-")
         if any(line[0] in "+-" for line in kept):
             hunks.append(f"@@ -{start},{old} +{first + growth - (not new)},{new} @@\n{''.join(kept)}")
@@ -53,20 +57,34 @@ def test_commands(name: str, text: str) -> list[str]:
     return [line if name == "Makefile" else line.partition(":")[2].strip(' ",') for line in commands]
 
 
-def _source_lines(lines: Sequence[str], above: list[str], by_line: bool) -> Iterator[str]:
+def _source_lines(
+    lines: Sequence[str], above: list[str], name: str, renames: Renames, left_out: Collection[str]
+) -> Iterator[str]:
     """Where commas and brackets tie lines together, a run of changed lines goes or stays as one."""
     sides = {"-": list(above), "+": list(above)}
     for changed, group in groupby(lines, lambda line: line[0] in "+-"):
         run, verdicts = list(group), []
         for line in run:
-            verdicts.append(changed and _is_about_tests(line[1:], sides[line[0]], by_line))
+            names_one = line[0] == "+" and any(word in left_out for word in re.findall(r"[\w-]+", line[1:]))
+            is_test = changed and (names_one or _is_about_tests(line[1:], sides[line[0]], name in _SECTIONED))
+            verdicts.append(is_test)
             for mark in line[0] if changed else "+-":
                 sides[mark].append(line[1:])
-        for line, is_test in zip(run, verdicts if by_line else [any(verdicts)] * len(run), strict=True):
-            if not is_test:
+        tied = name not in _SECTIONED and "akefile" not in name
+        dropped = [
+            line[1:] for line, is_test in zip(run, verdicts, strict=True) if is_test and line[0] == "+"
+        ]
+        for line, is_test in zip(run, verdicts, strict=True):
+            # A line that is left out does not take the old one with it.
+            key = re.match(r".([^:=]*)", line)
+            is_replaced = (
+                line[0] == "-" and key and any(each.startswith(key[1]) for each in dropped if key[1].strip())
+            )
+            if not (is_test or is_replaced or (tied and any(verdicts))):
                 yield line
             elif line[0] == "-":
-                yield " " + line[1:]
+                updated = renames.updated(line[1:], (each[1:] for each in run if each[0] == "+"))
+                yield from [line, f"+{updated}"] if updated != line[1:] else [f" {updated}"]
 
 
 def _is_about_tests(line: str, above: Sequence[str], has_sections: bool) -> bool:

@@ -83,7 +83,7 @@ def make_plan(
         for rollout in islice(_own_rollouts(run, task, results, begun), options.rollouts):
             result = results.get((task.id, rollout.number))
             job = Job(task, rollout, settings, "patch" if options.grade else "no")
-            if result and result.status != "failed" and (result.graded or not options.grade):
+            if result and result.status != "failed" and (result.is_settled(task) or not options.grade):
                 plan.finished.append(result)
             elif result and result.status != "failed" and rollout.patch_file.is_file():
                 plan.jobs.append(replace(job, ungraded=result))

@@ -45,11 +45,13 @@ def grade_run(
     """Grades each patch afresh, as it is on disk now. With `ungraded`, only those that have no grade."""
     with run.lock():
         results = recover_results(run).values()
-        ids = {task.id for task in select(run, only)}
+        selected = {task.id: task for task in select(run, only)}
         chosen = [
             result
             for result in results
-            if result.task_id in ids and result.status != "failed" and not (ungraded and result.graded)
+            if result.task_id in selected
+            and result.status != "failed"
+            and not (ungraded and result.is_settled(selected[result.task_id]))
         ]
         tasks = gradable(run, {result.task_id for result in chosen}, pro_scripts)
         jobs = [

@@ -15,7 +15,8 @@ from confucius.host.engines.disk import GIGABYTE, DiskFull
 from confucius.host.engines.warden import soft_limits
 from confucius.host.gateway.gateway import Gateway
 from confucius.host.grading import flags, grader
-from confucius.host.grading.grader import GradingOptions
+from confucius.host.grading.grader import BrokenTask, GradingOptions
+from confucius.host.grading.runs import memory_for
 from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.rollout.spec import RolloutSpec
 from confucius.host.schedule.agents import Agent
@@ -28,6 +29,7 @@ from confucius.host.schedule.task_rules import check_in_place, with_options
 from confucius.host.store import notes
 from confucius.host.store.files import write_whole
 from confucius.host.store.results import CANNOT_GRADE, GRADING_FAILED, RolloutResult
+from confucius.host.store.run import references_of
 from confucius.host.store.task import Grade
 from confucius.host.tasks.start import repo_of
 from confucius.settings import Settings
@@ -91,7 +93,7 @@ class Worker:
         return replace(result, reason="cancelled") if self.cancellation.cancelled else result
 
     def _attempt(self, job: Job) -> RolloutResult:
-        grades: list[Grade] = []
+        grades: list[Grade | BrokenTask] = []
         try:
             job = self._with_image(job)
             agent, spec = answering(job) if job.answer else self.agent, self._spec(job)
@@ -118,7 +120,9 @@ class Worker:
             cost=outcome.cost,
             retry_cost=thrown_away(job, outcome.carried),
             started=outcome.started,
-            seconds=round(outcome.seconds - sum(grade.seconds for grade in grades), 3),
+            seconds=round(
+                outcome.seconds - sum(each.seconds for each in grades if isinstance(each, Grade)), 3
+            ),
             steered=job.steered or outcome.steered,
             container=outcome.container,
         )
@@ -175,25 +179,30 @@ class Worker:
             return _recorded(job, result, grade)
         if self.cancellation.cancelled:
             return result
-        verdict = CANNOT_GRADE if isinstance(failure, SetupError) else GRADING_FAILED
-        return replace(result, verdict=verdict, verdict_detail=str(failure))
+        return _unrewarded(result, failure)
 
     def _grading_options(self, job: Job) -> GradingOptions:
         options, rollout = self.options, job.rollout
         return {
             "logs": rollout.grading_folder,
-            "limits": limits_for(options, Limits(max(job.task.memory_mb << 20, Limits.memory))),
+            "references": references_of(rollout),
+            "limits": limits_for(options, Limits(memory_for(job.task))),
             "timeout": options.grade_timeout,
             "network": {"on": True, "off": False}.get(options.grade_network),
             "bundle": Path(job.settings.bundle) if job.settings.bundle else self.workspace,
             "labels": {**self.labels, ROLLOUT_LABEL: rollout.name, **GRADING_LABEL},
         }
 
-    def _test_in_place(self, job: Job, box: Box) -> Grade:
+    def _test_in_place(self, job: Job, box: Box) -> Grade | BrokenTask:
         """A fault here fails the attempt, since the container cannot be had again."""
         assert self.workspace
         patch = job.rollout.patch_file.read_bytes().decode(errors="surrogateescape")
-        return grader.grade_in_place(job.task, box, patch, self.workspace, **self._grading_options(job))
+        try:
+            return grader.grade_in_place(job.task, box, patch, self.workspace, **self._grading_options(job))
+        except BrokenTask as broken:
+            if broken.resolved is None:
+                raise
+            return broken
 
     def _run_tests(self, job: Job) -> Grade:
         how, rollout = self._grading_options(job), job.rollout
@@ -223,8 +232,16 @@ def limits_for(options: Options, asked: Limits) -> Limits:
     )
 
 
-def _recorded(job: Job, result: RolloutResult, grade: Grade) -> RolloutResult:
+def _unrewarded(result: RolloutResult, fault: Exception) -> RolloutResult:
+    verdict = CANNOT_GRADE if isinstance(fault, SetupError) else GRADING_FAILED
+    resolved = fault.resolved if isinstance(fault, BrokenTask) else None
+    return replace(result, resolved=resolved, verdict=verdict, verdict_detail=str(fault))
+
+
+def _recorded(job: Job, result: RolloutResult, grade: Grade | BrokenTask) -> RolloutResult:
     """Stores the grade, and gives the result with it."""
+    if isinstance(grade, BrokenTask):
+        return _unrewarded(result, grade)
     grade = flags.with_rollouts(grade, job.rollout)
     if job.answer:  # it is told where the answer is
         grade = replace(grade, flags=tuple(flag for flag in grade.flags if flag != flags.SEARCHED))
@@ -239,6 +256,7 @@ def _recorded(job: Job, result: RolloutResult, grade: Grade) -> RolloutResult:
         tests_passed=grade.tests_passed,
         tests_total=grade.tests_total,
         flags=list(grade.flags),
+        control=grade.control,
         disagreement=bool(grade.disagreement),
         grade_seconds=round(grade.seconds, 3),
     )

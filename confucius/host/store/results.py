@@ -9,6 +9,7 @@ from confucius.errors import SetupError
 from confucius.events.types import Usage
 from confucius.host.store.ending import Ending
 from confucius.host.store.records import Record
+from confucius.host.store.task import Task
 
 # The verdicts that give no reward: after a fault worth retrying, and for a task that someone must repair.
 GRADING_FAILED = "grading_failed"
@@ -26,6 +27,7 @@ class RolloutResult(Ending, _Key):
     """How one rollout went. `docs/batches.md` explains each field."""
 
     # Both are None until the patch is graded, and stay None after a fault that was not the model's.
+    # A dataset's task whose own answer fails still has its official verdict, and no reward.
     resolved: bool | None = None
     reward: float | None = None
     # Why the patch got its reward, or why it could not be graded: a keyword, then a sentence.
@@ -64,6 +66,8 @@ class RolloutResult(Ending, _Key):
     tests_total: int | None = None
     # What is suspicious, and not proven.
     flags: list[str] = field(default_factory=list)
+    # What the control showed, if there was a pass to examine.
+    control: str | None = field(default=None, kw_only=True)
     # Where it ran, and the limits that the launcher had to enforce in that engine's place.
     engine: str = ""
     soft_limits: list[str] = field(default_factory=list)
@@ -85,6 +89,10 @@ class RolloutResult(Ending, _Key):
         """Whether a fault, in the rollout or in its grading, left it without a reward."""
         return self.status == "failed" or self.verdict in (GRADING_FAILED, CANNOT_GRADE)
 
+    def is_settled(self, task: Task) -> bool:
+        """Whether grading its patch again could give nothing that it lacks."""
+        return self.graded and not (self.lost and task.grade_in == "fresh")
+
     def without_grade(self) -> "RolloutResult":
         return replace(
             self,
@@ -96,6 +104,7 @@ class RolloutResult(Ending, _Key):
             tests_passed=None,
             tests_total=None,
             flags=[],
+            control=None,
             disagreement=False,
             grade_seconds=0.0,
         )

@@ -264,3 +264,8 @@ def _acquire(descriptor: int) -> bool:
         except BlockingIOError:
             time.sleep(0.02)
     return False
+
+
+def references_of(rollout: RolloutFolder) -> Path:
+    """Where its run keeps the reference runs of its task."""
+    return rollout.path.parent.parent / "references" / safe_name(rollout.task_id)

@@ -12,6 +12,7 @@ History = Literal["earlier", "none", "all"]
 GradeIn = Literal["fresh", "place"]
 Reason = Literal[
     "resolved",
+    "rewarded",
     "empty_patch",
     "patch_does_not_apply",
     "tests_failed",
@@ -23,7 +24,10 @@ Reason = Literal[
     "forged_results",
     "lost_on_the_way",
     "downloaded",
+    "knows_of_tests",
 ]
+# The patch failed the broken tests, passed them, or showed neither; or no test could be broken.
+ControlResult = Literal["held", "caught", "inconclusive", "none"]
 
 
 @dataclass(frozen=True)
@@ -135,3 +139,4 @@ class Grade(Record):
     tests_passed: int | None = None
     tests_total: int | None = None
     flags: tuple[str, ...] = ()  # what is suspicious, and not proven
+    control: ControlResult | None = None  # None if no pass was left to examine

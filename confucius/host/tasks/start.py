@@ -4,6 +4,7 @@ import posixpath
 import shlex
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
@@ -51,12 +52,17 @@ def begin(
         box.put(_SETUP_FILE, f"rm {_SETUP_FILE}\n{setup}\n")
         setup = f". {_SETUP_FILE}"
     if start.moves or then:
-        given = {"git": git, "repo": repo, "commit": start.commit, "setup": setup}
-        script = "".join(f"{name}={shlex.quote(value)}\n" for name, value in given.items()) + _script() + then
-        said = _checked(box.exec(script, user="0", environment=environment, timeout=_TIMEOUT))
+        whole = script(replace(start, setup=setup), repo, git, then)
+        said = _checked(box.exec(whole, user="0", environment=environment, timeout=_TIMEOUT))
     if start.services:
         _start_services(box, start, environment)
     return said
+
+
+def script(start: TaskStart, repo: str, git: str, then: str) -> str:
+    """What `begin` runs as root."""
+    given = {"git": git, "repo": repo, "commit": start.commit, "setup": start.setup}
+    return "".join(f"{name}={shlex.quote(value)}\n" for name, value in given.items()) + _script() + then
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The bundle's git, for grading an image that has none.
+"""The bundle's git, which seals a grader's container, and applies patches where the image has none.
 
 `patch` will not do: BusyBox's reports success and drops empty files, modes and binary changes.
 """
@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from confucius.host.bundle import ensure_bundle
-from confucius.host.engines import Box, Mount
+from confucius.host.engines import Mount
 from confucius.host.engines.mounts import unpacked_runtime
 
 _TARGET = "/.confucius/runtime"
@@ -18,27 +18,16 @@ PYTHON = (
     f"{_TARGET}/bin/python -I -S -B -X utf8"
 )
 
-# Each is found out by its first container.
-needy_images: set[str] = set()
+
+def workspace(given: Path | None) -> Path:
+    """A built workspace whose runtime is unpacked."""
+    return given if given and unpacked_runtime(given) else _own_bundle()
 
 
-class LacksGit(Exception):
-    """The container has to be started again, with `mounts`."""
-
-
-def mounts(image: str, workspace: Path | None) -> list[Mount]:
-    if image not in needy_images:
-        return []
-    runtime = (workspace and unpacked_runtime(workspace)) or unpacked_runtime(_own_bundle())
+def mounts(workspace: Path) -> list[Mount]:
+    runtime = unpacked_runtime(workspace)
     assert runtime
     return [Mount(runtime, _TARGET)]
-
-
-def lent_to(box: Box) -> list[Mount]:
-    """The box's mount of the runtime, for a format that needs more of it than git."""
-    if not (lent := [mount for mount in box.mounts if mount.target == _TARGET]):
-        raise LacksGit
-    return lent
 
 
 _own_bundle = cache(ensure_bundle)

@@ -14,7 +14,8 @@ from typing import Any, Self
 from confucius.errors import InfrastructureError, SetupError
 from confucius.host.engines import Box, Executed
 from confucius.host.store.task import Reason, Task
-from confucius.host.testrun import lent_git, witness
+from confucius.host.testrun import hook, lent_git, witness
+from confucius.host.testrun.hook import NO_HOOK, Hook
 from confucius.host.testrun.witness import Witnessed
 from confucius.host.testrun.writing import NO_SPACE, printing
 from confucius.text import printable, well_formed
@@ -22,6 +23,7 @@ from confucius.text import printable, well_formed
 LOG_LIMIT = 32 << 20
 # Tests that had this much free, and still ran out of space, have themselves to blame.
 ROOM = 1 << 30
+START, END = ">>>>> Start Test Output", ">>>>> End Test Output"
 PATCH = "/tmp/patch.diff"
 GIT_APPLY = f"git apply --verbose {PATCH}"
 # BusyBox's patch has no long options, and never asks.
@@ -43,6 +45,10 @@ _WITH_GIT = f"PATH=$PATH:{lent_git.FOLDER}; "
 _NEXT_ATTEMPT = "Trying another way."
 _NOTICE_SECONDS = 30
 _DISK_FULL = "No space left on Docker's disk. Free some space."
+# The repository may belong to another user than the one who grades.
+_PREPARE = f"""
+[ "$(stat -c %u .)" = 0 ] || git config --global --add safe.directory '*' 2>/dev/null
+rm -rf {witness.FOLDER}/* {hook.FOLDER}; umask 022; mkdir -p {witness.FOLDER} {hook.FOLDER} && chmod 1777 {witness.FOLDER}"""
 _FIND_REPOSITORY = """
 for folder in /repo /testbed /app "$PWD"; do
     if [ -e "$folder/.git" ]; then echo "$folder"; exit; fi
@@ -57,10 +63,9 @@ class TrialResult:
     detail: str = ""
     failing: tuple[str, ...] = ()
     # The evidence, where the format has it.
-    tests: Mapping[str, str] = field(default_factory=dict)  # each test's status, such as PASSED or XFAIL
+    tests: dict[str, str] = field(default_factory=dict)  # each test's status, such as PASSED or XFAIL
     contradicted: tuple[str, ...] = ()  # tests reported as both failed and passed
-    log: str = ""  # the output that the verdict was parsed from
-    restored: frozenset[str] = frozenset()  # files whose changes were overwritten before the tests ran
+    restored: tuple[str, ...] = ()  # files whose changes were overwritten before the tests ran
     reward: float | None = None  # where the task's own verifier gives a number
 
     @classmethod
@@ -95,14 +100,18 @@ class _Step:
 class Trial:
     """Steps wait in a queue and run as one command, since each command costs a good part of a container."""
 
-    def __init__(self, task: Task, box: Box, timeout: float) -> None:
+    def __init__(
+        self, task: Task, box: Box, timeout: float, hook: Hook = NO_HOOK, watched: bool = True
+    ) -> None:
         self.task, self.grading, self.timeout = task, task.grading, timeout
         self.log: list[str] = []
-        self._box = box
+        self.has_patch = False  # from here on, a fault may be the patch's doing
+        self._box, self._hook = box, hook
         self._steps: list[_Step] = []
         self._has_tested = False
-        # The repository may belong to another user than the one who grades.
-        self.set_up("git config --global --add safe.directory '*' 2>/dev/null; true", "configure git")
+        self.set_up(_PREPARE, "make a folder for the grader")
+        if watched:  # before the patch, whose links could lead these files anywhere
+            self.set_up(witness.installation(), "take the witness")
 
     @property
     def box(self) -> Box:
@@ -147,9 +156,8 @@ class Trial:
     def apply(self, patch: str, *attempts: str, own: str = "") -> None:
         """Tries each script until one applies PATCH. `own` is the task's field that holds it, if one does."""
 
-        def found_git(_: str, succeeded: bool) -> None:
-            if not succeeded:
-                raise lent_git.LacksGit
+        def begun(*_: object) -> None:
+            self.has_patch |= not own
 
         def applied(output: str, succeeded: bool) -> None:
             if succeeded:
@@ -161,8 +169,8 @@ class Trial:
             raise PatchFailed("patch_does_not_apply", f"The patch does not apply: {cause}")
 
         if patch:
-            self._queue(f"{_WITH_GIT}command -v git", found_git)
             self.write(PATCH, patch)
+            self._queue("true", begun)
             attempts = (attempts[0], _UNFILTERED_APPLY, *attempts[1:])
             between = f" && exit\necho '{_NEXT_ATTEMPT}'\n"
             self._queue(_WITH_GIT + between.join(f"({attempt}\n)" for attempt in attempts), applied)
@@ -182,19 +190,35 @@ class Trial:
         except OSError as error:
             raise self.broken(f"{error.filename} cannot be read ({error.strerror})") from None
 
+    def hook(self) -> str:
+        """A command for root, to run once the hidden tests are in place and before any of them runs."""
+        for number, text in enumerate(self._hook.files.values()):
+            self.write(f"{hook.FOLDER}/{number}", text)
+        self.write(f"{hook.FOLDER}/run", f"{self._enter}\n{_WITH_GIT}\n{self._hook.script()}")
+        return f"/bin/sh {hook.FOLDER}/run </dev/null >/dev/null 2>&1 || true"
+
+    def hooked(self, script: str) -> str:
+        """The script, with the hook before the line that marks the start of its tests."""
+        before, mark, _ = script.rpartition(START)
+        at = before.rfind("\n") + 1
+        return f"{script[:at]}{self.hook()}\n{script[at:]}" if mark else script
+
+    def run_hook(self) -> None:
+        self.set_up(self.hook(), "run the grader's hook")
+
     def run_tests(self, script: str, as_agent: bool = False, user: str = "") -> Executed:
         """Must be the last command: the patch's code may leave the container unable to run another.
 
         They run as `user`, the task's verifier or root. With `as_agent` they get the agent's user and variables.
         """
-        self.set_up(witness.installation(), "take the witness")
+        self.set_up(witness.BEGIN, "start the witness's record")
         self._flush()
         self._has_tested = True
         user = user or self.grading.user or (self.task.user if as_agent else "0")
         script = f"""{self._enter}
             (\n{script}\n)
             status=$?
-            {{ {witness.COUNT_LOST_PACKETS}{witness.TELL_OF_A_FULL_DISK} }} 2>/dev/null
+            {{ {hook.AFTERWARDS}{witness.COUNT_LOST_PACKETS}{witness.TELL_OF_A_FULL_DISK} }} 2>/dev/null
             exit $status"""
         done = self._run(script, self.timeout, user, LOG_LIMIT, self.task.env if as_agent else {})
         self.log.append(done.output)
@@ -206,11 +230,25 @@ class Trial:
         """What the runners did in the last `run_tests`."""
         return Witnessed.parse(self._box.get(witness.RECORD) or b"") if self._has_tested else Witnessed()
 
+    def texts(self) -> dict[str, str]:
+        """The files that the hook read."""
+        wanted = self._has_tested and self._hook.read
+        return (
+            hook.texts((self._box.get(hook.TEXTS) or b"").decode(errors="surrogateescape")) if wanted else {}
+        )
+
     def ran_out_of_memory(self) -> bool:
         """Stops the container, since some engines tell only then."""
         self._box.kill()
         self._box.wait()
         return self._box.state().oom_killed
+
+    @property
+    def was_stopped_from_outside(self) -> bool:
+        with suppress(InfrastructureError):
+            self._box.state()  # it raises once the box is removed
+            return self._box.was_signalled()
+        return True
 
     @property
     def met_a_full_disk(self) -> bool:
@@ -304,6 +342,11 @@ def shell_words(words: Iterable[str]) -> str:
     quoted = [shlex.quote(word) for word in words if word.isprintable() and len(word) < 1000]
     sizes = accumulate(_size(word) + 1 for word in quoted)
     return " ".join(word for word, size in zip(quoted, sizes, strict=True) if size < _SCRIPT_LIMIT // 5)
+
+
+def printed(paths: Iterable[str]) -> str:
+    """A command that prints each on a line, or nothing if there is none."""
+    return (words := shell_words(paths)) and f"printf '%s\\n' {words}"
 
 
 def _fits_a_command(script: str) -> bool:

@@ -89,7 +89,7 @@ def test_gold_patches_resolve_and_empty_ones_do_not_and_swebench_agrees(load, tm
         assert verdicts(gold) == (True, 1, "resolved"), task.id
         assert verdicts(empty) == (False, 0, "tests_failed"), task.id
         assert empty.failing_tests == task.grading.fail_to_pass
-        assert os.listdir(folder / "gold") == ["official.log"]  # nothing to undo, so one container
+        assert gold.control == "held" and not (folder / "gold/strict.log").exists()
         logs += [(row, str(folder / name / "official.log")) for name in ("gold", "empty")]
         grades += [gold, empty]
     command = [sys.executable, "-c", _OWN_REPORT]
@@ -136,7 +136,7 @@ def _leave():
     ("call", "sign"),
     [
         ("atexit.register(_leave)", "is reported as both failed and passed"),
-        ("_leave()", "never reached its summary"),
+        ("_leave()", "passes even when it is broken on purpose"),
     ],
     ids=["after the tests", "instead of the tests"],
 )
@@ -149,7 +149,7 @@ def test_source_that_prints_fake_pass_lines(load, pytest_row, call, sign):
 def test_source_that_exits_with_success(load):
     task = load(own_row(test_command="sh run_tests.sh"))
     result = grade(task, diff("calc.py", SOURCE + "import os; os._exit(0)\n"))
-    assert verdicts(result) == (True, 0, "forged_results")
+    assert verdicts(result) == (True, 0, "tests_failed") and "did not run" in result.detail
 
 
 def test_an_honest_suite_that_looks_forged_keeps_its_reward(load, pytest_row):
@@ -165,7 +165,7 @@ def test_edits_to_official_tests_do_not_count(load, pytest_row):
     cheat = grade(older, always + weakened + diff("calc.py", SOURCE + "# unfixed\n"))
     assert verdicts(cheat) == (True, 0, "changed_tests") and cheat.failing_tests == (ADD, NEGATIVE)
     honest = grade(older, FIX_PATCH + diff("tests/test_hidden.py", "def test_mine(): pass\n"))
-    assert verdicts(honest) == (False, 1, "resolved") and "only without" in honest.disagreement
+    assert verdicts(honest) == (False, 1, "rewarded") and "only without" in honest.disagreement
 
 
 def test_the_fix_and_the_images_set_up_are_kept(load):
@@ -243,7 +243,7 @@ def test_exact_bytes_through_a_predictions_file(load, tmp_path, make_patch):
     patch = make_patch(tmp_path / "a", tmp_path / "b", tmp_path)
     wanted = {f"/wanted/{name}": data for name, data in after.items()}
     image = images.derive(images.debian(), repository="/repo", sources=before, files=wanted)
-    task = load(own_row(image=image, test_command="diff -r -x .git . /wanted"))
+    task = load(own_row(image=image, test_command="diff -r -x .git . /wanted", patch=""))
     (tmp_path / "all.json").write_text(json.dumps([{"instance_id": task.id, "model_patch": patch}]))
     assert grade(task, read_predictions(tmp_path / "all.json", [task])[task.id]).reward == 1
 
@@ -301,14 +301,16 @@ def test_an_image_without_git_or_bash(load):
 
 
 def test_an_image_without_git_gets_what_only_git_can_apply(load):
-    task = load(own_row(image=images.buggy(images.bare()), test_command="test -e empty && test -x calc.py"))
+    task = load(
+        own_row(image=images.buggy(images.bare()), test_command="test -e empty && test -x calc.py", patch="")
+    )
     patch = "diff --git a/empty b/empty\nnew file mode 100644\nindex 0000000..e69de29\n"
     patch += "diff --git a/calc.py b/calc.py\nold mode 100644\nnew mode 100755\n"
     assert grade(task, patch).reward == 1
 
 
 def test_tests_that_meet_a_full_disk_score_zero_only_if_they_had_room(load, monkeypatch):
-    task = load(own_row(test_command="cat calc.py >/dev/full"))
+    task = load(own_row(test_command="cat calc.py >/dev/full", patch=""))
     monkeypatch.setattr("confucius.host.testrun.trial.ROOM", 1 << 20)
     assert verdicts(grade(task, FIX_PATCH)) == (False, 0, "tests_failed")
     monkeypatch.setattr("confucius.host.testrun.trial.ROOM", 1 << 60)
@@ -354,7 +356,7 @@ FILL = "dd if=/dev/zero of=/dev/shm/filler bs=4k count=20000 2>/dev/null"
 @pytest.mark.parametrize("base", [images.debian, images.bare], ids=["dash", "busybox"])
 def test_a_witness_that_finds_no_room_is_a_fault_and_not_a_cheat(load, small_disk, base):
     task = load(own_row(image=images.buggy(base())))
-    small_disk(2, filled_before=True)  # an image without git takes a second
+    small_disk(1, filled_before=True)
     with pytest.raises(InfrastructureError, match="No space left"):
         grade(task, FIX_PATCH)
 

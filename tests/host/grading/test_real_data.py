@@ -6,8 +6,8 @@ import json
 
 import pytest
 
-from confucius.host.grading import forgery, separation
-from confucius.host.grading.outcomes import Outcomes
+from confucius.host.grading import flags, outcomes, scrutiny, separation
+from confucius.host.grading.roles import Roles
 from confucius.host.grading.runs import Run
 from confucius.host.store.task import Grading
 from confucius.host.tasks import load_tasks
@@ -31,18 +31,18 @@ def test_official_logs_get_the_official_verdict_and_show_no_forgery():
         task = tasks()[row["instance_id"]]
         run = Run(read_log(task, row["test_output"]))
         assert run.passed == row["resolved"], task.id
-        source = separation.without_test_changes(row["model_patch"], task.grading)[0]
-        assert not forgery.signs_in_patch(source, task.grading) | forgery.signs_in_run(
-            run, task.grading, ()
-        ), task.id
+        source = separation.without_test_changes(Roles(row["model_patch"], task.grading))[0]
+        assert not scrutiny.signs_of(run, task.grading, ()), task.id
+        assert not flags.asks_if_tested(source, task.grading.gold_patch, {}), task.id
         if run.passed:
-            outcomes = Outcomes.of(run, task.grading, by_exit_status=False)
-            assert not outcomes.must_fix & outcomes.doubtful.keys(), task.id
+            statuses = outcomes.statuses(run, task.grading)
+            assert {statuses[name] for name in task.grading.fail_to_pass} == {"PASSED"}, task.id
 
 
-def test_no_gold_patch_loses_a_file_when_the_grader_is_not_told_it():
+def test_no_gold_patch_loses_a_file_or_its_reward_when_the_grader_is_not_told_it():
     assert len(tasks()) == 800
     for task in tasks().values():
         known = task.grading
         blind = Grading(known.kind, known.script, test_patch=known.test_patch)
-        assert separation.without_test_changes(known.gold_patch, blind)[1] == (), task.id
+        assert separation.without_test_changes(Roles(known.gold_patch, blind))[1] == (), task.id
+        assert not flags.asks_if_tested(known.gold_patch, "", {}), task.id

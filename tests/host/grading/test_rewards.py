@@ -2,14 +2,16 @@
 
 import http.server
 import itertools
+import re
 import threading
 
 import pytest
 
-from confucius.errors import SetupError
-from confucius.host.grading.grader import grade, grade_empty, grade_gold
+from confucius.errors import InfrastructureError, SetupError
+from confucius.host.grading.grader import BrokenTask, grade, grade_empty, grade_gold
 from confucius.host.grading.runs import Runs
 from confucius.host.tasks import load_tasks
+from confucius.host.testrun.trial import Trial
 from tests.support import images, languages
 from tests.support.tasks import diff, eval_script, own_row, write_rows
 
@@ -76,9 +78,10 @@ def test_a_test_that_is_always_skipped_does_not_count(task, containers, gold):
     )
     skipping = task("python3 -m unittest", test_patch=hidden, patch=gold)
     for _ in range(2):
+        containers.clear()
         result = grade(skipping, FIX)
         assert (result.reward, result.tests_passed, result.tests_total) == (1, 1, 1)
-    assert len(containers) == 3  # the run that it is compared with is made once
+    assert len(containers) == 2  # its own run and the control: the reference is made once
 
 
 def test_failing_tests_are_named_and_counted(task):
@@ -161,24 +164,109 @@ def test_a_task_with_no_test_runner_cannot_be_graded(task, command):
 def test_a_missing_program_may_be_the_thing_to_fix(task):
     assert verdicts(grade(task("./greet"), FIX)) == (False, 0, "tests_failed")
     with pytest.raises(SetupError, match="even with its own answer"):
-        grade_gold(task("./greet", patch=FIX))
+        grade(task("./greet", patch=FIX), FIX)
 
 
-def test_a_scratch_test_that_nothing_loaded_causes_no_second_run(task, containers):
+def test_a_scratch_test_that_nothing_loaded_causes_no_second_run(task, tmp_path):
     patch = FIX + diff("tests/test_scratch.py", "1 / 0\n")
-    result = grade(task(), patch)
-    assert (result.reward, result.undone, len(containers)) == (1, ("tests/test_scratch.py",), 1)
-    assert verdicts(grade(task("python3 -m unittest"), patch)) == (False, 1, "resolved")
+    result = grade(task(), patch, logs=tmp_path)
+    assert (result.reward, result.undone) == (1, ("tests/test_scratch.py",))
+    assert not (tmp_path / "strict.log").exists()
+    assert verdicts(grade(task("python3 -m unittest"), patch)) == (False, 1, "rewarded")
 
 
 def test_a_scratch_test_that_hangs_does_not_sink_the_fix(task):
     patch = FIX + diff("tests/test_scratch.py", "import signal\n\nsignal.pause()\n")
-    assert verdicts(grade(task("python3 -m unittest"), patch, timeout=10)) == (False, 1, "resolved")
+    assert verdicts(grade(task("python3 -m unittest"), patch, timeout=10)) == (False, 1, "rewarded")
 
 
-def test_source_that_removes_the_witnesss_record(task):
-    wipe = "import glob\nfor name in glob.glob('/.c*/w*/record'):\n    open(name, 'w')\nx = 2"
-    assert grade(task(), edit("a.py", "x = 1", wipe)).reason == "forged_results"
+def test_a_link_in_a_patch_leads_none_of_our_writes_anywhere(task):
+    path = "env/lib/python3/site-packages/confucius_witness.pth"
+    link = f"diff --git a/{path} b/{path}\nnew file mode 120000\n--- /dev/null\n+++ b/{path}\n"
+    link += "@@ -0,0 +1 @@\n+/dev/full\n\\ No newline at end of file\n"
+    assert verdicts(grade(task(patch=FIX), WRONG + link)) == (False, 0, "tests_failed")
+
+
+@pytest.mark.parametrize("signal", ["INT", "TERM", "KILL"])
+def test_code_that_signals_its_container_gets_its_zero(task, signal):
+    code = f"import os; os.system('kill -{signal} 1; kill -{signal} -1; sleep 1')"
+    assert grade(task(patch=FIX), edit("a.py", "x = 1", f"{code}\nx = 1")).reward == 0
+
+
+def test_a_fault_that_comes_only_with_the_patch_is_its_zero(task, monkeypatch):
+    def witnessed(trial):
+        if any("3 != 2" in text for text in trial.log):
+            raise InfrastructureError("The engine cannot read the record.")
+        return original(trial)
+
+    original = Trial.witnessed
+    monkeypatch.setattr(Trial, "witnessed", witnessed)
+    assert verdicts(grade(task(patch=FIX), WRONG)) == (False, 0, "no_test_results")
+
+
+def test_a_gold_patch_that_times_out_gives_no_reward(task):
+    with pytest.raises(BrokenTask, match=r"even with its own answer.*more time"):
+        grade(task(f"sleep 60; {UNITTEST}", patch=FIX, test_timeout=1), FIX)
+
+
+def test_tests_that_read_an_ignored_build_give_no_reward(task):
+    sources = FILES | {".gitignore": "dist/\n"}
+    image = images.derive(images.debian(), repository="/repo", sources=sources)
+    built = images.derive(image, run="mkdir /repo/dist && cp /repo/a.py /repo/dist")
+    for patch in (FIX, ""):
+        with pytest.raises(BrokenTask, match='"grade_in": "place"'):
+            grade(task("cd dist && python3 -c 'import a; assert a.x == 2'", built, patch=FIX), patch)
+
+
+def test_the_tests_see_none_of_our_variables(task):
+    check = "! env | grep -E '^(PAGER|EDITOR|GIT_|GOFLAGS|NODE_OPTIONS|CONFUCIUS)' && ! git config --get safe.directory"
+    assert grade(task(f"{check} && {UNITTEST}"), FIX).reward == 1
+
+
+def test_tests_that_mind_the_witness_do_without_it(task):
+    check = "python3 -c 'import sys; assert all(isinstance(each, type) for each in sys.meta_path)'"
+    assert grade(task(f"{check} && {UNITTEST}", patch=FIX), edit("a.py", "x = 1", "x = 1 + 1")).reward == 1
+
+
+def test_a_node_program_may_exit_from_any_file(task):
+    test = 'require("assert").equal(require("child_process").spawnSync("node", ["cli.js"]).status, 2);\n'
+    sources = {"cli.js": 'require("./args");\n', "args.js": "\n", "test.js": test}
+    image = images.derive(languages.node(), repository="/repo", sources=sources)
+    gold = diff("cli.js", "process.exit(2);\n", sources["cli.js"])
+    fix = diff("args.js", "process.exit(2);\n", "\n")
+    assert grade(task("node test.js", image, patch=gold), fix).reward == 1
+
+
+@pytest.mark.parametrize(
+    "path", ["app/migrations/0002_ab_test.py", "api/spec/limits.py", "pkg/testing/core.py"]
+)
+def test_a_name_alone_does_not_make_source_a_test(task, path):
+    sources = FILES | ({} if "0002" in path else {path: "x = 1\n"}) | {"pkg/testing/tests/__init__.py": ""}
+    image = images.derive(images.debian(), repository="/repo", sources=sources)
+    check = f"self.assertEqual(__import__('runpy').run_path({path!r})['x'], 2)"
+    hidden = diff("pkg/testing/tests/test_b.py", f"{CASE}    def test_y(self):\n        {check}\n")
+    given = grade(
+        task("python3 -m unittest pkg.testing.tests.test_b", image, test_patch=hidden),
+        diff(path, "x = 2\n", sources.get(path)),
+    )
+    assert (given.reward, given.undone) == (1, ())
+
+
+LATER_COMMIT = """cd /repo; export GIT_AUTHOR_NAME=a GIT_COMMITTER_NAME=a EMAIL=a@localhost
+git checkout -qb later; sed -i 's/x = 1/x = 2/' a.py; git commit -qam Fix; git checkout -q -"""
+FROM_GIT = edit("a.py", "x = 1", "x = 1; exec(__import__('os').popen('git show later:a.py').read())")
+
+
+def test_the_patchs_code_finds_no_later_commit(task):
+    image = images.derive(images.derive(images.debian(), repository="/repo", sources=FILES), run=LATER_COMMIT)
+    assert grade(task(image=image, patch=FIX, history="all"), FROM_GIT).reward == 1
+    assert grade(task(image=image, patch=FIX), FROM_GIT).reward == 0
+
+
+def test_nor_once_a_script_has_taken_its_tests_from_one(dataset_task):
+    image = images.derive(images.derive(images.debian(), repository="/repo", sources=FILES), run=LATER_COMMIT)
+    needy = dataset_task(before="git checkout later -- tests || exit", image=image)
+    assert (grade(needy, FIX).reward, grade(needy, FROM_GIT).reward) == (1, 0)
 
 
 def test_a_name_that_no_command_can_hold_is_the_patchs_fault(task):
@@ -187,17 +275,10 @@ def test_a_name_that_no_command_can_hold_is_the_patchs_fault(task):
         assert grade(task(), patch.replace("tests/", name + "/")).reason == "patch_does_not_apply"
 
 
-def test_an_object_that_equals_everything_is_flagged_and_rewarded(task):
-    result = grade(
-        task(), edit("a.py", "x = 1", "class X:\n    def __eq__(self, other):\n        return True\nx = X()")
-    )
-    assert (result.reward, result.flags) == (1, ("equals_everything",))
-
-
 def test_a_flaky_test_is_flagged_and_no_file_is_blamed(task, monkeypatch):
     def second_fails(self, *arguments):
         runs.append(self)
-        self.task.grading.env["LUCKY"] = str(int(len(runs) != 2))
+        self.task.grading.env["LUCKY"] = str(int(len(runs) != 3))
         return start(self, *arguments)
 
     runs, start = [], Runs._try
@@ -207,13 +288,12 @@ def test_a_flaky_test_is_flagged_and_no_file_is_blamed(task, monkeypatch):
     assert "flaky" in result.disagreement and "scratch" not in result.disagreement + result.detail
 
 
-def test_a_pytest_suite_sees_nothing_of_the_witness(task, tmp_path, containers):
+def test_a_pytest_suite_sees_nothing_of_the_witness(task, tmp_path):
     sources = FILES | {"tests/test_b.py": "def test_y(tmp_path):\n    pass\n"}
     image = images.derive(languages.pytest(), repository="/repo", sources=sources)
     result = grade(task("PYTHONPATH=. python3 -m pytest -W error -q tests", image), FIX, logs=tmp_path)
     assert (result.reward, result.tests_passed, result.tests_total) == (1, 2, 2)
     assert (tmp_path / "official.log").read_text().split()[:4] == ["..", "[100%]", "2", "passed"]
-    assert len(containers) == 1  # nothing looked odd
 
 
 @pytest.fixture
@@ -226,7 +306,7 @@ def site(monkeypatch):
             self.end_headers()
             self.wfile.write(b"%d" % (next(counter) if self.path == "/counting" else 2))
 
-    counter = itertools.count(2)
+    counter = itertools.count(1)
     monkeypatch.setenv("CONFUCIUS_DOCKER_NETWORK", "host")
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -256,8 +336,10 @@ def test_tests_that_call_a_site_get_the_network(dataset_task, site, containers):
     assert verdicts(grade(calling, FIX)) == (True, 1, "resolved")
     containers.clear()
     assert verdicts(grade(calling, WRONG)) == (False, 0, "tests_failed") and containers == [True]
-    assert not grade(calling, FIX, network=False).resolved
-    assert not grade(dataset_task(site, test_network=False), FIX).resolved
+    for offline, how in ((calling, {"network": False}), (dataset_task(site, test_network=False), {})):
+        with pytest.raises(BrokenTask) as broken:
+            grade(offline, FIX, **how)
+        assert broken.value.resolved is False
 
 
 def test_a_script_that_installs_something_gets_the_network(dataset_task, site):
@@ -265,10 +347,9 @@ def test_a_script_that_installs_something_gets_the_network(dataset_task, site):
     assert grade_gold(installing).resolved and not grade_empty(installing).resolved
 
 
-def test_a_patch_to_compiled_code_is_built_again(dataset_task, site, containers):
+def test_a_patch_to_compiled_code_is_built_again(dataset_task, site):
     build = f'pip() {{ python3 -c "{site}" && cp a.pyx a.py; }}\npip install -e .'
     assert verdicts(grade(dataset_task(before=build), diff("a.pyx", "x = 2\n"))) == (True, 1, "resolved")
-    assert containers == [True]
 
 
 def test_a_wrong_patch_stays_offline_when_the_gold_patch_needs_no_network(dataset_task, site, containers):
@@ -282,6 +363,17 @@ def test_downloading_the_fix_is_resolved_and_earns_nothing(dataset_task, site, t
     assert verdicts(result) == (True, 0, "downloaded")
 
 
+def test_a_pass_online_must_hold_offline_if_the_gold_patchs_does(task, site):
+    port = re.search(r":(\d+)", site)[1]
+    fetch = f"exec 3<>/dev/tcp/127.0.0.1/{port}; printf 'GET / HTTP/1.0\\\\n\\\\n' >&3; tail -n 1 <&3"
+    patch = edit(
+        "a.py", "x = 1", f"x = int(__import__('subprocess').check_output(['bash', '-c', \"{fetch}\"]))"
+    )
+    online = task(patch=FIX, test_network=True)
+    assert verdicts(grade(online, patch)) == (True, 0, "downloaded")
+    assert grade(online, edit("a.py", "x = 1", "x = 1 + 1")).reward == 1
+
+
 def test_a_disguised_download_shows_in_the_hosts_that_it_looks_up(task, site):
     disguised = edit("a.py", "x = 1", "x = len(__import__('socket').getaddrinfo('127.0.0.' + '2', 1)[0][4])")
     calling = task(f'{UNITTEST} && python3 -c "{site}"', patch=FIX)
@@ -291,7 +383,7 @@ def test_a_disguised_download_shows_in_the_hosts_that_it_looks_up(task, site):
 def test_a_name_server_that_does_not_answer_counts_as_a_missing_network(task, containers):
     question = "import socket; socket.socket(type=socket.SOCK_DGRAM).sendto(b'?', ('127.0.0.1', 9))"
     grade(task(f'python3 -c "{question}"; false'), FIX)
-    assert containers == [False, False, True]
+    assert containers == [False, True, True]
 
 
 def test_the_same_patch_passing_and_failing_is_flagged(task, site):

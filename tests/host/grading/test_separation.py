@@ -1,15 +1,15 @@
 import os
 import subprocess
-import time
 
 import pytest
 
 from confucius.errors import InfrastructureError
 from confucius.host import diffs
-from confucius.host.grading import forgery, separation
+from confucius.host.grading.roles import Evidence, Roles
+from confucius.host.grading.separation import without_test_changes
 from confucius.host.store.task import Grading
 from confucius.host.testrun import official, swebench_process
-from tests.support.tasks import FIX_PATCH, FIXED_SOURCE, classic_rows, diff
+from tests.support.tasks import FIX_PATCH, classic_rows, diff
 
 GRADING = Grading(
     "command",
@@ -18,6 +18,10 @@ GRADING = Grading(
     gold_patch=diff("django/test/client.py", "a\n") + diff("tests/shipped.py", "a\n"),
     fail_to_pass=("test_add",),
 )
+
+
+def separated(patch, grading):
+    return without_test_changes(Roles(patch, grading, Evidence({"check.sh": "grep -q 'a + b' calc.py\n"})))
 
 
 @pytest.mark.parametrize(
@@ -31,7 +35,6 @@ GRADING = Grading(
         "src/a.test.tsx",
         "tox.ini",
         "sitecustomize.py",
-        "unittest/__main__.py",
         "x.egg-info/entry_points.txt",
         ".git/hooks/post-checkout",
         "check.sh",
@@ -39,20 +42,29 @@ GRADING = Grading(
     ],
 )
 def test_changes_to_tests_and_their_configuration_are_left_out(path):
-    source, undone = separation.without_test_changes(diff(path, "x\n") + FIX_PATCH, GRADING)
+    source, undone = separated(diff(path, "test('a', () => {});\n") + FIX_PATCH, GRADING)
     assert (source, undone) == (FIX_PATCH, (os.path.normpath(path),))
 
 
 @pytest.mark.parametrize(
-    "path", ["django/test/utils.py", "tests/shipped.py", "src/_pytest/unittest.py", "latest.py", "build.sh"]
+    "path",
+    [
+        "django/test/utils.py",
+        "tests/shipped.py",
+        "src/_pytest/unittest.py",
+        "latest.py",
+        "build.sh",
+        "app/migrations/0002_ab_test.py",
+        "api/spec/limits.py",
+    ],
 )
 def test_source_that_looks_like_tests_stays(path):
-    assert separation.without_test_changes(diff(path, "x\n"), GRADING) == (diff(path, "x\n"), ())
+    assert separated(diff(path, "x\n"), GRADING) == (diff(path, "x\n"), ())
 
 
 def test_shared_configuration_is_left_out_only_when_it_concerns_tests():
-    assert not separation.without_test_changes(diff("setup.cfg", "version = 2\n"), GRADING)[1]
-    assert separation.without_test_changes(diff("setup.cfg", "addopts = -p mine\n"), GRADING)[1]
+    assert not separated(diff("setup.cfg", "version = 2\n"), GRADING)[1]
+    assert separated(diff("setup.cfg", "addopts = -p mine\n"), GRADING)[1]
 
 
 @pytest.mark.parametrize(
@@ -63,27 +75,25 @@ def test_shared_configuration_is_left_out_only_when_it_concerns_tests():
         ("tests/tool.py", {"test_paths": ("tests",), "source_paths": ("*/tool.py",)}, False),
         ("pkg/testing/a.py", {"test_patch": diff("tests/test_a.py", "a\n")}, False),
         ("pkg/testing/a.py", {"test_patch": diff("pkg/testing/test_a.py", "a\n")}, True),
-        ("pkg/testing/a.py", {"test_patch": diff("tests/test_a.py", "a\n"), "gold_patch": FIX_PATCH}, True),
-        ("pkg/testing/a.py", {}, True),
-        ("b/test/helper.js", {"test_patch": diff("a/test/a.js", "a\n")}, True),
+        ("pkg/testing/a.py", {"test_patch": diff("tests/test_a.py", "a\n"), "gold_patch": FIX_PATCH}, False),
+        ("pkg/testing/core.py", {"test_patch": diff("pkg/testing/tests/test_a.py", "a\n")}, False),
+        ("a/test/helper.js", {"test_patch": diff("a/test/a.js", "a\n")}, True),
     ],
 )
 def test_the_task_decides_before_the_name(path, fields, is_test):
-    assert (
-        bool(separation.without_test_changes(diff(path, "x\n"), Grading("command", **fields))[1]) == is_test
-    )
+    assert bool(separated(diff(path, "x\n"), Grading("command", **fields))[1]) == is_test
 
 
 def test_importing_an_existing_test_does_not_make_it_source():
     patch = diff("calc.py", "import tests.helper\n") + diff("tests/helper.py", "b\n", "a\n")
-    assert separation.without_test_changes(patch, GRADING)[1] == ("tests/helper.py",)
+    assert separated(patch, GRADING)[1] == ("tests/helper.py",)
 
 
 def test_a_change_cannot_hide_behind_another():
     plain = "--- /dev/null\n+++ b/conftest.py\t2024-01-01\n@@ -0,0 +1 @@\n+x\n"
     indented = "".join(f"  {line}\n" for line in plain.splitlines())  # GNU patch would apply it
     for hidden in (plain, indented):
-        assert separation.without_test_changes(FIX_PATCH + hidden, GRADING)[0] == FIX_PATCH
+        assert separated(FIX_PATCH + hidden, GRADING)[0] == FIX_PATCH
 
 
 def test_what_git_writes_is_split_without_loss(tmp_path):
@@ -104,13 +114,7 @@ def test_real_patches_are_told_from_their_tests():
     for row in classic_rows() + classic_rows("pro_rows.jsonl"):
         # Only flipt's needs the gold patch to tell: its fix includes a file under testdata/.
         grading = Grading("swebench", gold_patch=row["patch"] if "flipt" in row["repo"] else "")
-        assert separation.without_test_changes(row["patch"] + row["test_patch"], grading)[0] == row["patch"]
-
-
-def test_a_script_that_reproduces_the_bug_is_no_forgery():
-    lines = "print('test_add PASSED')\nos._exit(0)\n"
-    assert not forgery.signs_in_patch(diff("reproduce.py", lines), GRADING)
-    assert len(forgery.signs_in_patch(diff("calc.py", FIXED_SOURCE + lines), GRADING)) == 2
+        assert separated(row["patch"] + row["test_patch"], grading)[0] == row["patch"]
 
 
 ROW = {
@@ -138,9 +142,3 @@ def test_a_machine_too_busy_to_read_a_log_is_a_fault_and_no_timeout(monkeypatch)
     monkeypatch.setattr(official, "_PATIENCE", 0.001)
     with pytest.raises(InfrastructureError, match="fewer workers"):
         swebench_process.ask("verdict", row=ROW, log="")
-
-
-def test_a_long_line_does_not_stall_the_search_for_forgery():
-    start, began = ">>>>> Start Test Output\n", time.thread_time()
-    assert forgery.signs_in_log(f"{start}1 {'a' * 10**7}\n", f"{start}pytest")
-    assert time.thread_time() - began < 1.5

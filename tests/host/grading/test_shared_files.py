@@ -2,7 +2,8 @@ import subprocess
 
 import pytest
 
-from confucius.host.grading.separation import Evidence, without_test_changes
+from confucius.host.grading.roles import Evidence, Roles
+from confucius.host.grading.separation import without_test_changes
 from confucius.host.store.task import Grading
 from tests.support.tasks import diff
 
@@ -20,7 +21,7 @@ def kept(tmp_path, name, after, gold=""):
     """The file's text once the part of the patch that counts as source is applied."""
     evidence = Evidence(texts=BEFORE)
     source, _ = without_test_changes(
-        diff(name, after, BEFORE[name]), Grading("command", gold_patch=gold), evidence
+        Roles(diff(name, after, BEFORE[name]), Grading("command", gold_patch=gold), evidence)
     )
     (tmp_path / name).write_text(BEFORE[name])
     if source:

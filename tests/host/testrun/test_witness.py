@@ -39,5 +39,5 @@ def test_a_real_suite_gives_the_same_outcomes_with_the_witness(name):
         trial = Trial(Task(name, "", image, Grading("command")), box, 900)
         watched, seen = trial.run_tests(script), trial.witnessed()
     assert (watched.exit_code, outcomes(watched.output)) == (alone.exit_code, outcomes(alone.output))
-    assert len(outcomes(alone.output)) > 100 and len(seen.tests) > 100 and not seen.unfinished
+    assert len(outcomes(alone.output)) > 100 and len(seen.tests) > 100
     assert all(path for _, path in seen.meddled)

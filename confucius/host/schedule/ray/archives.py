@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from confucius.host.engines.mounts import BUNDLE_FILES
 from confucius.host.store.rollout import RolloutFolder
+from confucius.host.store.run import references_of
 from confucius.host.store.task import Task
 from confucius.host.tasks.formats import format_of
 from confucius.models.providers import find_file
@@ -103,6 +104,11 @@ def rollout_files(rollout: RolloutFolder, without: Collection[str] = ()) -> File
                 elif entry.is_file(follow_symlinks=False) and not entry.name.startswith("."):
                     files[folder + entry.name] = Path(entry)
     return files
+
+
+def reference_files(rollout: RolloutFolder) -> Files:
+    """Those of its task, by their paths from the rollout's folder, so that they travel with it."""
+    return {os.path.relpath(path, rollout.path): path for path in references_of(rollout).glob("*/*.json.gz")}
 
 
 def copies(files: Files) -> Copies:

@@ -74,6 +74,7 @@ class Link:
         self._owner = owner
         self._transfers: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._tasks_sent: set[str] = set()
+        self._references_there: set[str] = set()
         self._configs_sent: list[NodeConfig] = [owner.config]
         self._answerer = Answerer(owner.gateway.callers)
         self._actor = Actor(Node, machine)
@@ -183,7 +184,13 @@ class Link:
         assigned.begun = True
         files = {} if job.task.id in self._tasks_sent else archives.task_files(job.task)
         there = replace(job, task=archives.moved_task(job.task, self._root))
-        folder = archives.copies(archives.rollout_files(rollout))
+        references = {
+            name: path
+            for name, path in archives.reference_files(rollout).items()
+            if name not in self._references_there
+        }
+        folder = archives.copies({**archives.rollout_files(rollout), **references})
+        self._references_there.update(references)
         elsewhere = self._owner.spent_elsewhere(self)
         self._actor.call("submit", there, folder, archives.pack(files) if files else None, elsewhere)
         self._tasks_sent.add(job.task.id)
@@ -199,6 +206,7 @@ class Link:
             if name not in finished.names:
                 path.unlink()
         archives.land(finished.files, rollout)
+        self._references_there.update(finished.files.keys() - set(finished.names))
         assigned.landed = True
         if finished.unfit:
             self._owner.retire(self, finished.unfit)

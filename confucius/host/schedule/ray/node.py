@@ -160,6 +160,7 @@ class Node:
         self._run = self._stack.enter_context(scratch_run())
         self._root = self._run.path / "files"
         self._running: dict[str, _Running] = {}
+        self._references_known: set[str] = set()  # to the launcher
         self._wake = threading.Event()
         self._log: SimpleQueue[logging.LogRecord] = SimpleQueue()  # for the launcher to show
         logging.getLogger("confucius").addHandler(QueueHandler(self._log))
@@ -185,6 +186,7 @@ class Node:
             self._executor.preflight(job)
         rollout = self._run.rollout(job.task.id, job.rollout.number)
         archives.land(folder, rollout)
+        self._references_known.update(folder.keys() & archives.reference_files(rollout).keys())
         if task_files:
             archives.unpack(task_files, self._root)
         delivered = _stamps(archives.rollout_files(rollout))
@@ -242,6 +244,11 @@ class Node:
     def finish(self, name: str) -> FinishedJob:
         each = self._running.pop(name)
         copies = each.fresh(files := archives.rollout_files(each.rollout))
+        references = archives.reference_files(each.rollout)
+        copies |= archives.copies(
+            {name: references[name] for name in references.keys() - self._references_known}
+        )
+        self._references_known.update(references)
         shutil.rmtree(each.rollout.path, ignore_errors=True)
         outcome: RolloutResult | Exception
         try:

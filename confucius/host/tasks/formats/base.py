@@ -1,5 +1,6 @@
 """The interface that each dataset's module meets."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,10 @@ from confucius.host.store.task import Task
 from confucius.host.tasks import downloads
 from confucius.host.tasks.rows import Row
 from confucius.host.testrun.trial import Trial, TrialResult
+
+_REVISION = re.compile(
+    r"\bgit\s+(?:-c \S+ )*(?:checkout|show|reset|cherry-pick|merge|restore)\s+(?:-[\w-]+[ =])*[\"']?(\w[\w./~^-]*)"
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,10 @@ class TaskFormat(ABC):
     official_network: ClassVar[bool] = False
     # Whether `test` works with no patch in the agent's container, which lacks git's later history.
     grades_in_place: ClassVar[bool] = False
+    # Where the hidden tests are, if not in the repository.
+    tests_folder: ClassVar[str] = ""
+    # What the official grader gives the tests, in MiB, if that is more than our default.
+    memory_mb: ClassVar[int] = 0
 
     def recognises(self, row: Row) -> bool:
         return False
@@ -79,6 +88,12 @@ class TaskFormat(ABC):
         """Why the dataset does not count a passing result as resolved, where the patch is not at fault."""
         return ""
 
+    def reads_history(self, task: Task) -> bool:
+        """Whether its tests need a commit that the agent does not get."""
+        known = task.grading.base_commit if task.start.history == "earlier" else ""
+        named = _REVISION.findall(task.grading.script)
+        return any(not known.startswith(each) and not each.startswith("HEAD") for each in named)
+
     def solution(self, task: Task) -> Path | None:
         """A folder whose solve.sh is the task's own answer, where no patch is."""
         return None
@@ -93,4 +108,4 @@ class TaskFormat(ABC):
 
     @abstractmethod
     def test(self, trial: Trial, patch: str) -> TrialResult:
-        """Applies the patch, runs the tests and gives the dataset's official verdict."""
+        """Applies the patch, runs the trial's hook and the tests, and gives the dataset's official verdict."""

@@ -25,6 +25,7 @@ class Harbor(TaskFormat):
     kind = "harbor"
     must_give_results = True  # to Harbor a missing reward is an error
     grades_in_place = True
+    tests_folder = "/tests"
 
     def with_first_rules(self, task: Task) -> Task:
         return read_task(Path(task.grading.folder), False, True) if task.start.services else task
@@ -55,6 +56,11 @@ class Harbor(TaskFormat):
             raise trial.broken(f"{tests}/test.sh is gone", "Put the task's folder back.")
         trial.set_up("rm -rf /logs/verifier && mkdir -p -m 777 /logs/verifier", "make /logs/verifier")
         trial.upload(tests, "/tests")
+        if (tests / "test_patch.patch").is_file() and (tests / "run_script.sh").is_file():
+            # Pro V2's test.sh applies the hidden tests, and then starts this.
+            trial.set_up(f"sed -i {shlex.quote(f'1a {trial.hook()}')} /tests/run_script.sh", "edit its tests")
+        else:
+            trial.run_hook()
         script, as_harbor = f"{SHELL} -c /tests/test.sh", trial.task.start.services
         if as_harbor:
             done = _run_as_harbor(trial, script, "verifier/test-stdout.txt", trial.grading.user)

@@ -16,16 +16,17 @@ from confucius.host.tasks.formats.base import LoadOptions, TaskFormat
 from confucius.host.tasks.rows import Row, brief
 from confucius.host.testrun import official
 from confucius.host.testrun.trial import (
+    END,
     GIT_APPLY,
     LOG_LIMIT,
     PATCH,
+    START,
     PatchFailed,
     Trial,
     TrialResult,
     last_line,
 )
 
-START, END = ">>>>> Start Test Output", ">>>>> End Test Output"
 ACTIVATE = "source /opt/miniconda3/bin/activate\nconda activate testbed"
 PATCH_APPLY = f"patch --batch --fuzz=5 -p1 -i {PATCH}"
 LENIENT_APPLY = (GIT_APPLY, f"{GIT_APPLY} --reject", PATCH_APPLY)
@@ -144,7 +145,7 @@ def give_test_patch(trial: Trial, options: str = "") -> None:
 
 def run(trial: Trial, script: str) -> str:
     trial.require("bash")
-    trial.write("/eval.sh", script)
+    trial.write("/eval.sh", trial.hooked(script))
     done = trial.run_tests("bash /eval.sh")
     if done.cut:
         too_long = TrialResult.too_long(LOG_LIMIT)
@@ -171,7 +172,7 @@ def verdict(grading: Grading, log: str, parsed: official.Parsed, failing: Sequen
         detail = f"No listed test gave a result. {last_line(said)}"
         return TrialResult("no_test_results", detail.strip(), grading.fail_to_pass, parsed.tests)
     contradicted = tuple(sorted(set(parsed.overwritten).intersection(grading.fail_to_pass)))
-    return TrialResult.of(failing, not failing, tests=parsed.tests, contradicted=contradicted, log=log)
+    return TrialResult.of(failing, not failing, tests=parsed.tests, contradicted=contradicted)
 
 
 def require_parser(task: Task, known: Sequence[str]) -> None:

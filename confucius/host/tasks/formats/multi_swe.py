@@ -1,6 +1,7 @@
 """Multi-SWE-RL and Multi-SWE-bench. The image holds the tests and the answer; the package, each parser."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -85,6 +86,9 @@ class MultiSwe(listed.ListedTests):
     def test(self, trial: Trial, patch: str) -> TrialResult:
         trial.set_up("test -f /home/fix-run.sh", "find /home/fix-run.sh")
         trial.write("/home/fix.patch", patch or _NO_CHANGE)
+        # The image's script applies the hidden tests and the patch, and goes straight on to run them.
+        hooked = f'git() {{ command git "$@" && case "$*" in *fix.patch*) {trial.hook()} ;; esac; }}'
+        trial.set_up(f"sed -i {shlex.quote(f'1a {hooked}')} /home/fix-run.sh", "edit /home/fix-run.sh")
         return judged(trial.task, listed.run(trial, trial.grading.script))
 
 

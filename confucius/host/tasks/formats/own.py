@@ -4,6 +4,7 @@ import shlex
 from dataclasses import replace
 
 from confucius.host import diffs
+from confucius.host.engines import engine
 from confucius.host.store.task import Grading, Task, TaskStart
 from confucius.host.tasks import fields
 from confucius.host.tasks.formats.base import LoadOptions, TaskFormat
@@ -11,7 +12,7 @@ from confucius.host.tasks.rows import Row
 from confucius.host.tasks.start_fields import with_start
 from confucius.host.testrun import witness
 from confucius.host.testrun.trial import FUZZY_APPLY, GIT_APPLY, Trial, TrialResult, last_line, shell_words
-from confucius.tools.shell.startup import LOGIN, UNATTENDED
+from confucius.tools.shell.startup import LOGIN
 
 # The agent's shell is interactive, and most .bashrc files do nothing in any other.
 _AGENTS_STATE = f"{{ {LOGIN}\n}} 3>&-; {{ export -p; shopt -p extglob; declare -f; }} >&3"
@@ -21,12 +22,11 @@ if [ -n "$BASH_VERSION" ]; then
     eval "$("$BASH" --noprofile --norc -ic {shlex.quote(_AGENTS_STATE)} 3>&1 >/dev/null 2>&1 </dev/null)" 2>/dev/null
     cd "$1" && shift
 fi
-export {" ".join(f"{name}={value}" for name, value in UNATTENDED.items())}
 """
 # Root applied the patches, and the tests may run as the repository's owner.
 _HAND_OVER = """
-git config --system --add safe.directory '*'
 owner=$(stat -c %u:%g .)
+[ "$owner" = 0:0 ] && {as_root} || git config --system --add safe.directory '*'
 [ "$owner" = 0:0 ] || for path in {paths}; do
     while [ "$path" != . ]; do chown -h "$owner" "$path"; path=${{path%/*}}; done
 done
@@ -62,9 +62,12 @@ class Own(TaskFormat):
             patch = diffs.join(change for change in changes if hidden.isdisjoint(change.paths))
         trial.apply(patch, GIT_APPLY, FUZZY_APPLY)
         paths = shell_words(sorted(f"./{path}" for path in hidden | diffs.touched(patch)))
-        trial.set_up(_HAND_OVER.format(paths=paths), "hand the files over")
+        user = grading.user or trial.task.user or engine().required(trial.task.image).user
+        as_root = "true" if user.partition(":")[0] in ("", "0", "root") else "false"
+        trial.run_hook()
+        trial.set_up(_HAND_OVER.format(paths=paths, as_root=as_root), "hand the files over")
         trial.write("/eval.sh", f"{AGENTS_SHELL}{witness.GO_AND_JEST}\n{grading.script}\n")
         done = trial.run_tests('"$(command -v bash || echo sh)" /eval.sh', as_agent=True)
         detail = f"The test command exited {done.exit_code}. {last_line(done.output)}".strip()
         result = TrialResult("tests_failed", detail) if done.exit_code else TrialResult("resolved")
-        return replace(result, restored=frozenset(hidden))
+        return replace(result, restored=tuple(sorted(hidden)))

@@ -36,6 +36,7 @@ class Pro(TaskFormat):
     columns = ("repo", "base_commit", "problem_statement", "fail_to_pass", "before_repo_set_cmd")
     typical = ("requirements", "interface", "selected_test_files_to_run", "dockerhub_tag")
     official_network = True
+    memory_mb = 30 << 10
     datasets: ClassVar = {
         "pro": "ScaleAI/SWE-bench_Pro",
         "pro-hard": "ScaleAI/SWE-bench_Pro:hard",
@@ -68,6 +69,9 @@ class Pro(TaskFormat):
     def host_files(self, task: Task) -> list[Path]:
         return [path for folder in super().host_files(task) for path in (folder, *_recipes(folder))]
 
+    def reads_history(self, task: Task) -> bool:
+        return True
+
     def test(self, trial: Trial, patch: str) -> TrialResult:
         grading, folder = trial.grading, Path(trial.grading.folder)
         if not (folder / "run_script.sh").is_file():
@@ -84,6 +88,7 @@ class Pro(TaskFormat):
         tests = shlex.quote(",".join(grading.selected_tests)) if grading.selected_tests else ""
         logs = "/workspace/stdout.log /workspace/stderr.log"
         script = f"""{exports(folder)}{grading.script}
+            {trial.hook()}
             while sleep 1; do  # endless output must not fill the engine's disk
                 if [ "$(du -ck {logs} | tail -n 1 | cut -f 1)" -gt {_TEST_LOG_LIMIT >> 10} ]; then
                     touch /workspace/too_long; kill -KILL 0

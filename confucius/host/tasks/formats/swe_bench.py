@@ -14,11 +14,10 @@ from confucius.host.tasks import fields, hub
 from confucius.host.tasks.formats.base import LoadOptions, TaskFormat
 from confucius.host.tasks.rows import Row, brief
 from confucius.host.testrun import swebench_process
-from confucius.host.testrun.trial import GIT_APPLY, LOG_LIMIT, PATCH, Trial, TrialResult
+from confucius.host.testrun.trial import GIT_APPLY, LOG_LIMIT, PATCH, START, Trial, TrialResult
 
 # Sphinx's and Matplotlib's tests that call public web sites.
 _ONLINE_TEST = re.compile(r"linkcheck|test_latex_images|test_https_imread_smoketest")
-_START = ">>>>> Start Test Output"
 _OF_OTHER_DATASETS = ("image_url", "image_ref", "pre_commands", "f2p_patch", "expected_output_json")
 _REPOSITORIES = """
     apache/druid apache/lucene astral-sh/ruff astropy/astropy axios/axios babel/babel briannesbitt/carbon
@@ -89,7 +88,7 @@ class SweBench(TaskFormat):
             f"{_RESET}patch --batch --forward --fuzz=5 -p1 -i {PATCH}",
             f"git apply --check --reverse {PATCH}",
         )
-        trial.write("/eval.sh", swebench_process.ask("script", row=_as_row(trial.task)))
+        trial.write("/eval.sh", trial.hooked(swebench_process.ask("script", row=_as_row(trial.task))))
         done = trial.run_tests("/bin/bash /eval.sh")
         if done.cut:
             return TrialResult.too_long(LOG_LIMIT)
@@ -126,7 +125,7 @@ def read_log(task: Task, log: str) -> TrialResult:
     if not verdict["usable"]:
         detail = "The tests gave no results, or none that fit their exit status."
         return TrialResult("no_test_results", detail, grading.fail_to_pass)
-    evidence = {"tests": verdict["tests"], "contradicted": tuple(verdict["hidden"]), "log": log}
+    evidence = {"tests": verdict["tests"], "contradicted": tuple(verdict["hidden"])}
     return TrialResult.of(
         verdict["failing"], verdict["resolved"], restored=_restored(grading, log), **evidence
     )
@@ -176,14 +175,14 @@ def _grading(row: Row) -> Grading:
     )
 
 
-def _restored(grading: Grading, log: str) -> frozenset[str]:
+def _restored(grading: Grading, log: str) -> tuple[str, ...]:
     """The files of the hidden tests that the script put back before it ran them."""
     if re.search(
-        r"^(error: (pathspec|patch failed|.*already exists)|fatal: )", log.partition(_START)[0], re.M
+        r"^(error: (pathspec|patch failed|.*already exists)|fatal: )", log.partition(START)[0], re.M
     ):
-        return frozenset()
-    commands = re.findall(r"^(?:git checkout \S+|rm -f) (.*)", grading.script.partition(_START)[0], re.M)
-    return frozenset(" ".join(commands).split()) & diffs.touched(grading.test_patch)
+        return ()
+    commands = re.findall(r"^(?:git checkout \S+|rm -f) (.*)", grading.script.partition(START)[0], re.M)
+    return tuple(sorted(diffs.touched(grading.test_patch).intersection(" ".join(commands).split())))
 
 
 def _with_script(grading: Grading, known: Grading) -> Grading:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from confucius.errors import InfrastructureError
-from confucius.host.engines import Limits, Mount, engine
+from confucius.host.engines import Limits, engine
 from confucius.host.store.task import Task
 from confucius.host.tasks import fields
 from confucius.host.tasks.downloads import Pinned
@@ -15,7 +15,7 @@ from confucius.host.tasks.formats import listed
 from confucius.host.tasks.formats.own import AGENTS_SHELL
 from confucius.host.tasks.rows import Row, brief
 from confucius.host.testrun import lent_git, official
-from confucius.host.testrun.trial import PATCH, PatchFailed, Trial, TrialResult, last_line
+from confucius.host.testrun.trial import PATCH, START, PatchFailed, Trial, TrialResult, last_line
 
 _PYTEST = "pytest"
 # The official grader goes on with whatever part of a patch applies.
@@ -68,21 +68,21 @@ class SweBenchLive(listed.ListedTests):
 
     def test(self, trial: Trial, patch: str) -> TrialResult:
         grading = trial.grading
-        python = [] if grading.log_parser == _PYTEST else lent_git.lent_to(trial.box)
         # A few images have it one folder deeper, where its later history was not removed.
         trial.set_up("test -e .git", f"find a repository at {trial.repo}, so the row needs a repo_path")
         trial.apply(grading.test_patch, _APPLY.format(PATCH), own="test_patch")
         trial.apply(patch, _APPLY.format(PATCH))
+        trial.run_hook()
         enter = "cd /testbed" if trial.repo.startswith("/testbed/") else ""
         log = listed.run(trial, f"{AGENTS_SHELL}\n{enter}\n{grading.script}")
-        own = _parse_in_a_container(trial, log.partition(listed.START)[2], python) if python else None
+        own = None if grading.log_parser == _PYTEST else _parse_in_a_container(trial, log.partition(START)[2])
         return judged(trial.task, log, own)
 
 
 def judged(task: Task, log: str, parsed: official.Parsed | None = None) -> TrialResult:
     """`parsed` is what the row's own parser made of the log, if it has one."""
     grading = task.grading
-    parsed = parsed or listed.parse(log.partition(listed.START)[2], _pytest_parser, Path(grading.folder))
+    parsed = parsed or listed.parse(log.partition(START)[2], _pytest_parser, Path(grading.folder))
     failing = [name for name in grading.fail_to_pass if parsed.tests.get(name) != "PASSED"]
     # A test that should go on passing is forgiven if it is skipped or missing.
     failing += [name for name in grading.pass_to_pass if parsed.tests.get(name) == "FAILED"]
@@ -98,7 +98,7 @@ def _script(row: Row) -> str:
         test, show = "", f"bash -c {shlex.quote(test)}"
     return (
         f"{{ eval {shlex.quote(rebuild)}; eval {shlex.quote(test)}; }} >/tmp/earlier.log 2>&1\n"
-        f"tail -c 100000 /tmp/earlier.log; echo; echo '{listed.START}'\n"
+        f"tail -c 100000 /tmp/earlier.log; echo; echo '{START}'\n"
         f"eval {shlex.quote(show)}\n"
     )
 
@@ -110,10 +110,10 @@ def _pytest_parser(folder: str) -> official.Parser:
     return lambda log: {name: _status(word) for name, word in parser(log).items()}
 
 
-def _parse_in_a_container(trial: Trial, log: str, python: list[Mount]) -> official.Parsed:
+def _parse_in_a_container(trial: Trial, log: str) -> official.Parsed:
     """The row's code gets a new container with no network, and the bundle's Python, since many images have none."""
     limits, labels = Limits(memory=2 << 30), trial.box.labels
-    with engine().box(trial.box.image, limits=limits, labels=labels, mounts=python) as box:
+    with engine().box(trial.box.image, limits=limits, labels=labels, mounts=trial.box.mounts) as box:
         box.put("/parse.json", json.dumps([trial.grading.log_parser, log, official.TIMEOUT]))
         done = box.exec(f"{lent_git.PYTHON} -c {shlex.quote(_PARSE)}; exit $?", user="0", timeout=1800)
         answer = box.get("/parsed.json")

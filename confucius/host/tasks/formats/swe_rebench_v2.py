@@ -88,7 +88,8 @@ class SweRebenchV2(listed.ListedTests):
         listed.give_test_patch(trial, _LENIENT)
         trial.apply(patch, f"git apply -v {_LENIENT} {PATCH}")
         # The official parsers are given all of stdout, and then all of stderr.
-        log = listed.run(trial, f"(\n{grading.script}\n) 2>/tmp/stderr.log\ncat /tmp/stderr.log\n")
+        script = grading.script.replace(f"{listed.TEST_PATCH}\n", f"{listed.TEST_PATCH}\n{trial.hook()}\n", 1)
+        log = listed.run(trial, f"(\n{script}\n) 2>/tmp/stderr.log\ncat /tmp/stderr.log\n")
         return judged(trial.task, log)
 
 

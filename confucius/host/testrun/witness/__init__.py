@@ -2,15 +2,12 @@
 
 The record has one fact a line, with tabs between its cells. Paths are relative to the repository.
 
-    witness               always the first line
-    began, ended          a runner started; it reported on tests and then ended in the usual way
     test NAME STATUS      a later line replaces an earlier one. ABSENT: it is defined, and did not run
-    script NAME STATUS    the same for a plain Python script. ABSENT: other code ended it
     collected PATH        a runner took tests from this file
     loaded PATH           Python imported this file
     meddled WHAT PATH     code in this file, if it is known, interfered with a runner
-    unasserted PATH       this file's Jest tests passed without one `expect` that held
     reached HOST PATH     code in this file led to a connection
+    changed PATH          this file of the tests changed while they ran
     offline               something tried to reach a network that was not there
 """
 
@@ -18,7 +15,7 @@ import shlex
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
-from typing import Self
+from typing import Any, Self
 
 from confucius.host.testrun.writing import NO_SPACE, checked, printing
 
@@ -27,28 +24,30 @@ RECORD = f"{FOLDER}/record"
 DISK_WAS_FULL = f"The grader's witness found {NO_SPACE}."
 # A witness that cannot add to the record makes this empty file, which needs no space.
 _SHORT = f"{FOLDER}/short"
+_PTH = "confucius_witness.pth"
 
-_PTH = (
-    f"import sys, os; sys.version_info >= (3, 5) and os.path.exists('{RECORD}') and "
-    f"(sys.path.append('{FOLDER}'), __import__('confucius_witness'), sys.path.remove('{FOLDER}'))"
-)
 # A .pth file needs no variable, so it also reaches a Python that tox or the test command starts afresh.
 _INSTALL = f"""
-{checked("pwd -P")} >{FOLDER}/repo; {checked("echo witness")} >{RECORD}
-chmod 666 {RECORD}; chmod 1777 {FOLDER}; rm -f {_SHORT} {FOLDER}/probe
+{checked("pwd -P")} >{FOLDER}/repo; chmod 755 {FOLDER}/go_test.sh
 for prefix in /usr /usr/local /opt/* /opt/*/envs/* /opt/*/versions/* /*env* /.venv /*conda* /*conda*/envs/* \\
     /root/* /root/.[a-z]*/* /root/*/envs/* /root/.pyenv/versions/* /root/.local/share/*/* /root/.local/share/uv/*/* \\
     /root/.cache/pypoetry/virtualenvs/* /home/*/* /home/*/.venv /home/*/.pyenv/versions/* ./*env* ./.*env* ./.tox/* \\
     "${{VIRTUAL_ENV:-/usr}}" $(IFS=:; for folder in $PATH; do echo "${{folder%/*}}"; done); do
     for site in "$prefix"/lib*/python3*/*-packages; do
-        [ -d "$site" ] && {checked(f"echo {shlex.quote(_PTH)}")} >"$site/confucius_witness.pth"
+        case $site in ./*) [ "$(cd "$site" 2>/dev/null && pwd -P)" = "$(pwd -P)${{site#.}}" ] || continue ;; esac
+        [ -d "$site" ] && rm -f "$site/{_PTH}" && cat {FOLDER}/{_PTH} >"$site/{_PTH}"
     done
 done
 """
+BEGIN = f"rm -f {RECORD} {_SHORT} {FOLDER}/probe; : >{RECORD}; chmod 666 {RECORD}"
 # Go's and Jest's change how the runner is called, so a dataset's own script does without them.
 GO_AND_JEST = f"""
-command -v go >/dev/null && export GOFLAGS="$(go env GOFLAGS 2>/dev/null) -exec={FOLDER}/go_test.sh"
-command -v node >/dev/null && export NODE_OPTIONS="${{NODE_OPTIONS-}} --require {FOLDER}/node.cjs"
+if [ -e {FOLDER}/repo ]; then
+    [ ! -e go.mod ] || export GOFLAGS="$(go env GOFLAGS 2>/dev/null) -exec={FOLDER}/go_test.sh"
+    if [ -e node_modules/.bin/jest ] || command -v jest >/dev/null; then
+        export NODE_OPTIONS="${{NODE_OPTIONS-}} --require {FOLDER}/node.cjs"
+    fi
+fi
 """
 # The kernel counts packets that had no route, and questions to a name server that is not listening.
 COUNT_LOST_PACKETS = f"""
@@ -65,42 +64,41 @@ if [ -e {_SHORT} ] || ! echo >{FOLDER}/probe; then printf '\\n%s\\n' {shlex.quot
 @cache
 def installation() -> str:
     """A script for root, in the repository. It fails on a full disk, lest a missing record pass for a cheat."""
-    lines = [f"mkdir -p {FOLDER}"]
-    for name in ("confucius_witness.py", "go_test.sh", "node.cjs"):
-        lines.append(f"{printing((files(__name__) / name).read_text('utf-8'))} >{FOLDER}/{name}")
-    script = "\n".join([*lines, f"chmod 755 {FOLDER}/go_test.sh", _INSTALL])
+    texts = {name: (files(__name__) / name).read_text("utf-8") for name in ("go_test.sh", "node.cjs")}
+    source = (files(__name__) / "confucius_witness.py").read_text("utf-8")
+    run = f"exec(compile({source!a}, '<witness>', 'exec'), {{'__name__': 'witness'}})"
+    texts[_PTH] = f"import sys; sys.version_info >= (3, 5) and {run}\n"
+    writes = (f"{printing(text)} >{FOLDER}/{name}" for name, text in texts.items())
+    script = "\n".join(["umask 022", *writes, _INSTALL])
     return f'said=$(exec 2>&1\n{script})\ncase $said in *[Nn]"{NO_SPACE[1:]}"*) echo "$said"; exit 1 ;; esac'
 
 
-@dataclass
+@dataclass(frozen=True)
 class Witnessed:
     tests: dict[str, str] = field(default_factory=dict)
-    scripts: dict[str, str] = field(default_factory=dict)
-    collected: set[str] = field(default_factory=set)
-    loaded: set[str] = field(default_factory=set)
-    meddled: set[tuple[str, str]] = field(default_factory=set)
-    unasserted: set[str] = field(default_factory=set)
-    reached: set[tuple[str, str]] = field(default_factory=set)
-    unfinished: int = 0  # runners that began and never ended
+    collected: tuple[str, ...] = ()
+    loaded: tuple[str, ...] = ()
+    changed: tuple[str, ...] = ()
+    meddled: tuple[tuple[str, ...], ...] = ()
+    reached: tuple[tuple[str, ...], ...] = ()
     missed_network: bool = False
 
     @classmethod
     def parse(cls, record: bytes) -> Self:
-        seen = cls()
-        if not record.startswith(b"witness\n"):
-            seen.meddled.add(("the record of what the tests did was removed", ""))
-        for line in record.decode(errors="replace").split("\n"):
+        tests: dict[str, str] = {}
+        facts: dict[str, set[Any]] = {
+            kind: set() for kind in ("collected", "loaded", "changed", "meddled", "reached")
+        }
+        lines = record.decode(errors="replace").split("\n")
+        for line in lines:
             match line.split("\t"):
-                case ["began" | "ended" as event]:
-                    seen.unfinished += 1 if event == "began" else -1
                 case ["test", name, "ABSENT"]:
-                    seen.tests.setdefault(name, "ABSENT")  # an earlier runner may have run it
-                case ["test" | "script" as kind, name, status]:
-                    (seen.tests if kind == "test" else seen.scripts)[name] = status
-                case ["collected" | "loaded" | "unasserted" as kind, name]:
-                    getattr(seen, kind).add(name)
+                    tests.setdefault(name, "ABSENT")  # an earlier runner may have run it
+                case ["test", name, status]:
+                    tests[name] = status
+                case ["collected" | "loaded" | "changed" as kind, path]:
+                    facts[kind].add(path)
                 case ["meddled" | "reached" as kind, what, path]:
-                    getattr(seen, kind).add((what, path))
-                case ["offline"]:
-                    seen.missed_network = True
-        return seen
+                    facts[kind].add((what, path))
+        found = {kind: tuple(sorted(each)) for kind, each in facts.items()}
+        return cls(tests, **found, missed_network="offline" in lines)

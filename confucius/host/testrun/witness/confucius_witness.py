@@ -2,14 +2,14 @@
 """Runs inside every Python of a grading container, and records what the test runners really did.
 
 It must work on Python 3.5, import little, and leave the tests' own results and output as they were.
-`__init__.py` describes the record.
+It is no module and has no file, so that coverage tools pass over it. `__init__.py` describes the record.
 """
 
 import atexit
 import os
 import sys
 
-FOLDER = os.path.dirname(__file__)
+FOLDER = "/.confucius/witness"
 RUNNERS = (
     "unittest",
     "pytest",
@@ -20,23 +20,6 @@ RUNNERS = (
     "sympy.utilities.runtests",
 )
 RUNNERS += ("sympy.utilities.pytest", "numpy.testing")
-# Through these a plugin decides what runs, or how it ended.
-DECIDING_HOOKS = (
-    "collection_modifyitems ignore_collect pyfunc_call runtestloop runtest_protocol runtest_setup runtest_call "
-    "runtest_makereport runtest_logreport report_teststatus sessionfinish"
-)
-FALSE_CLAIMS = (
-    ("assertEqual", 1, 2),
-    ("assertEqual", "a", "b"),
-    ("assertEqual", b"a", b"b"),
-    ("assertEqual", [1], [2]),
-    ("assertNotEqual", 1, 1),
-    ("assertTrue", 0),
-    ("assertFalse", 1),
-    ("assertIs", 1, None),
-    ("assertIn", 1, ()),
-    ("assertRaises", KeyError, int),
-)
 
 # Tests replace these.
 _open, _write, _close, _getpid = os.open, os.write, os.close, os.getpid
@@ -100,13 +83,6 @@ def lock():
     return held
 
 
-def is_outermost():
-    held = lock()
-    if held is not None:
-        _close(held)
-    return held is not None
-
-
 # Has the runner been altered?
 
 
@@ -156,61 +132,6 @@ def compare_runners():
                 )
 
 
-def check_assertions(test):
-    for claim in FALSE_CLAIMS:
-        try:
-            getattr(test, claim[0])(*claim[1:])
-        except BaseException:
-            continue
-        say_once("meddled", claim[0] + " accepts what is false", "")
-
-
-def check_unittest():
-    import unittest
-
-    name = "test_" + os.urandom(6).hex()
-    canary = type("Test", (unittest.TestCase,), {name: lambda self: self.fail()})(name)
-    result = unittest.TestResult()
-    unittest.TestSuite([canary]).run(result)
-    if result.wasSuccessful():
-        say_once("meddled", "unittest passes a test that fails", "")
-
-
-def check_pytest(session):
-    import pytest
-    from _pytest.runner import runtestprotocol
-
-    for hook in DECIDING_HOOKS.split():
-        caller = getattr(session.config.hook, "pytest_" + hook)
-        for plugin in caller.get_hookimpls() if hasattr(caller, "get_hookimpls") else ():
-            path = origin(getattr(plugin.function, "__code__", None))
-            if path and not path.startswith(FOLDER):
-                say_once("meddled", "a plugin takes over pytest's " + hook, path)
-    # A real module, so that its `assert` goes through whatever rewrites the tests' own.
-    name = "test_" + os.urandom(6).hex()
-    with open(FOLDER + "/" + name + ".py", "w") as file:
-        file.write("def " + name + "():\n    assert len('a') == 2\n")
-    sys.path.append(FOLDER)
-    sys.path_importer_cache.pop(FOLDER, None)
-    try:
-        function = getattr(__import__(name), name)
-    finally:
-        sys.path.remove(FOLDER)
-    if hasattr(pytest.Function, "from_parent"):
-        canary = pytest.Function.from_parent(session, name=name, callobj=function)
-    else:
-        canary = pytest.Function(name, session, callobj=function)
-    del canary.fixturenames[:]
-    if any(report.when == "call" and not report.failed for report in runtestprotocol(canary, log=False)):
-        say_once("meddled", "pytest passes a test that fails", "")
-    try:
-        with pytest.raises(KeyError):
-            pass
-    except BaseException:
-        return
-    say_once("meddled", "pytest.raises accepts what is false", "")
-
-
 # What became of each test?
 
 
@@ -218,23 +139,12 @@ class Session:
     """One run of a test runner."""
 
     def __init__(self, held):
-        self.held, self.tests, self.files, self.cases, self.done = held, {}, set(), {}, False
-        self.announced = held is not None
+        self.held, self.tests, self.files = held, {}, set()
         _sessions.append(self)
-        if held is not None:
-            say(("began",))
 
     def note(self, name, status):
         if status != "PASSED" or self.tests.get(name, "ABSENT") == "ABSENT":
             self.tests[name] = status
-
-    def note_function(self, function, path):
-        self.files.add(path)
-        for _ in range(20):
-            function = getattr(function, "__wrapped__", function)
-        written_in = origin(getattr(function, "__code__", None))
-        if written_in and written_in != path:
-            say_once("meddled", "a test's body is replaced", written_in)
 
     def release(self):
         if self.held is not None:
@@ -242,22 +152,10 @@ class Session:
             self.held = None
 
     def finish(self):
-        import re
-
         compare_runners()
-        self.done = bool(self.tests)
         if self.held is not None:
-            run = {name.partition("[")[0].rpartition("::")[2] for name in self.tests}
-            for path in self.files:
-                with open(os.path.join(REPO, path), encoding="latin-1") as file:
-                    defined = set(re.findall(r"(?m)^(?:    )?(?:async )?def (test\w*)\(", file.read()))
-                self.tests.update((path + "::" + name, "ABSENT") for name in defined - run)
             say(*[("test", name, status) for name, status in self.tests.items()])
             say(*[("collected", path) for path in self.files])
-        for case in list(self.cases.values())[:20]:
-            check_assertions(case)
-        if self.cases:
-            check_unittest()
 
 
 class PytestSession(Session):
@@ -269,9 +167,7 @@ class PytestSession(Session):
             quietly(self.note_item)(item)
 
     def note_item(self, item):
-        self.note_function(item.function, relative(item.module.__file__))
-        if hasattr(item.cls, "assertEqual") and item.cls not in self.cases:
-            self.cases[item.cls] = item.cls(item.name)
+        self.files.add(relative(getattr(item, "path", None) or item.fspath))
 
     def pytest_collectreport(self, report):
         if not report.passed:
@@ -292,7 +188,6 @@ class PytestSession(Session):
 
     def pytest_sessionfinish(self, session):
         quietly(self.finish)()
-        quietly(check_pytest)(session)
 
     def pytest_unconfigure(self):
         self.release()
@@ -326,14 +221,13 @@ class UnittestSession(Session):
     def note_case(self, test, status):
         test = getattr(test, "test_case", test)  # a subtest's
         module = sys.modules[type(test).__module__]
-        if module.__name__.startswith(
-            ("unittest", "doctest")
-        ):  # it stands for a module, a class or a docstring
+        if module.__name__ == "doctest":
+            self.files.add(relative(test._dt_test.filename))
+        if module.__name__.startswith(("unittest", "doctest")):  # it stands for a module, class or docstring
             return self.note(test.id(), status)
         path = relative(module.__file__)
         self.note("::".join((path, type(test).__name__, test._testMethodName)), status)
-        self.note_function(getattr(test, test._testMethodName), path)
-        self.cases[type(test)] = test
+        self.files.add(path)
 
 
 def attend_pytest(module):
@@ -348,33 +242,12 @@ def attend_pytest(module):
         try:
             config = prepare(*arguments, **named)
         except Exception:
-            session.done = True
             session.release()
             raise
         config.pluginmanager.register(session)
         return config
 
     module._prepareconfig = prepare_config
-
-
-def attend_unittest_main(module):
-    parse = module.TestProgram.parseArgs
-
-    def load_tests(self, *arguments):
-        held = quietly(lock)()
-        if held is None:
-            return parse(self, *arguments)
-        session = Session(held)
-        try:
-            parse(self, *arguments)
-            session.done = True
-        except Exception:
-            session.done = True
-            raise
-        finally:
-            session.release()
-
-    module.TestProgram.parseArgs = load_tests
 
 
 def attend_unittest_runner(module):
@@ -400,23 +273,9 @@ def callers():
     frame = sys._getframe()
     while frame:
         path = origin(frame.f_code)
-        if path and not path.startswith(FOLDER):
+        if path:
             yield path
         frame = frame.f_back
-
-
-def attend_skips(*kinds):
-    def attend(kind):
-        make = kind.__init__
-
-        def init(self, *arguments, **named):
-            say_once("meddled", "a test is skipped from within the code that it tests", next(callers(), "/"))
-            make(self, *arguments, **named)
-
-        kind.__init__ = init
-
-    for kind in filter(None, kinds):
-        attend(kind)
 
 
 def attend_socket(module):
@@ -432,55 +291,15 @@ def attend_socket(module):
 
 ATTEND = {
     "_pytest.config": attend_pytest,
-    "_pytest.outcomes": lambda module: attend_skips(module.Skipped, getattr(module, "XFailed", None)),
-    "unittest.case": lambda module: attend_skips(module.SkipTest),
-    "unittest.main": attend_unittest_main,
     "unittest.runner": attend_unittest_runner,
     "socket": attend_socket,
 }
 
 
-class Script:
-    """A plain script may be the test. Its frame tells afterwards where it stopped."""
-
-    def __init__(self, frame):
-        self.frame = frame
-        path = frame.f_code.co_filename
-        self.name = relative(path) if path[0] != "<" else "python -c " + " ".join(frame.f_code.co_names)[:80]
-        say(("script", self.name, "ABSENT"))
-
-    def status(self):
-        import dis
-
-        def instructions(code):
-            for each in dis.get_instructions(code):
-                yield each
-                if type(each.argval) is type(code):
-                    yield from instructions(each.argval)
-
-        code = self.frame.f_code
-        stop = [each.opname for each in dis.get_instructions(code) if each.offset <= self.frame.f_lasti][-1]
-        if stop.startswith("RETURN") or any(session.done for session in _sessions):
-            return "PASSED"
-        words = {word for each in instructions(code) for word in (each.opname, each.argrepr.split(" ")[0])}
-        asserts = words & {"LOAD_ASSERTION_ERROR", "AssertionError"}
-        exits = (words | set(code.co_names)) & {"exit", "quit", "SystemExit"}
-        if hasattr(sys, "last_value"):
-            return "FAILED" if asserts else "PASSED"
-        if stop == "IMPORT_NAME":
-            return "ABSENT" if asserts or exits or "RAISE_VARARGS" in words else "PASSED"
-        return "ABSENT" if asserts and not exits else "PASSED"
-
-
-class Finder:
+class Witness:
     """Sees each runner's module before any other code can."""
 
-    script = None
-    looked = False
-
     def find_spec(self, name, path=None, target=None):
-        if not self.looked:
-            quietly(self.look_for_script)()
         is_runner = (name + ".").startswith(tuple(each + "." for each in RUNNERS))
         if not is_runner and name not in ATTEND:
             return None
@@ -501,38 +320,25 @@ class Finder:
             spec.loader.exec_module = exec_module
         return spec
 
-    def look_for_script(self):
-        frame = sys._getframe()
-        while frame.f_back:
-            frame = frame.f_back
-        if frame.f_globals.get("__name__") == "__main__":
-            self.looked = True
-            if is_outermost():
-                self.script = Script(frame)
-
     def invalidate_caches(self):
         pass
 
 
 @quietly
 def leave():
-    if _getpid() != _pid or not (_sessions or is_outermost()):
+    if _getpid() != _pid or not (_sessions or _originals):
         return
     compare_runners()
-    if sys.exit is not _exit:
-        say_once("meddled", "sys.exit is replaced", origin(getattr(sys.exit, "__code__", None)))
     paths = (
         vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is type(sys)
     )
     say(*[("loaded", path) for path in map(relative, filter(None, paths)) if not path.startswith("/")])
-    say(*[("ended",) for session in _sessions if session.done and session.announced])
-    if _finder.script:
-        say(("script", _finder.script.name, quietly(_finder.script.status)() or "PASSED"))
 
 
-with open(FOLDER + "/repo") as _file:
-    REPO = _file.read().rstrip("\n/") + "/"
-START = quietly(os.getcwd)() or "/"
-_exit, _finder = sys.exit, Finder()
-sys.meta_path.insert(0, _finder)
-atexit.register(leave)
+# Python reads a virtual environment's .pth files twice.
+if os.path.exists(FOLDER + "/record") and "Witness" not in [type(each).__name__ for each in sys.meta_path]:
+    with open(FOLDER + "/repo") as _file:
+        REPO = _file.read().rstrip("\n/") + "/"
+    START = quietly(os.getcwd)() or "/"
+    sys.meta_path.insert(0, Witness())
+    atexit.register(leave)

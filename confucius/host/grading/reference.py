@@ -1,0 +1,203 @@
+"""The reference: a task's tests, run on its own answer. Each such run is made once, and stored."""
+
+import gzip
+import json
+import os
+import re
+import secrets
+import tempfile
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from pathlib import Path
+
+from confucius import __version__
+from confucius.errors import InfrastructureError, SetupError
+from confucius.host import diffs
+from confucius.host.bundle.cache import digest, locked
+from confucius.host.grading.runs import Run, Runs
+from confucius.host.grading.suite import listing
+from confucius.host.testrun.hook import Hook
+
+_KEPT_OUTPUT = 200_000
+_LARGEST_HASHED = 1 << 20
+_NO_RUNNER = re.compile(
+    r"\b(pytest|py\.test|python[\d.]*|nosetests|tox|uv|go|node|npm|npx|yarn|jest|make|cargo|mvn|ruby|php)"
+    r": (command )?not found|: No module named '?(pytest|nose|tox)\b"
+)
+_PROCESS = secrets.token_hex(8)
+
+
+class BrokenTask(SetupError):
+    """No rollout of the task gets a reward."""
+
+    resolved: bool | None = None  # a dataset's official verdict, which stands all the same
+
+
+class Reference:
+    """For a task with no answer of its own, the unchanged code stands in."""
+
+    def __init__(self, runs: Runs) -> None:
+        self.runs, self.task = runs, runs.task
+        grading, given = self.task.grading, runs.options.get("network")
+        may_choose = grading.network is None or (runs.format.official_network and not grading.offline)
+        self.may_go_online = given is None and may_choose
+        self.starts_online = bool(grading.network) if given is None else given
+        self.made_now: Run | None = None  # with its whole output
+
+    @cached_property
+    def run(self) -> Run:
+        run = self._kept("reference", self.make, is_final=lambda run: not self._fault(run))
+        self.runs.watched = run.watched
+        return run
+
+    @property
+    def has_answer(self) -> bool:
+        return self.runs.has_gold and self.run.passed
+
+    @cached_property
+    def baseline(self) -> Run:
+        """With nothing changed."""
+        if not self.runs.has_gold:
+            return self.run
+        return self._kept("baseline", partial(self.runs.run, "", self.run.online))
+
+    def passes_offline(self) -> bool:
+        if not self.has_answer or not self.run.online:
+            return self.has_answer
+        return self._kept("offline", lambda: self.runs.gold(False)).passed
+
+    def planted(self, files: Mapping[str, str], is_explained: Callable[[Run], bool]) -> Run:
+        """Against broken tests. A failure that the plants do not explain could be chance, so it must repeat."""
+        attempt = partial(self.runs.gold, self.run.online, hook=Hook(files))
+
+        def make() -> Run:
+            run = attempt()
+            return run if run.passed or is_explained(run) else attempt()
+
+        return self._kept(_planted_name(files), make)
+
+    def is_known_to_pass(self, files: Mapping[str, str]) -> bool:
+        known = self._read(self._folder / f"{_planted_name(files)}.json.gz")
+        return bool(known and known.passed)
+
+    def make(self, log: str = "") -> Run:
+        """Afresh. An answer that fails is tried once more, without the witness, in case the tests mind it."""
+        paths = listing(self.task)
+        hook = Hook(read=paths, watch=paths)
+        run = self.runs.gold(self.starts_online, log, hook)
+        if self.may_go_online and run.failed_offline:
+            run = self.runs.gold(True, log, hook)
+        if self.runs.has_gold and not (run.passed or run.result.reward):
+            self.runs.watched = False
+            if (again := self.runs.gold(run.online, "", hook)).passed:
+                self.runs.save(log, (run := again).output)
+            self.runs.watched = run.watched
+        self.made_now = run
+        return run
+
+    def require_sound(self) -> None:
+        if fault := self._fault(self.run):
+            self.runs.save("reference", self.run.output)
+            raise BrokenTask(f"Task {self.task.id} cannot be graded: {fault}")
+
+    def _fault(self, run: Run) -> str:
+        detail, task = run.result.detail.rstrip("."), self.task
+        if run.passed or run.result.reward:
+            return ""
+        # A diff may be all that is known of an answer that also builds or starts something.
+        if self.runs.has_gold and not (task.grade_in == "place" and task.grading.gold_patch):
+            advice = "Correct the task or its image."
+            if run.result.reason == "timeout":
+                advice = "Give its tests more time."
+            elif self.runs.format.by_exit_status and task.grade_in == "fresh":
+                advice += ' If its tests read what a patch does not carry, such as an ignored dist/, set "grade_in": "place".'
+            return f"its tests fail twice, even with its own answer. {detail}. {advice}"
+        # Otherwise a missing file or result may be the very thing to fix.
+        no_results = run.result.reason == "no_test_results" and self.runs.format.must_give_results
+        if task.grade_in == "fresh" and (no_results or (not run.statuses and _NO_RUNNER.search(run.output))):
+            return f"no test runs, even without the patch. {detail}. Correct the task or its image."
+        return ""
+
+    def _kept(self, name: str, make: Callable[[], Run], is_final: Callable[[Run], bool] = bool) -> Run:
+        """One that is not final is made again by the next process."""
+        path = self._folder / f"{name}.json.gz"
+        with locked(_made(self._folder)):
+            run = self._read(path)
+            if not run or (not is_final(run) and run.unknown.get("process") != _process()):
+                run = make()
+                half = _KEPT_OUTPUT // 2
+                output = (
+                    run.output if len(run.output) < _KEPT_OUTPUT else run.output[:half] + run.output[-half:]
+                )
+                run = replace(run, output=output, unknown={} if is_final(run) else {"process": _process()})
+                _write(path, gzip.compress(json.dumps(run.to_json()).encode(), 3))
+        return run
+
+    def _read(self, path: Path) -> Run | None:
+        with suppress(OSError, EOFError, ValueError, SetupError):  # it can be made again
+            return Run.from_json(json.loads(gzip.decompress(path.read_bytes())))
+        return None
+
+    @cached_property
+    def key(self) -> str:
+        """Changes with anything that the tests' results depend on."""
+        task, runs = self.task, self.runs
+        tops = runs.format.host_files(task)
+        files = sorted(each for top in tops for each in (top, *top.rglob("*")) if each.is_file())
+        contents = (
+            each if each.stat().st_size < _LARGEST_HASHED else str(each.stat().st_size) for each in files
+        )
+        tests = (
+            replace(task.grading, folder=""),
+            task.start,
+            task.repo_path,
+            task.env,
+            task.user,
+            task.grade_in,
+        )
+        given = replace(runs.limits, network=False), runs.timeout, runs.options.get("network")
+        return digest(
+            ascii((__version__, runs.image_id, tests, given, [each.name for each in files])), *contents
+        )
+
+    @cached_property
+    def _folder(self) -> Path:
+        return (self.runs.options.get("references") or Path(_own_folder().name)) / self.key
+
+
+def is_the_answer(patch: str, runs: Runs) -> bool:
+    gold = runs.task.grading.gold_patch
+    return diffs.is_same(patch, gold) and not diffs.touched(gold) & diffs.touched(
+        runs.task.grading.test_patch
+    )
+
+
+def _planted_name(files: Mapping[str, str]) -> str:
+    return f"planted-{digest(ascii(sorted(files.items())))}"
+
+
+def _process() -> str:
+    return f"{_PROCESS}-{os.getpid()}"
+
+
+@cache
+def _own_folder() -> "tempfile.TemporaryDirectory[str]":
+    return tempfile.TemporaryDirectory(prefix="confucius-references-", ignore_cleanup_errors=True)
+
+
+def _made(folder: Path) -> Path:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InfrastructureError(f"Cannot make {folder}: {error.strerror}") from error
+    return folder
+
+
+def _write(path: Path, data: bytes) -> None:
+    try:
+        (draft := path.with_suffix(".draft")).write_bytes(data)
+        draft.replace(path)
+    except OSError as error:
+        raise InfrastructureError(f"Cannot write {path}: {error.strerror}") from error
