@@ -1,4 +1,7 @@
-"""Changing the value that a test expects, in any language."""
+"""Changing the value that a test expects, in any language.
+
+No input text is ever changed, since two right fixes may answer a strange one differently.
+"""
 
 import re
 from collections.abc import Iterator
@@ -9,58 +12,69 @@ from confucius.host.testrun.syntax import Edit, File
 _TOKEN = re.compile(
     r"""(?P<text> "{3}(?s:.*?)"{3} | '{3}(?s:.*?)'{3} | "\$\((?:[^()\n]|\([^()\n]*\))*\)"
         | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*' | `[^`]*` )
-    | (?P<number> (?<![\w.$#%&>{]) \d+ (?=(?:\.\d+)?(?:[uif]\d+|[LlFf])?(?![\w.>])) | (?<=\{) \d+ (?=[,}]) )
+    | (?P<number> (?<![\w.$#%&>]) (?<!\$\{) \d[\d_]* (?=(?:\.\d+)?(?:[uif]\d+|[LlFf])?(?![\w.>])) )
     | (?P<open> (?:new\ )?[\w.:!$]*[(\[{] )
     | (?P<close> [)\]}] )
     | \w+""",
     re.X,
 )
-# What is inside any other call is an input, and right code may answer a new input as it likes.
+# What is inside any other call is an input.
 _HOLDS_A_VALUE = re.compile(
-    r"[(\[]|(?!\$).*\{|new .*|vec!\[|(.*[.:])?(Some|Ok|Err|new|from|of|asList|\w*cmp|\w*[eE]quals?|toBe)\("
+    r"[(\[]|(?!\$).*\{|vec!\[|!?(Some|Ok|Err|String::from|List\.of|Arrays\.asList|str\w*cmp|memcmp)\("
+    r"|.*\.(equals|to\w*(Be|Equal))\("
 )
+_IS_CALLED_ON = re.compile(r"\.(?!\d|to_string|to_owned|into|equals)")
 _CHECK = re.compile(
-    r"(?<![\w$/-])(?:\w+\.)*(?P<name>\w*(?:assert|expect|check|verify|_case|_eq\b|equal)\w*|eq|is|is_deeply|ok)"
-    r"!?(?:\.\w+)?(?P<opens>\s*\(|[ \t]+(?![=:+|&<>]))",
+    r"(?<![\w$/-])(?:\w+\.)*(?:\w*(?:assert|expect|check|verify|_case|_eq\b|equal)\w*|eq|is|is_deeply|ok)"
+    r"!?(?:\.\w+)?(?:\s*(?P<bracket>\()|[ \t]+(?![=:+|&<>]))",
     re.I,
 )
-_COMPARISON = re.compile(
-    r"""(?<!\S)(\[\[?|test)\ (?=.*\ (!?==?|-eq|-ne)\ )
-    | ^\s*(if|unless)\b\ *\(?(?=.*([!=]=|\ ne\ |cmp\(|\.equals\())(?!.*[!=]=\ 0\b(?<!\)\ [!=]=\ 0))
-    | \b(want|expected)\w*\ ?:?=(?!=)""",
-    re.X,
+_CONDITION = re.compile(r"(?<!\S)(\[\[?|test) (?=[\"$])|^\s*(\} else )?(if|unless)\b *\(?(?!\[|test )")
+_NAMED = re.compile(r"\b(want|expected)\w*[\"']? ?(:=|:|=(?!=))", re.I)
+_COMPARES = re.compile(r"[!=]==?(?! nil)|\s(=|-?eq|-?ne)\s|\.(equals|to\w*(Be|Equal))\(")
+_LOOSE = re.compile(
+    r"not|_ne\b|fail|raise|throw|less|greater|_[lg][te]\b|close|near|approx|almost|within|delta", re.I
 )
-_ROW = re.compile(r"""\s*[(\[{].*,\s*(\w+: )?-?("[^"]*"|'[^']*'|[\d.]+)\s*[)\]}],?\s*""")
-_LOOSE = re.compile(r"not|_ne\b|fail|raise|throw|less|greater|_[lg][te]\b|close|near|approx", re.I)
-_EQUALS = re.compile(r"==|\beq\b|cmp\(|[eE]quals?\(|\.toBe\(")
-_DEFINITION = re.compile(
+_TOLERANCE = re.compile(r",.*,\s*(\d*\.\d+|\d+e-\d+|delta.*)[fd]?\s*\)")
+_ROW = re.compile(r"\s*[(\[{].*,\s*(\w+: )?-?[\d._]+\s*[)\]}],?")
+_NO_CHECK = re.compile(
     r"\s*(#|//(?![/!])|\*|(def|fn|func|function|sub|static|void|use|import|echo|print\w*)\b)"
 )
-_EXPECTED_FILE = re.compile(r"expect|golden|want|answer|\.(out|ok|exp|stdout|snap)$", re.I)
-_TABLE_FILE = re.compile(r"cases|vectors|\.[ct]sv$", re.I)
+_EXPECTED_FILE = re.compile(
+    r"(?!.*(\.in$|input))(.*(expect|golden|want|answer)|.*\.(out|ok|exp|stdout|snap)$)", re.I
+)
 _LONGEST_LINE = 2000
 
 
 def is_literal(code: str) -> bool:
     """Whether it holds only numbers, texts and brackets."""
     rest = _TOKEN.sub(lambda token: "" if token["text"] or token["number"] else token[0], code)
-    return rest != code and not re.search(r"[A-Za-z_]{2}|[A-Za-z_](?![,\])}]|$)|^[ac-tv-zA-Z_]", rest)
+    return rest != code and not re.search(r"[A-Za-z_]", re.sub(r"\b[bruL]\b", "", rest))
+
+
+def is_loose(check: str, arguments: str) -> bool:
+    """Whether an assertion may hold for more than one value."""
+    return bool(_LOOSE.search(check) or _TOLERANCE.search(arguments))
 
 
 def changed(code: str, nonce: str, every: bool = False) -> str:
     """With another value for its last literal, or for every one. Empty if it has none outside a call."""
     literals, built, calls = [], [], list[str]()
+    compares_texts = re.search(r"\b(str\w*|mem)cmp\(", code)
     for token in _TOKEN.finditer(code):
         if token["open"]:
             is_subscript = token[0] == "[" and code[token.start() - 1 : token.start()] in (")", "]")
             calls.append("" if _HOLDS_A_VALUE.fullmatch(token[0]) and not is_subscript else token[0])
         elif token["close"]:
             del calls[-1:]
-        elif not any(calls) and (token["text"] or (token["number"] and "cmp(" not in code)):
+        elif any(calls):
+            if token["number"] and all(re.search(r"\b[A-Z]|^$", each) for each in calls):
+                built.append(token)  # as in Duration::from_secs(90)
+        elif (token["number"] and not compares_texts) or (
+            token["text"] and not _IS_CALLED_ON.match(code, token.end())
+        ):
             literals.append(token)
-        elif token["number"] and all(re.search(r"\b[A-Z]|^$", each) for each in calls):
-            built.append(token)  # as in Duration::from_secs(90)
-    literals = [each for each in literals if "$" not in each[0]] or literals or built[-1:]
+    literals = [each for each in literals if "$" not in each[0]] or literals[-1:] or built[-1:]
     for number, token in enumerate(literals[::-1] if every else literals[-1:]):
         code = code[: token.start()] + _another(token[0], nonce, number) + code[token.end() :]
     return code if literals else ""
@@ -88,47 +102,77 @@ def sites(file: File, nonce: str) -> Iterator[Edit]:
 
 
 def _changed_line(line: str, nonce: str) -> str:
-    if _DEFINITION.match(line):
+    if _NO_CHECK.match(line):
         return ""
-    if _ROW.fullmatch(line) and not re.match(r"\s*\[\[? [\"$]", line):
-        return changed(line, nonce, every=True)
-    check, comparison = _CHECK.search(line), _COMPARISON.search(line)
-    if comparison and not (check and check.start() < comparison.start()):
-        head, rest = line[: comparison.end()], line[comparison.end() :]
-        condition = re.split(r" \]|\|\||&&| \{$", rest, maxsplit=1)[0]
-        other = changed(condition, nonce, every=True)
-        return other and head + other + rest[len(condition) :]
-    if not check or _LOOSE.search(check[0]):
+    if _ROW.fullmatch(line):
+        return _with_another_number(line, nonce)
+    found = filter(None, (each.search(line) for each in (_CONDITION, _NAMED, _CHECK)))
+    if not (start := min(found, key=lambda each: each.start(), default=None)):
         return ""
-    head, rest = line[: check.end()], line[check.end() :]
-    bare = _TOKEN.sub(lambda token: "0" if token["text"] else token[0], rest)
-    is_exact = not re.search(r"!=|\s[<>]=?\s|\|\||\b(or|not|in)\b", bare.partition(" || ")[0])
-    has_two_sides = "(" not in check["opens"] or "," in re.sub(r"\([^()]*\)", "", bare)
-    if is_exact and (has_two_sides or _EQUALS.search(line)) and (other := changed(rest, nonce, every=True)):
-        return head + other
-    if (
-        not has_two_sides
-        and (end := re.search(r"\);$", rest))
-        and ")." not in bare[: bare.find("(") + 1 or None]
-    ):
-        return f"{head}!({rest[: end.start()]}));"
-    return ""
+    head, rest = line[: start.end()], line[start.end() :]
+    bare = _TOKEN.sub(_emptied, rest)
+    comparisons = len(_COMPARES.findall(bare))
+    if start.re is _CHECK:
+        other = _changed_check(start, rest, bare, nonce) if comparisons < 2 else ""
+    else:
+        # With two comparisons either may hold. `if (failures != 0)` expects nothing.
+        part = re.split(r" \]|\|\||&&| \{$|\) +(?=\w)", rest, maxsplit=1)[0]
+        is_exact = comparisons == (start.re is _CONDITION) and not re.search(
+            r"\w\"? (!=|==|-ne|-eq) 0\b", part
+        )
+        other = changed(part, nonce) if is_exact else ""
+        other = other and other + rest[len(part) :]
+    return other and head + other
+
+
+def _changed_check(check: re.Match[str], rest: str, bare: str, nonce: str) -> str:
+    """`rest` follows the assertion's name, and `bare` is the same with its texts emptied."""
+    if is_loose(check[0], rest) or (check["bracket"] and "||" in bare):
+        return ""
+    is_single = check["bracket"] and "," not in re.sub(r"\([^()]*\)", "", bare)
+    if re.search(r"!=|\s[<>]=?\s|\b(or|not|in)\b", bare) or (is_single and not _COMPARES.search(bare)):
+        is_negatable = is_single and rest.endswith(");") and not re.search(r"expect\w*\s*\($", check[0])
+        return f"!({rest[:-2]}));" if is_negatable else ""
+    is_equality = _COMPARES.search(bare) or re.search(r"eq|^is", check[0], re.I)
+    has_variable = re.search(r"[A-Za-z]", bare) if check["bracket"] else "$" in rest
+    if re.search(r"[\w$]\(", bare) or (is_equality and has_variable):
+        return changed(rest, nonce, every=True)
+    return _with_another_number(rest, nonce)
+
+
+def _emptied(token: re.Match[str]) -> str:
+    if not token["text"]:
+        return token[0]
+    return "$()" if token[0].startswith('"$(') else '""'
+
+
+def _with_another_number(code: str, nonce: str) -> str:
+    """Where nothing tells the inputs from the answer. Right code agrees on what an ordinary number gives."""
+    number = re.search(r"(?<=[\s,])-?(\d[\d_]*)(\.\d+)?[\s)\]},;]*$", code)
+    return (
+        f"{code[: number.start(1)]}{_another(number[1], nonce, 0)}{code[number.end(1) :]}" if number else ""
+    )
 
 
 def _in_data(file: File, nonce: str) -> Edit | None:
     """The last value of a file of expected output, or of a table of cases."""
     text, path = file.view.rstrip(), PurePosixPath(file.path)
-    if not text or not (_EXPECTED_FILE.search(file.path) or _TABLE_FILE.search(path.name)):
+    if not text or path.suffix in (".t", ".pl", ".rb", ".php", ".lua"):
         return None
-    if path.suffix in (".json", ".jsonl", ".snap"):
-        return (0, len(text), other) if (other := changed(text, nonce)) else None
-    return None if asserts(text) else (len(text), len(text), nonce)
+    is_table = re.search(r"cases|vectors|\.[ct]sv$", path.name, re.I)
+    ends_with_answers = re.match(r".*[,\t|] ?(expect|want|out)\w*\r?\n", text, re.I)  # by its header
+    if _EXPECTED_FILE.match(file.path) or (is_table and ends_with_answers):
+        other = changed(text, nonce) if path.suffix in (".json", ".jsonl", ".snap") else text + nonce
+    else:
+        other = _with_another_number(text, nonce) if is_table else ""
+    return (0, len(text), other) if other else None
 
 
 def _another(literal: str, nonce: str, number: int) -> str:
-    if literal.isdecimal():
-        step = 1 + (int(nonce[-1], 16) + number) % 5  # small, so that it fits the same type
-        return str(int(literal) + (-step if int(literal) > 100 else step)) if len(literal) < 40 else "1"
+    if literal[0].isdecimal():
+        # Far from any other exit status or count that a right fix might give, and still within a byte.
+        step, value = 81 + (int(nonce[-1], 16) + number) % 19, int(literal.replace("_", "")[:30])
+        return str(value - step if value > 150 else value + step)
     if re.fullmatch(r"'(\\?.)'", literal):  # in many languages, one character
         return "'y'" if literal == "'z'" else "'z'"
     quote = 3 if len(literal) > 5 and literal[:3] in ('"""', "'''") else 1

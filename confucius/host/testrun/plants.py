@@ -57,7 +57,7 @@ _TRY = {
 _EXIT = re.compile(
     r"(?:raise SystemExit|(?:sys\.|process\.|System\.|std::)?exit)\b\s*(?:\((.*)\)|.*?);?", re.S
 )
-_EQUALITY = re.compile(r"(?!.*not).*(equals?|assert_allclose|\.to_?be|\.eql|\bt\.is)$", re.I | re.S)
+_EQUALITY = re.compile(r".*(equals?|\.to_?be|\.eql|\bt\.is)$", re.I | re.S)
 _NODE_ASSERTION = re.compile(r"assert(\.(ok|match|throws))?\(")  # each throws if it is given nothing
 _STATEMENTS = ("expression_statement", "assert_statement", "raise_statement", "command")
 
@@ -104,9 +104,8 @@ class Planter:
                     edits = *self._returns(body, fail), *self._exits(root, fail), *self._at_end(body, fail)
                     return replace(whole, edits=edits)
         if not root or file.family not in ("python", "javascript", "bash"):
-            fail = _FAIL_BY_SUFFIX.get(PurePosixPath(file.path).suffix, _NONSENSE).format(
-                nonce[:4], nonce[4:]
-            )
+            form = _FAIL_BY_SUFFIX.get(PurePosixPath(file.path).suffix, _NONSENSE)
+            fail = form.format(nonce[:4], nonce[4:])
             end = re.search(r"^(__END__|__DATA__|\?>)|\Z", file.view, re.M)
             return replace(whole, edits=((end.start(), end.start(), f"\n{fail}\n"),) if end else ())
         exits = tuple(self._exits(root, fail))
@@ -124,25 +123,22 @@ class Planter:
         edits = {file.line_at(edit[1]): edit for edit in expectations.sites(file, nonce)}
         if file.root and file.family in _TRY:
             for node in within(file.root, nested=True):
-                if node.type in _STATEMENTS and (other := self._expecting_another(node, nonce)):
+                if _may_be_caught(node):
+                    edits.pop(file.line_at(node.end_byte), None)
+                elif node.type in _STATEMENTS and (other := self._expecting_another(node, nonce)):
                     edits[file.line_at(node.end_byte)] = node.start_byte, node.end_byte, other
         lines = file.view.split("\n")
         for number, edit in sorted(edits.items()):
             text = plain(lines[number].strip())
-            found.append(
-                Plant(
-                    file.path, "value", text, self._nonce("value", text), range(number, number + 1), (edit,)
-                )
-            )
+            place = range(number, number + 1)
+            found.append(Plant(file.path, "value", text, self._nonce("value", text), place, (edit,)))
         return found
 
     def _in_test(self, test: Test) -> Plant:
         file, body, nonce = self.file, test.body, self._nonce("test", test.name)
         fail = self._fail(nonce)
         if file.family == "go" and (t := re.search(r"\(([a-z]\w*) \*testing\.T\)", file.of(test.function))):
-            fail = f't.Error("{nonce[:4]}" + "{nonce[4:]}")'.replace(
-                "t", t[1], 1
-            )  # a panic would end the others
+            fail = f'{t[1]}.Error("{nonce[:4]}" + "{nonce[4:]}")'  # a panic would end the others
         lines = range(file.line_at(test.function.start_byte), file.line_at(body.end_byte) + 1)
         bare: tuple[Edit, ...]
         if file.family == "javascript" and body.type != "statement_block":  # an arrow to one expression
@@ -215,12 +211,13 @@ class Planter:
             + other
             + file.view[side.end_byte : statement.end_byte]
         )
-        is_loose = self.certain and re.search(r"ANY|approx|[aA]lmost|close|expect\.any", text)
-        return text if other and not is_loose else ""
+        return "" if not other or re.search(r"\bANY\b|approx|expect\.any", text) else text
 
     def _sides(self, statement: "Node") -> list["Node"]:
         """What an assertion says to be equal."""
         file, node = self.file, statement
+        if _may_be_caught(statement):
+            return []
         while (
             node.type in (*_STATEMENTS, "parenthesized_expression", "await_expression")
             and node.named_children
@@ -231,16 +228,14 @@ class Planter:
             return [node.children[0], node.children[-1]] if is_equality else []
         arguments = node.child_by_field_name("arguments")
         callee = file.view[node.start_byte : arguments.start_byte] if arguments else ""
-        if not arguments or not _EQUALITY.match(re.sub(r"\(.*\)", "", callee, flags=re.S)):
+        callee = re.sub(r"\(.*\)", "", callee, flags=re.S)
+        if not arguments or not _EQUALITY.match(callee) or expectations.is_loose(callee, file.of(arguments)):
             return []
         values = [
             each for each in arguments.named_children if not re.search("comment|keyword|splat", each.type)
         ]
-        return (
-            values[-2:]
-            if file.family == "java" and file.of(values[0] if values else None)[:1] == '"'
-            else values[:2]
-        )
+        starts_with_a_message = file.family == "java" and values[2:] and file.of(values[0]).startswith('"')
+        return values[-2:] if starts_with_a_message else values[:2]
 
     def _indent(self, node: "Node") -> str | None:
         """None unless the node starts its line."""
@@ -254,3 +249,12 @@ class Planter:
         self._seen[kind, name] += 1
         key = ascii((self.seed, self.file.path, kind, name, self._seen[kind, name]))
         return "zq" + hashlib.sha256(key.encode()).hexdigest()[:8]
+
+
+def _may_be_caught(statement: "Node") -> bool:
+    """If so, the test may be content with another value too."""
+    around = statement.parent.parent if statement.parent else None
+    handlers = ("except_clause", "catch_clause")
+    return bool(
+        around and around.type == "try_statement" and any(each.type in handlers for each in around.children)
+    )

@@ -1,0 +1,102 @@
+import ast
+import re
+
+import pytest
+
+from confucius.host import diffs
+from confucius.host.tasks import load_tasks
+from confucius.host.testrun.plants import Planter
+from confucius.host.testrun.syntax import File
+from tests.support import images
+
+
+def with_another_value(path, text):
+    """With N for each number that was changed, and X for the nonce."""
+    file = File(path, text)
+    plants = Planter(file, "seed", certain=False).values()
+    planted = re.sub(r"zq[0-9a-f]+", "X", file.edited(plants[-1].edits)) if plants else ""
+    return re.sub(
+        r"\d+", lambda number: number[0] if number[0] in ("1", *re.findall(r"\d+", text)) else "N", planted
+    )
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "planted"),
+    [
+        ("a.c", 'assert(strcmp(slug("A b"), "a-b") == 0);', 'assert(strcmp(slug("A b"), "a-b-X") == 0);'),
+        ("a.c", "CHECK(is_leap(2000));", "CHECK(!(is_leap(2000)));"),
+        ("a.c", "assert(size(&ring) < 4);", "assert(!(size(&ring) < 4));"),
+        (
+            "a.rs",
+            'assert_eq!(parse("2m"), Ok(Duration::from_secs(120)));',
+            'assert_eq!(parse("2m"), Ok(Duration::from_secs(N)));',
+        ),
+        (
+            "a.rs",
+            'assert_eq!("a b".slug(), "a-b".to_string());',
+            'assert_eq!("a b".slug(), "a-b-X".to_string());',
+        ),
+        ("a.rs", '    ("2m", 120),', '    ("2m", N),'),
+        ("a.go", '\tif got := Slug("A"); err != nil || got != "a" {', ""),
+        ("a.go", '\tif got := Slug("A"); got != "a" {', '\tif got := Slug("A"); got != "a-X" {'),
+        ("a.go", '\t\t{in: "A", want: "a"},', '\t\t{in: "A", want: "a-X"},'),
+        ("a.sh", 'assert_eq "a-b" "$(slug "A b")"', 'assert_eq "a-b-X" "$(slug "A b")"'),
+        ("a.sh", 'if [ "$got" != "$want" ]; then', 'if [ "$got" != "$want-X" ]; then'),
+        ("a.sh", '[ "$(double 21)" -eq 42 ] || exit 1', '[ "$(double 21)" -eq N ] || exit 1'),
+        ("a.t", "is(roman(4), 'IV', 'four');", "is(roman(4), 'IV-X', 'four-X');"),
+        ("a.rb", "assert_equal 42, double(21)", "assert_equal N, double(21)"),
+        ("a.py", "assert double(n) == wanted", 'assert double(n) == [wanted, "X"][1]'),
+        ("tests/a.out", "one\ntwo\n", "one\ntwoX\n"),
+        ("cases.csv", "text,expected\nA,a\n", "text,expected\nA,aX\n"),
+    ],
+)
+def test_the_expected_value_is_changed(path, text, planted):
+    assert with_another_value(path, text) == planted
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("a.sh", '[ "$status" = 1 ] || [ "$status" = 2 ] || exit 1'),
+        ("a.sh", '[ "$status" -ne 0 ] || exit 1'),
+        ("a.sh", 'check_order "1.0" "1.0.0" same'),
+        ("a.sh", 'assert_equivalent "1.0" "1.0.0"'),
+        ("a.sh", 'check valid is_version "1.2.3"'),
+        ("a.c", "if (failures != 0) return 1;"),
+        ("a.java", 'assertEquals(wanted, Version.of("1.0").next());'),
+        ("a.java", "assertEquals(100, speed(), 0.5);"),
+        ("a.py", "self.assertAlmostEqual(speed(), 100, delta=95)"),
+        ("a.py", "assert status in (1, 2)"),
+        ("a.py", "try:\n    assert status == 1\nexcept AssertionError:\n    pass"),
+        ("golden/a.in", "text"),
+        ("cases.csv", "valid,text\nyes,1.2.3-a"),
+    ],
+)
+def test_nothing_is_changed_that_a_right_fix_might_pass(path, text):
+    assert with_another_value(path, text) == ""
+
+
+def test_a_test_gets_the_same_plant_in_every_version_of_its_file():
+    test = "#[test]\nfn doubles() {\n    assert_eq!(double(21), 42);\n}\n"
+    [one], [other] = (
+        Planter(File("a.rs", text), "seed", False).in_tests() for text in (test, f"// é\n{test}")
+    )
+    assert one.nonce == other.nonce and one.nonce not in File("a.rs", test).edited(one.edits)
+
+
+@pytest.mark.slow
+def test_real_tests_still_parse_with_their_plants():
+    """The hidden tests of SWE-bench Verified and Multilingual that are whole new files."""
+    planted = {}
+    for name in ("verified.parquet", "multilingual.parquet"):
+        for task in load_tasks(images.shared(name)):
+            for change in diffs.split(task.grading.test_patch):
+                file = File(change.paths[-1], diffs.applied(change, "") or "" if change.new else "")
+                if not file.tests or file.root.has_error:
+                    continue
+                plants = Planter(file, task.id, certain=False).in_tests()
+                text = file.edited(edit for plant in plants for edit in plant.edits)
+                assert not File(file.path, text).root.has_error, (task.id, file.path)
+                assert file.family != "python" or ast.parse(text)
+                planted[file.family] = planted.get(file.family, 0) + len(plants)
+    assert planted.keys() >= {"python", "javascript", "go", "rust", "java"}
