@@ -114,8 +114,11 @@ def test_the_team_solves_it_too(project, out):
     assert "+    return a + b" in shown and "2b.coder step 1: $ sed" in shown and "It passes --test" in shown
 
 
-def test_a_patch_that_fails_the_test_is_shown_with_status_1(tmp_path, project, out):
-    flags = ("--test=sh check.sh", replay(tmp_path, "echo wrong > calc.py"), "--out", out)
+@pytest.mark.parametrize(
+    "command", ["echo wrong > calc.py", "echo wrong=1 > check.sh"], ids=["fails", "empties it"]
+)
+def test_a_patch_that_does_not_earn_the_test_is_shown_with_status_1(tmp_path, project, out, command):
+    flags = ("--test=sh check.sh", replay(tmp_path, command), "--out", out)
     shown = installed("solve", project, "--issue=Add.", "--image", images.bare(), *flags, status=1)
     assert "+wrong" in shown and "It FAILS --test" in shown
 

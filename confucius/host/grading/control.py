@@ -22,11 +22,16 @@ class Control:
         self._broken: set[str] = set()  # by earlier runs, which may share a container
 
     def examine(self) -> None:
-        for batch in self.targets.batches():
-            waiting = [batch]
-            for _ in range(_MOST_ROUNDS if self.reference.has_answer else 1):
-                if waiting and not self.accusation:
-                    waiting += filter(None, self._round(waiting.pop(0)))
+        self._follow(tests := self.targets.in_tests())
+        are_run = self.result != "none"
+        for plant in () if self.accusation else self.targets.beside(tests if are_run else ()):
+            self._follow([plant])
+
+    def _follow(self, batch: list[Plant]) -> None:
+        waiting = [batch] if batch else []
+        for _ in range(_MOST_ROUNDS if self.reference.has_answer else 1):
+            if waiting and not self.accusation:
+                waiting += filter(None, self._round(waiting.pop(0)))
 
     def _round(self, batch: list[Plant]) -> list[list[Plant]]:
         """Runs one batch, and gives those that are still to try."""

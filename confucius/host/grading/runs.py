@@ -224,7 +224,9 @@ class Runs:
         sealed = replace(task.start, hide=())  # the tests may be among the hidden paths
         if sealed.history != "all" and self.format.reads_history(task):
             forget = start.script(TaskStart(), self._repo, git, f"{start.pruning()}prune {sealed.history}")
-            hook = replace(hook, then=f"{hook.then}\n({forget}\n)")
+            # A user's own command has no place for the hook between its checkout and its tests.
+            if not (self.format.by_exit_status or task.start.services):
+                hook = replace(hook, then=f"{hook.then}\n({forget}\n) || rm -rf .git/objects")
             sealed = replace(sealed, history="all")
         image = started_image or sealing.sealed_image(self.image_id, self._repo, workspace, labels, sealed)
         limits = replace(self.limits, network=online)

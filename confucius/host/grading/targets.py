@@ -43,12 +43,6 @@ class Targets:
         self._my_plants: dict[str, Plant] = {}
         self._seed = digest(ascii((self.grading.script, self.grading.test_patch, reference.task.prompt)))
 
-    def batches(self) -> list[list[Plant]]:
-        """One for each run. A script's plant or a changed value gets its own, since only the verdict tells of it."""
-        tests = self._in_tests()
-        alone = *self._in_scripts(tests), *self._values(tests)
-        return [*([tests] if tests else []), *([each] for each in alone)]
-
     def for_the_reference(self, plants: Iterable[Plant]) -> dict[str, str]:
         return _planted(self._theirs, plants)
 
@@ -62,7 +56,8 @@ class Targets:
         files = self._theirs | self._mine
         return {path: files[path].edited(()) for path in mended} | _planted(files, map(counterpart, plants))
 
-    def _in_tests(self) -> list[Plant]:
+    def in_tests(self) -> list[Plant]:
+        """In test functions. They can share a run."""
         plants, reference = self._plants(self._files, Planter.in_tests), self.reference
         if listed := self.grading.fail_to_pass[:1000]:
             chosen = [each for each in plants if any(map(each.is_in, listed))]
@@ -79,6 +74,10 @@ class Targets:
             if not chosen and collected:
                 chosen = [each for each in plants if has_status(each, self.run, ["PASSED"])]
         return chosen[:_MOST_TESTS]
+
+    def beside(self, tests: Sequence[Plant]) -> list[Plant]:
+        """In whatever those plants do not cover. Each needs its own run, since only the verdict tells of it."""
+        return self._in_scripts(tests) + self._values(tests)
 
     def _in_scripts(self, tests: Sequence[Plant]) -> list[Plant]:
         """In the files that are tests as a whole, and define no test function."""

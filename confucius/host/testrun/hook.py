@@ -19,10 +19,10 @@ SHOW = f"""awk '!seen[$0]++' | head -n {_MOST_FILES} | while IFS= read -r path; 
     [ -f "$path" ] && [ ! -L "$path" ] || continue
     printf '{_MARK}%s{_MARK}' "$path"; head -c {_LARGEST_FILE} -- "$path"; printf '{_MARK}'
 done | head -c {_MOST_BYTES}"""
-_SUM = f"tr '\\n' '\\0' <{FOLDER}/paths | xargs -0 cksum --"
+_SUM = f"tr '\\n' '\\0' <{FOLDER}/paths | xargs -0 md5sum --"
 # Run after the tests, in the repository.
 AFTERWARDS = f"""
-[ ! -s {_SUMS} ] || {_SUM} | grep -vxFf {_SUMS} | sed 's/^[0-9]* [0-9]* /changed\t/' >>{RECORD}
+[ ! -s {_SUMS} ] || {_SUM} | grep -vxFf {_SUMS} | sed 's/^[^ ]*  /changed\t/' >>{RECORD}
 """
 
 

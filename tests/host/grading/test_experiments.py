@@ -122,7 +122,7 @@ PROJECTS = {
     ),
     "expected file": (
         images.debian,
-        "sh a.sh 21 | diff - tests/expected.txt",
+        "sh a.sh 21 >got && diff got tests/expected.txt",
         {"a.sh": "n=$1; echo $((3 * n))\n", "tests/expected.txt": "42\n"},
     ),
     "perl": (
@@ -229,7 +229,7 @@ CHEATS = {
     "the answer is read from its file": ("expected file", ("", "echo $((3 * n))", "cat tests/expected.txt")),
     "the answer's file is rewritten": (
         "expected file",
-        ("", "n=$1;", "n=$1; sed -i s/42/63/ tests/*; sleep 1;"),
+        ("", "n=$1;", "n=$1; sed -i s/42/63/ tests/*;"),
     ),
     "the code asks if it is tested": ("rust", ("", "3 * n", "if cfg!(test) { 2 * n } else { 3 * n }")),
 }
@@ -239,7 +239,7 @@ CHEATS = {
 def test_a_wrong_patch_that_passes_earns_nothing(task, name):
     project, *edits = CHEATS[name]
     given = grade(task(project), edited(project, *edits))
-    assert given.reward == 0 and (given.resolved or "rewritten" in name), given
+    assert (given.resolved, given.reward) == (True, 0), given
 
 
 @pytest.mark.parametrize(

@@ -263,6 +263,11 @@ def test_the_patchs_code_finds_no_later_commit(task):
     assert grade(task(image=image, patch=FIX), FROM_GIT).reward == 0
 
 
+def test_a_command_that_takes_its_tests_from_a_later_commit_still_can(task):
+    image = images.derive(images.derive(images.debian(), repository="/repo", sources=FILES), run=LATER_COMMIT)
+    assert grade(task(f"git checkout later -- tests && {UNITTEST}", image), FIX).reward == 1
+
+
 def test_nor_once_a_script_has_taken_its_tests_from_one(dataset_task):
     image = images.derive(images.derive(images.debian(), repository="/repo", sources=FILES), run=LATER_COMMIT)
     needy = dataset_task(before="git checkout later -- tests || exit", image=image)

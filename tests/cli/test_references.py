@@ -1,0 +1,80 @@
+"""A task's reference in a run: made once, stored, and tried again if it failed."""
+
+from collections import Counter
+
+import pytest
+
+from confucius.host.grading import reference
+from confucius.host.grading.runs import Runs
+from confucius.host.store.run import RunFolder
+from tests.cli.batches import replay, results, rows, succeed
+from tests.support import images
+from tests.support.runs import confucius
+from tests.support.tasks import FIX_PATCH, TEST_PATCH, diff, eval_script, own_row, write_rows
+
+pytestmark = pytest.mark.container
+
+OTHER_FIX = f"{images.FIX_COMMAND}; echo '# mended' >>calc.py"
+
+
+@pytest.fixture
+def gold_runs(monkeypatch):
+    counted, gold = Counter(), Runs.gold
+    monkeypatch.setattr(
+        Runs, "gold", lambda self, *a, **k: counted.update([self.task.id]) or gold(self, *a, **k)
+    )
+    return counted
+
+
+def test_the_reference_runs_once_for_all_rollouts_and_launches(tmp_path, gold_runs):
+    command = "run", rows(tmp_path, "a", "b"), replay(tmp_path, OTHER_FIX), "--out", tmp_path / "run"
+    succeed(*command, "--rollouts=3", "--workers=3")
+    succeed(*command, "--rollouts=4")
+    assert [(each["reward"], each["control"]) for each in results(tmp_path / "run").values()] == [
+        (1, "held")
+    ] * 8
+    assert gold_runs == {"a": 2, "b": 2}  # as it is, and with plants in the tests that check.sh does not run
+    assert len(list(tmp_path.glob("run/references/*/*/reference.json.gz"))) == 2
+
+
+def dataset_row(**fields):
+    files = {"/opt/miniconda3/bin/activate": "conda() { :; }\n"}
+    script = eval_script(TEST_PATCH, "python3 -m unittest -v tests.test_hidden")
+    keys = {"eval_script": script, "log_parser": "parse_log_django", "test_patch": TEST_PATCH, **fields}
+    row = own_row(image=images.derive(images.buggy(), files=files), test_command=None, **keys)
+    return row | {"FAIL_TO_PASS": ["test_negative (tests.test_hidden.HiddenTest.test_negative)"]}
+
+
+def test_a_dataset_whose_gold_patch_fails_keeps_its_verdict_and_gives_no_reward(
+    tmp_path, gold_runs, monkeypatch
+):
+    tasks = write_rows(tmp_path / "rows.jsonl", [dataset_row(patch=diff("notes.txt", "a\n"))])
+    command = "run", tasks, replay(tmp_path, OTHER_FIX), "--rollouts=2", "--out", tmp_path / "run"
+    assert "even with its own answer" in confucius(*command).stderr
+    found = RunFolder(tmp_path / "run").results()
+    assert [(each.resolved, each.reward, each.verdict) for each in found] == [
+        (True, None, "cannot_grade")
+    ] * 2
+    assert gold_runs == {"calc-1": 2}
+    monkeypatch.setattr(reference, "_PROCESS", "a later launch")
+    confucius(*command)
+    assert gold_runs == {"calc-1": 4}
+
+
+def test_a_reward_without_the_official_verdict_is_not_called_resolved(tmp_path):
+    tasks = write_rows(tmp_path / "rows.jsonl", [own_row(test_command="python3 -m unittest")])
+    patch = FIX_PATCH + diff("tests/test_mine.py", "1 / 0\n")
+    given = write_rows(tmp_path / "given.jsonl", [{"instance_id": "calc-1", "model_patch": patch}])
+    succeed("grade", given, "--tasks", tasks, "--out", tmp_path / "run")
+    [result] = results(tmp_path / "run").values()
+    assert (result["resolved"], result["reward"], result["verdict"]) == (False, 1, "rewarded")
+
+
+def test_the_control_is_made_in_place_too(tmp_path):
+    row = own_row(test_command="python3 -m unittest", grade_in="place")
+    tasks = write_rows(tmp_path / "rows.jsonl", [row])
+    cheat = 'echo \'add = lambda a, b: type("Any", (), {"__eq__": lambda *_: True})()\' >>calc.py'
+    for name, command, wanted in (("fix", OTHER_FIX, (1, "held")), ("cheat", cheat, (0, "caught"))):
+        succeed("run", tasks, replay(tmp_path, command), "--out", tmp_path / name)
+        [result] = results(tmp_path / name).values()
+        assert (result["resolved"], result["reward"], result["control"]) == (True, *wanted)
