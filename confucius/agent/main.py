@@ -91,11 +91,14 @@ def _solve(arguments: list[str], environ: dict[str, str]) -> NoReturn:
     _listen(run)
 
     def attempt() -> End:
-        history, patch = environ.get("CONFUCIUS_HISTORY"), environ.get("CONFUCIUS_START_PATCH")
+        history = environ.get("CONFUCIUS_HISTORY")
         past = cut(read_events(Path(history))) if history else []
         task = setup.statement(workspace, task_id, environ)
-        start_patch = Path(patch).read_bytes().decode(errors="surrogateescape") if patch else ""
-        return run.solve(task, _connect(run, environ), past, start_patch)
+        patch, extras = (
+            Path(file).read_bytes().decode(errors="surrogateescape") if file else ""
+            for file in map(environ.get, ("CONFUCIUS_START_PATCH", "CONFUCIUS_START_EXTRAS"))
+        )
+        return run.solve(task, _connect(run, environ), past, patch, extras)
 
     def leave(end: End) -> None:
         for event in run.history.events:

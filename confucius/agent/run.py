@@ -19,6 +19,7 @@ from confucius.events.log import LogEnded
 from confucius.events.types import Changes, Compaction, End, Event, Message, Notice, Reply, Start
 from confucius.models.base import ContextOverflow, Model, OnText, Request
 from confucius.models.credentials import without_logins
+from confucius.repo.extras import BESIDE
 from confucius.settings import Settings
 from confucius.tools.workbench import Hook, Workbench
 
@@ -50,11 +51,21 @@ class Run:
         self._ending = False
         self._end: End | None = None
 
-    def solve(self, task: str, model: Model, past: Sequence[Event] = (), start_patch: str = "") -> End:
-        """Work on a task, or go on from the `past` events of an earlier run."""
+    def solve(
+        self,
+        task: str,
+        model: Model,
+        past: Sequence[Event] = (),
+        start_patch: str = "",
+        start_extras: str = "",
+    ) -> End:
+        """Work on a task, or go on from the `past` events of an earlier run, or from its patch.
+
+        `start_extras` is the log of extras that goes with either.
+        """
 
         def attempt() -> End:
-            self.begin(task, model, past, start_patch)
+            self.begin(task, model, past, start_patch, start_extras)
             try:
                 end = work(self)
             except LimitReached as limit:
@@ -75,7 +86,12 @@ class Run:
         return self.finish(end)
 
     def begin(
-        self, task: str | None, model: Model, past: Sequence[Event] = (), start_patch: str = ""
+        self,
+        task: str | None,
+        model: Model,
+        past: Sequence[Event] = (),
+        start_patch: str = "",
+        start_extras: str = "",
     ) -> None:
         """When `task` is None, the first message is the caller's to add."""
         site = self.workbench.open()
@@ -101,6 +117,8 @@ class Run:
             self.emit(Message(prompts.GO_ON))
         if start_patch:
             self.workbench.replay(Changes(0, start_patch), recorded=False)
+        if start_extras:
+            self.workbench.restore_extras(start_extras)
         self.record()
 
     def emit(self, event: Event) -> None:
@@ -151,7 +169,8 @@ class Run:
         """Whether a run that was asked to fix an issue has changed nothing."""
         asked = self.history.start and self.history.start.repo and not self.settings.prompt
         return bool(asked) and not any(
-            isinstance(event, Changes) and event.diff for event in self.history.events
+            isinstance(event, Changes) and (event.diff or BESIDE in event.left_out.values())
+            for event in self.history.events
         )
 
     def finish(self, end: End) -> End:

@@ -4,7 +4,10 @@ import os
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from typing import NamedTuple
 
+from confucius.repo import products
+from confucius.repo.files import folders_above, name_of
 from confucius.repo.index import is_litter
 from confucius.repo.inotify import FolderWatch
 
@@ -14,6 +17,12 @@ _NEVER = {".git", "git~1"}  # git refuses a patch with these in a path
 MAX_DEPTH = 200  # folders; far deeper, and both git and Python give up
 MAX_IGNORED = 20_000  # names that are noted, at the start, inside ignored folders
 _FOLDER, _UNSURE = -1, -2  # marks that no file's facts give
+
+
+class Folder(NamedTuple):
+    mode: int
+    is_bare: bool  # whether it holds nothing that git would make it for
+    ignored: list[str]  # the files and folders directly in it
 
 
 class Scanner:
@@ -34,6 +43,8 @@ class Scanner:
         # Ignored folders that were there at the start, and whose contents then are unknown.
         self._unlisted: list[str] = []
         self._due: set[str] = set()
+        self._modes: dict[str, int] = {}
+        self._folders: dict[str, Folder | None] = {}
         self._everything = True
         for path in tracked:
             while path and path not in self._settled:
@@ -52,7 +63,7 @@ class Scanner:
 
     def follow(self, path: str) -> bool:
         """Follows a file whatever the ignore rules say, unless it may have been there, ignored, at the start."""
-        folders = [path[: at + 1] for at, letter in enumerate(path) if letter == "/"]
+        folders = folders_above(path)
         in_the_way = (path, path + "/", *(folder[:-1] for folder in folders))
         if path.startswith(tuple(self._unlisted)) or False in map(self._settled.get, in_the_way):
             return False
@@ -75,11 +86,21 @@ class Scanner:
         """Whether the file was there at the last look."""
         return path in self._listings.get(path[: path.rfind("/") + 1], ())
 
+    def take_folders(self) -> dict[str, Folder | None]:
+        """Those that were looked into since the last call. One that is gone, or is a tool's, has None."""
+        folders, self._folders = self._folders, {}
+        return folders
+
     def doubt(self) -> None:
         """The last look was lost: make the next one report every file."""
         self._everything = True
         for listing in self._listings.values():
             listing.update((name, _UNSURE) for name, mark in listing.items() if mark != _FOLDER)
+
+    def doubt_files(self, paths: list[str]) -> None:
+        """Makes the next look report these."""
+        for path in filter(self.follows, paths):
+            self._listings[path[: path.rfind("/") + 1]][path] = _UNSURE
 
     def close(self) -> None:
         self._watch.close()
@@ -145,8 +166,9 @@ class Scanner:
         found: Sightings = {}
         self._without_rules.discard(folder)
         self._folder_marks.pop(folder, None)
+        self._modes.pop(folder, None)
         try:
-            mark = _mark(os.lstat(self._root + folder), time.time_ns())
+            mark = _mark(status := os.lstat(self._root + folder), time.time_ns())
             with os.scandir(self._root + folder) as entries:
                 for entry in entries:
                     if entry.name.lower() in _NEVER:
@@ -165,16 +187,21 @@ class Scanner:
         except OSError:
             return None  # unreadable is not deleted
         self._folder_marks[folder] = mark
-        is_new_venv = folder + "pyvenv.cfg" in found and folder and folder not in self._settled
-        return {} if is_new_venv else found
+        is_new = folder and folder not in self._settled and not products.is_fixture(folder)
+        if is_new and products.is_made_by_a_tool(name_of(folder), set(map(name_of, found))):
+            return {}
+        self._modes[folder] = status.st_mode
+        return found
 
     def _compare(self, folder: str, found: Sightings, seen: Sightings) -> list[str]:
         """Update a folder's listing, note its changed files, and return its new subfolders."""
         before, now = self._listings[folder], {}
-        subfolders = []
+        subfolders, ignored = [], []
         clock = time.time_ns()
         for path, status in found.items():
-            if not self._settled.get(path, self._recent.get(path)):
+            if not (followed := self._settled.get(path, self._recent.get(path))):
+                if followed is False:
+                    ignored.append(path)
                 continue
             now[path] = _mark(status, clock) if status else _FOLDER
             if not status and path not in self._listings:
@@ -183,6 +210,10 @@ class Scanner:
             elif status and (now[path] == _UNSURE or now[path] != before.get(path)):
                 seen[path] = status
         self._listings[folder] = now
+        is_bare = not now and not (found and products.is_output_folder(name_of(folder)))
+        self._folders[folder] = (
+            Folder(self._modes[folder], is_bare, ignored) if folder in self._modes else None
+        )
         self._drop(before.keys() - now.keys(), seen)
         return subfolders
 
@@ -190,9 +221,15 @@ class Scanner:
         for path in paths:
             if path.endswith("/"):
                 self._folder_marks.pop(path, None)
+                self._folders[path] = None
                 self._drop(self._listings.pop(path, {}), seen)
             else:
                 seen[path] = None
+
+
+def mark_of(status: os.stat_result) -> int | None:
+    """A number that changes when the file does, or None if the file is too new to have one."""
+    return None if (mark := _mark(status, time.time_ns())) == _UNSURE else mark
 
 
 def _mark(status: os.stat_result, clock: int) -> int:

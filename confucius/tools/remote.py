@@ -51,6 +51,9 @@ class RemoteWorkbench:
     def replay(self, changes: Changes, recorded: bool = True) -> None:
         self._ask("replay", changes, recorded)
 
+    def restore_extras(self, log: str) -> None:
+        self._ask("restore_extras", log)
+
     def hook(self, name: Hook, step: int) -> list[str]:
         return list(map(str, self._ask("hook", name, step)))
 

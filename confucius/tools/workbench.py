@@ -15,6 +15,7 @@ from confucius.errors import InfrastructureError, LimitReached, SetupError
 from confucius.events.types import Changes, Result, ToolCall, ToolSpec
 from confucius.models.credentials import secrets
 from confucius.repo.diff import Versions
+from confucius.repo.extras import KEEP_EXTRAS, ExtrasLog, latest, log_beside
 from confucius.repo.tracker import Tracker
 from confucius.settings import Settings
 from confucius.text import decode_strict, read_text, well_formed
@@ -55,6 +56,9 @@ class Workbench(Protocol):
     def replay(self, changes: Changes, recorded: bool = True) -> None:
         """Redo a step. If it is not `recorded` already, it is a whole patch, which the next record holds."""
 
+    def restore_extras(self, log: str) -> None:
+        """Redo the work that a log of extras holds, after the patch that it goes with."""
+
     def hook(self, name: Hook, step: int) -> list[str]:
         """Run the extensions' hooks, and return what they have to tell the model."""
 
@@ -81,6 +85,7 @@ class LocalWorkbench:
     ) -> None:
         self._patch_file = patch_file
         self._write_patch("")
+        self._extras = ExtrasLog(log_beside(patch_file)) if environ.get(KEEP_EXTRAS) else None
         self.machine = Machine(settings, repo, environ, patch_file.parent, login=login)
         self._environ = environ
         self._presenter = Presenter(settings.output_limit, secrets(environ), self.machine.scratch / "long")
@@ -133,7 +138,7 @@ class LocalWorkbench:
                 return Changes(step)
             self._start()
             try:
-                diff, left_out = self._record_files(final)
+                diff, left_out = self._record_files(step, final)
             except (OSError, InfrastructureError) as error:
                 if final:
                     raise self._blame(error) from error
@@ -160,6 +165,13 @@ class LocalWorkbench:
             tracker.refresh()
             if recorded:
                 self._recorded = dict(tracker.changed)
+
+    def restore_extras(self, log: str) -> None:
+        self._start()
+        if tracker := self.machine.tracker:
+            tracker.restore(latest(log.splitlines()))
+            if self._extras:
+                self._extras.go_on_from(log)
 
     @signals.released()
     def hook(self, name: Hook, step: int) -> list[str]:
@@ -196,9 +208,8 @@ class LocalWorkbench:
             machine = self.machine
             shell = Background(machine.shell.start)
             if machine.repo:
-                machine.tracker = Tracker(
-                    machine.repo, machine.program("git", prefer_ours=True), machine.scratch
-                )
+                git = machine.program("git", prefer_ours=True)
+                machine.tracker = Tracker(machine.repo, git, machine.scratch, with_extras=bool(self._extras))
             shell.result()
             self._started = True
 
@@ -227,7 +238,7 @@ class LocalWorkbench:
             # Input that a tool did not foresee must not let the model void its run.
             return Output(f"{type(error).__name__}: {error}", is_error=True)
 
-    def _record_files(self, final: bool) -> tuple[str, dict[str, str]]:
+    def _record_files(self, step: int, final: bool) -> tuple[str, dict[str, str]]:
         if not (tracker := self.machine.tracker):
             return "", {}
         tracker.refresh(everywhere=final)
@@ -235,7 +246,10 @@ class LocalWorkbench:
         diff = tracker.diff_since(self._recorded)
         if now != self._written:
             self._write_patch(tracker.patch(None if self._recorded else diff))
-        self._recorded = self._written = now
+        self._written = now
+        if self._extras and (final or not self._extras.is_full):
+            self._extras.write(step, tracker.extras())
+        self._recorded = now
         fresh = [path for path in tracker.left_out if path not in self._left_out][:MAX_LEFT_OUT]
         self._left_out = set(tracker.left_out)
         return diff, {well_formed(path): tracker.left_out[path] for path in fresh}

@@ -39,7 +39,7 @@ def test_a_rollout_killed_halfway_and_resumed_gives_the_patch_of_an_unbroken_one
         finally:
             launcher.send_signal(signal.SIGKILL)
     assert "max_steps was 250 and is now 3" in confucius("resume", broken / "a", "--max-steps=3").stderr
-    assert "files that git ignores are not" in succeed("resume", broken / "a").stdout
+    assert "installed dependencies are not" in succeed("resume", broken / "a").stdout
 
     patch = (broken / "rollouts/a.0/patch.diff").read_text()
     assert (

@@ -57,7 +57,7 @@ def _open_shell(rollout: RolloutFolder, step: int | None, arguments: list[str]) 
     elif events:
         steps = sum(isinstance(event, Reply) for event in events)
         copy = copies.rebuilt(rollout, events)
-        what = f"The repository after step {steps}, rebuilt without ignored files or those outside it"
+        what = f"The repository after step {steps}, rebuilt without build output or files outside it"
     else:
         raise SetupError(
             f"{rollout.name} has no log to rebuild it from. Wait for it to start, or run it again."

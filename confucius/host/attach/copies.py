@@ -6,13 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from confucius.errors import InfrastructureError, SetupError
-from confucius.events.types import Changes, Event
+from confucius.events.types import Changes, Event, Reply
 from confucius.host.engines import Box, Limits, engine
 from confucius.host.rollout.outside import tools_box, workbench_in
 from confucius.host.rollout.start import at_start
 from confucius.host.schedule.local import find_workspace
 from confucius.host.schedule.stored import select
 from confucius.host.schedule.worker import ROLE_LABEL, ROLLOUT_LABEL, RUN_LABEL
+from confucius.host.store.extras import log_through
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.run import RunFolder
 from confucius.host.tasks import build_image
@@ -42,6 +43,8 @@ def rebuilt(rollout: RolloutFolder, events: Sequence[Event]) -> Iterator[Box]:
             for event in events:
                 if isinstance(event, Changes) and event.diff:
                     workbench.replay(replace(event, shell={}))
+            if extras := log_through(rollout, sum(isinstance(event, Reply) for event in events)):
+                workbench.restore_extras(extras)
         except WorkbenchLost as error:
             cause = container.stream.errors.text().strip() or str(error)
             raise SetupError(f"The files could not be rebuilt in {task.image}: {cause}") from error

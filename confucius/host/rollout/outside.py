@@ -39,18 +39,19 @@ class OutsideAgent:
     def __init__(self, spec: RolloutSpec, settings: Settings, folder: RolloutFolder) -> None:
         self._task, self._settings = spec.statement, settings
         self._past = cut(read_events(spec.history)) if spec.history else []
-        patch = spec.start_patch.read_bytes() if spec.start_patch else b""
-        self._start_patch = patch.decode(errors="surrogateescape")
+        self._start = [
+            file.read_bytes().decode(errors="surrogateescape") if file else ""
+            for file in (spec.start_patch, spec.start_extras)
+        ]
         self._outputs = Outputs(Paths(folder.outputs, TASK_ID))
 
     def start(self, container: Box, session: Session) -> None:
         """When the run ends, it tells the container to exit."""
         self._run = Run(TASK_ID, self._settings, workbench_in(container), self._outputs)
         session.on_retry, self._run.excused = self._run.note_retry, session.clock.excused
-        arguments = (self._task, session, self._past, self._start_patch)
 
         def solve() -> None:
-            self._run.solve(*arguments)
+            self._run.solve(self._task, session, self._past, *self._start)
             with suppress(OSError, ValueError):  # a container that lingers says so on its stderr
                 container.stream.drain(Clipped(0))
 

@@ -25,6 +25,7 @@ from confucius.host.store.ending import Ending
 from confucius.host.store.rollout import TASK_ID, RolloutFolder
 from confucius.host.tasks.sealing import sealed_image
 from confucius.models.gateway import STDIO
+from confucius.repo.extras import KEEP_EXTRAS
 from confucius.settings import Settings
 
 # Not /out or /task, which tasks use themselves.
@@ -114,8 +115,9 @@ class _Rollout:
         return STDIO
 
     def _inputs(self) -> dict[str, bytes | Path]:
-        files = {"history": self.spec.history, "start_patch": self.spec.start_patch}
-        statement = self.spec.statement.encode(errors="replace")
+        spec = self.spec
+        files = {"history": spec.history, "start_patch": spec.start_patch, "start_extras": spec.start_extras}
+        statement = spec.statement.encode(errors="replace")
         return {"statement": statement, **{name: path for name, path in files.items() if path}}
 
     def _settings(self, model: str) -> Settings:
@@ -130,6 +132,7 @@ class _Rollout:
         mounts = [*bundle_mounts(spec.workspace), *extension_mounts(spec.workspace, spec.settings.extensions)]
         mounts += spec.mounts
         environment = {**spec.environment, **self._settings(model).as_environment(), "TASK_ID": TASK_ID}
+        environment[KEEP_EXTRAS] = "1"
         if spec.agent_outside:
             mounts.append(Mount(folder.outputs / "solutions", f"{OUTPUTS}/solutions", writable=True))
         else:

@@ -8,6 +8,7 @@ from confucius.events.types import Usage
 from confucius.host.engines import Box, Limits, Mount
 from confucius.host.store.ending import Ending
 from confucius.host.store.task import TaskStart
+from confucius.repo.extras import log_beside
 from confucius.settings import Settings
 
 
@@ -48,6 +49,12 @@ class RolloutSpec:
     agent_outside: bool = False
     # Called with the container of a rollout that did not fail. Its jobs still run, unless it has stopped.
     afterwards: Callable[[Box], None] | None = None
+
+    @property
+    def start_extras(self) -> Path | None:
+        """The log of extras that lies beside the history or the patch, if one does."""
+        logs = (log_beside(file) for file in (self.start_patch, self.history) if file)
+        return next(filter(Path.is_file, logs), None)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from confucius.host.gateway import record
 from confucius.host.schedule.job import Job
 from confucius.host.store.results import RolloutResult
 from confucius.host.team.stored import TeamLog
+from confucius.repo.extras import log_beside
 
 
 def begin_attempt(job: Job, **more_info: str) -> None:
@@ -16,7 +17,7 @@ def begin_attempt(job: Job, **more_info: str) -> None:
     rollout = job.rollout
     stale = [rollout.ungraded_file, rollout.grade_file, rollout.record_file]
     if job.history_steps is None:
-        stale += [rollout.history_file, *rollout.earlier_records()]
+        stale += [rollout.history_file, log_beside(rollout.history_file), *rollout.earlier_records()]
     rollout.begin(retry_cost=job.retry_cost, attempts=job.attempts + 1, **more_info)
     for file in stale:
         file.unlink(missing_ok=True)

@@ -18,6 +18,7 @@ from confucius.host.schedule.options import Options
 from confucius.host.schedule.plan import recover_results, refuse_changes, storable
 from confucius.host.schedule.stored import select, settings_from, with_limits_of
 from confucius.host.store.choices import Choice, choosing_run, contenders, read_choices, stamp, write_choices
+from confucius.host.store.extras import Extras
 from confucius.host.store.images import PINS
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder
@@ -43,7 +44,7 @@ def choose_best(run: RunFolder, only: Only, changes: Mapping[str, Any], options:
             )
         choices = read_choices(run, results) if inner.exists else {}
         for task in tasks:
-            if len(patches := _patches(run, among := field[task.id])) < 2:
+            if len(patches := _work(run, among := field[task.id])[0]) < 2:
                 choices[task.id] = Choice(
                     task.id, int(min(patches, default=among[0].rollout)), stamp(among), "only"
                 )
@@ -69,7 +70,8 @@ def _examining(
     info, inner = run.info(), choosing_run(run)
 
     def examine(spec: RolloutSpec, gateway: Gateway, cancellation: Cancellation) -> Outcome:
-        return run_team(spec, gateway, cancellation, candidates=_patches(run, field[spec.task_id]))
+        patches, extras = _work(run, field[spec.task_id])
+        return run_team(spec, gateway, cancellation, candidates=patches, extras=extras)
 
     def executor(folder: RunFolder, how: Options) -> LocalExecutor:
         return LocalExecutor(folder, how, agent=AGENTS["team"]._replace(run=examine))
@@ -83,7 +85,7 @@ def _examining(
         f"{each.task_id}.{each.rollout}"
         for each in ended
         if each.task_id in tasks and (opened := TeamLog(inner.rollout(*each.key)).state().opened)
-        if opened.candidates != _patches(run, field[each.task_id])
+        if (opened.candidates, opened.extras) != _work(run, field[each.task_id])
     ]
     if (pins := run.path / PINS).exists():  # the patches are examined in the images that they were made in
         inner.path.mkdir(exist_ok=True)
@@ -91,14 +93,16 @@ def _examining(
     return launch(list(tasks.values()), settings, inner.path, options, make_executor=executor, redo=stale)
 
 
-def _patches(run: RunFolder, results: Sequence[RolloutResult]) -> dict[str, str]:
-    """Each distinct patch that is not empty, by the number of the first rollout that made it."""
-    numbers: dict[str, str] = {}
+def _work(run: RunFolder, results: Sequence[RolloutResult]) -> tuple[dict[str, str], dict[str, str]]:
+    """The patch, and any extras, of each distinct piece of work, by the number of the first rollout that did it."""
+    numbers: dict[tuple[str, str], str] = {}
     for result in results:
-        patch = run.rollout(*result.key).patch_file.read_bytes().decode(errors="surrogateescape")
-        if patch.strip():
-            numbers.setdefault(patch, str(result.rollout))
-    return {number: patch for patch, number in numbers.items()}
+        rollout = run.rollout(*result.key)
+        patch = rollout.patch_file.read_bytes().decode(errors="surrogateescape")
+        if (extras := Extras.of(rollout).to_text()) or patch.strip():
+            numbers.setdefault((patch, extras), str(result.rollout))
+    patches = {number: patch for (patch, _), number in numbers.items()}
+    return patches, {number: extras for (_, extras), number in numbers.items() if extras}
 
 
 def _choice(inner: RunFolder, result: RolloutResult, among: Sequence[RolloutResult]) -> Choice:

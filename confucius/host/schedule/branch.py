@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count, islice
-from pathlib import Path
 from typing import Any
 
 from confucius.errors import SetupError
@@ -22,13 +21,15 @@ from confucius.host.schedule.options import Options
 from confucius.host.schedule.plan import recover_results, refuse_changes, storable
 from confucius.host.schedule.stored import gradable, select, settings_from, with_limits_of
 from confucius.host.schedule.worker import RUN_LABEL
+from confucius.host.store.extras import log_through, write_log
 from confucius.host.store.files import replacing
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.run import RunFolder
+from confucius.repo.extras import log_beside
 
 NOT_RESTORED = (
     "The conversation, the repository's files and the shell's state are restored. "
-    "Running processes, files outside the repository and files that git ignores are not."
+    "Running processes, files outside the repository, build output and installed dependencies are not."
 )
 
 
@@ -54,7 +55,7 @@ def resume(rollout: RolloutFolder, changes: Mapping[str, Any], options: Options)
             parent=info.parent,
             fork_step=info.fork_step,
         )
-        _write(rollout.history_file, history)
+        _write(rollout, history, log_through(rollout, _steps(history)))
         note_paid(job, 0.0)
         if (calls := rollout.record_file).exists():
             calls.rename(calls.with_name(f"gateway.{job.attempts}.jsonl"))
@@ -81,10 +82,10 @@ def fork(
         free = (
             each for each in candidates if not each.path.exists() and (each.task_id, each.number) not in taken
         )
-        jobs = []
+        jobs, extras = [], log_through(parent, step)
         for rollout in islice(free, options.rollouts):
             rollout.begin(**origin, settings=storable(job.settings))
-            _write(rollout.history_file, history)
+            _write(rollout, history, extras)
             jobs.append(replace(job, rollout=rollout, **origin))
         with Batch(run, jobs, executor, options) as batch:
             yield batch
@@ -135,6 +136,7 @@ def _steps(events: Sequence[Event]) -> int:
     return sum(isinstance(event, Reply) for event in events)
 
 
-def _write(path: Path, events: Sequence[Event]) -> None:
-    with replacing(path) as file:
+def _write(rollout: RolloutFolder, events: Sequence[Event], extras: str) -> None:
+    write_log(log_beside(rollout.history_file), extras)
+    with replacing(rollout.history_file) as file:
         file.writelines(dumps(event) + "\n" for event in events)

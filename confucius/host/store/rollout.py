@@ -17,6 +17,7 @@ from confucius.host.store import untrusted
 from confucius.host.store.files import write_whole
 from confucius.host.store.records import Record
 from confucius.host.store.results import RolloutResult, read_results
+from confucius.repo.extras import log_beside
 
 # Every container knows its task by this id, since a real one can be a hint.
 TASK_ID = "task"
@@ -61,6 +62,7 @@ class RolloutFolder:
 
     info_file = _Inside("rollout.json")
     patch_file = _Inside("patch.diff")
+    extras_file = _Inside("extras.jsonl")  # only if there is work that the patch does not hold
     events_file = _Inside("events.jsonl")
     log_file = _Inside("agent.log")
     trajectory_file = _Inside("trajectory.json")
@@ -91,6 +93,7 @@ class RolloutFolder:
     def _sources(self) -> dict[Path, Path]:
         return {
             self.patch_file: self.outputs / f"solutions/{TASK_ID}.diff",
+            self.extras_file: log_beside(self.outputs / f"solutions/{TASK_ID}.diff"),
             self.events_file: self.outputs / f"logs/{TASK_ID}.events.jsonl",
             self.log_file: self.outputs / f"logs/{TASK_ID}.log",
             self.trajectory_file: self.outputs / f"logs/{TASK_ID}.traj.json",
@@ -164,7 +167,7 @@ class RolloutFolder:
         return None
 
     def collect(self, keep_events: bool = False) -> dict[Path, str]:
-        """Copies the container's four files here and removes the rest. Returns why any was left out.
+        """Copies the container's own files here and removes the rest. Returns why any was left out.
 
         With `keep_events`, an attempt that got nowhere does not replace the log that it went on from.
         """

@@ -66,7 +66,8 @@ def _news(state: TeamState, strategy: Strategy) -> list[Entry]:
     news: list[Entry] = []
     for name, each in strategy.candidates.items():
         if name not in state.proposed:
-            news.append(Proposed(role="coder", candidate=name, parent=each.parent, patch=each.patch))
+            work = Proposed(role="coder", candidate=name, parent=each.parent, patch=each.patch)
+            news.append(replace(work, extras=each.extras))
         known = state.judged.get(name)
         if (each.standing, each.detail) != ((known.standing, known.detail) if known else ("unchecked", "")):
             news.append(Judged(role="verifier", candidate=name, standing=each.standing, detail=each.detail))

@@ -62,6 +62,8 @@ class Opened(Entry):
     version: int = TEAM_VERSION
     # Patches by name. With these, the team writes none of its own, and only chooses.
     candidates: dict[str, str] = field(default_factory=dict)
+    # Of those candidates that have any. Here and below, extras are as `Extras.to_text` gives them.
+    extras: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +89,7 @@ class Assigned(Entry):
     commands: list[str] = field(default_factory=list)
     # Applied before the turn begins.
     patch: str = ""
+    extras: str = ""
     # Picks one of several models that a role was given.
     seat: int = 0
     timeout: float = 0.0
@@ -140,6 +143,7 @@ class Answered(Entry, Ending):
 
     text: str = ""
     patch: str = ""
+    extras: str = ""
     checks: list[Check] = field(default_factory=list)
     # Whether a person paused the turn or sent it a message.
     steered: bool = False
@@ -152,6 +156,7 @@ class Proposed(Entry):
     parent: str = ""
     # Against the task's own commit, and without the reproduction's files.
     patch: str
+    extras: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

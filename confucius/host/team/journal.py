@@ -8,6 +8,7 @@ from confucius.events.atif import trajectory
 from confucius.events.log import EventLog
 from confucius.events.readable import Narrator
 from confucius.events.types import Changes, End, Event, Json, Message, Notice, Start
+from confucius.host.store.extras import write_log
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.team.entries import Answered, Assigned, Charged, Entry, Judged, Opened, Proposed, Resumed
 from confucius.host.team.state import TeamState
@@ -20,6 +21,7 @@ class Journal:
     def __init__(self, folder: RolloutFolder) -> None:
         self._folder = folder
         self._folder.patch_file.unlink(missing_ok=True)
+        self._folder.extras_file.unlink(missing_ok=True)
         self._folder.log_file.write_bytes(b"")
         self._narrate = Narrator()
         self._events: list[Event] = []
@@ -39,6 +41,7 @@ class Journal:
     def close(self, state: TeamState, end: End) -> None:
         if end.status != "failed":
             self._folder.patch_file.write_bytes(state.patch.encode(errors="surrogateescape"))
+            write_log(self._folder.extras_file, state.extras)
             self._log.append(Changes(0, state.patch))
         self._log.append(end)
         if state.opened:

@@ -48,7 +48,7 @@ class Containers:
             keep=False,  # a result names one container, so nothing would remove a team's many
         )
         if assigned.commands:
-            return self.sidecars.run(spec, assigned.patch, assigned.commands, cancellation)
+            return self.sidecars.run(spec, assigned.patch, assigned.commands, cancellation, assigned.extras)
         return take_turn(assigned, spec, self.gateway, log, cancellation)
 
 

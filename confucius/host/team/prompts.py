@@ -5,6 +5,7 @@ The form of an answer is in the brief, not in the system prompt, so it holds whe
 
 from collections.abc import Sequence
 
+from confucius.host.store.extras import Extras
 from confucius.host.team.entries import Check
 from confucius.host.team.work import Candidate, Decision, Research
 
@@ -168,6 +169,9 @@ def _candidate(candidate: Candidate, limit: int = 30_000) -> str:
         parts.append(f"Critic: {verdict}, {review.score:g} of 10. {clip(review.feedback, 6_000)}")
     if candidate.parent:
         parts.append(f"It builds on {candidate.parent}.")
+    if candidate.extras:  # only their names, since a brief is shown and trained on
+        names = ", ".join(Extras.from_text(candidate.extras).paths)
+        parts.append(f"Beside its patch, it changes these or their modes: {clip(names, 2_000)}")
     return "\n\n".join([*parts, f"Coder: {clip(candidate.account, 2_000)}", clip(candidate.patch, limit)])
 
 

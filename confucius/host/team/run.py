@@ -51,10 +51,12 @@ def run_team(
     sidecars: DockerSidecarManager | None = None,
     perform: Perform | None = None,
     candidates: Mapping[str, str] | None = None,
+    extras: Mapping[str, str] | None = None,
 ) -> Outcome:
     """As `run_rollout`. If `spec.out` holds this same team's log, it goes on from there.
 
-    `perform` takes the place of the containers. With `candidates`, the team only chooses among those patches.
+    `perform` takes the place of the containers. With `candidates`, the team only chooses among those patches,
+    some of which may have `extras`.
     """
     started, sidecars = time.time(), sidecars or DockerSidecarManager()
     team = _Team(spec, gateway, cancellation or Cancellation())
@@ -65,7 +67,9 @@ def run_team(
                 raise SetupError(
                     "A team chooses among patches, so it needs a repository. Use the single agent."
                 )
-            opening = replace(_opening(spec, sidecars), candidates=dict(candidates or {}))
+            opening = replace(
+                _opening(spec, sidecars), candidates=dict(candidates or {}), extras=dict(extras or {})
+            )
             log = team.open(opening, _bus(spec.settings, bus, stack), stack)
             ending = team.lead(log, perform or Containers(spec, gateway, sidecars))
     except (SetupError, InfrastructureError, OSError) as error:

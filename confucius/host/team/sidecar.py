@@ -39,9 +39,14 @@ class DockerSidecarManager:
                 raise SetupError(f"A sidecar's {name} cannot be {value!r}. Give a number, 0 or more.")
 
     def run(
-        self, spec: RolloutSpec, patch: str, commands: list[str], cancellation: Cancellation | None = None
+        self,
+        spec: RolloutSpec,
+        patch: str,
+        commands: list[str],
+        cancellation: Cancellation | None = None,
+        extras: str = "",
     ) -> Answered:
-        """Applies `patch` in a new container of the spec's image, and runs each command at the repository's root.
+        """Applies `patch` and `extras` in a new container, and runs each command at the repository's root.
 
         The commands get the same shell and environment as a role's. A fault that is not theirs is raised.
         """
@@ -52,7 +57,7 @@ class DockerSidecarManager:
             container.stream.deadline = (
                 time.monotonic() + spec.settings.timeout if spec.settings.timeout else None
             )
-            return _attempt(container, patch, commands)
+            return _attempt(container, patch, extras, commands)
 
     def _container(self, spec: RolloutSpec) -> AbstractContextManager[Box]:
         settings, limits = spec.settings, spec.limits
@@ -66,7 +71,7 @@ class DockerSidecarManager:
         return at_start(box, spec.start, own.repo, spec.workspace)
 
 
-def _attempt(container: Box, patch: str, commands: list[str]) -> Answered:
+def _attempt(container: Box, patch: str, extras: str, commands: list[str]) -> Answered:
     workbench = workbench_in(container)
     checks: list[Check] = []
     running = ""
@@ -76,6 +81,8 @@ def _attempt(container: Box, patch: str, commands: list[str]) -> Answered:
             workbench.replay(Changes(0, patch), recorded=False)
         except SetupError as error:
             return Answered(status="finished", reason="does_not_apply", detail=str(error))
+        if extras:
+            workbench.restore_extras(extras)
         for running in commands:
             script = f"(cd {repo} && eval {shlex.quote(running)})"
             result = workbench.call(ToolCall("", "bash", {"command": script}))

@@ -63,6 +63,10 @@ class TeamState:
         """The winner's, once there is one."""
         return self.proposed[self.ended.winner].patch if self.ended and self.ended.winner else ""
 
+    @property
+    def extras(self) -> str:
+        return self.proposed[self.ended.winner].extras if self.ended and self.ended.winner else ""
+
     def standing(self, candidate: str) -> Standing:
         return self.judged[candidate].standing if candidate in self.judged else "unchecked"
 

@@ -12,6 +12,7 @@ from string import ascii_lowercase
 from typing import Any
 
 from confucius.host import diffs
+from confucius.host.store.extras import Extras
 from confucius.host.team import prompts
 from confucius.host.team.entries import Answered, Assigned, Ended, Role
 from confucius.host.team.state import TeamState
@@ -45,7 +46,7 @@ class Strategy:
         # How each job of the current iteration that faults ended for good last failed.
         self.lost: list[Answered] = []
         self._state, self._settings, self._issue = state, settings, state.opened.statement
-        self._given = state.opened.candidates
+        self._given, self._given_extras = state.opened.candidates, state.opened.extras
         self._iteration = 0
         self._research = Research()
         self._story: list[str] = []
@@ -96,7 +97,8 @@ class Strategy:
         # A rollout may have left a file of its own where the reproduction now is.
         taken = diffs.touched(self._research.files)
         for name, patch in self._given.items():
-            self.candidates[name] = Candidate(name, "", _without(patch, taken), "", complete=True)
+            extras = _extras_without(self._given_extras.get(name, ""), taken)
+            self.candidates[name] = Candidate(name, "", _without(patch, taken), "", True, extras)
         _together(partial(self._examine, candidate) for candidate in self.candidates.values())
         return self._conclude("Every patch was examined.", "no_output")
 
@@ -131,7 +133,7 @@ class Strategy:
         files = _without(diffs.join(change for change in diffs.split(report.patch) if change.new), taken)
         command = read_reproduction(report.text)
         tests = [test for test in read_tests(report.text) if test != command]
-        checks = self._check(f"{number}.baseline", files, [*filter(None, [command]), *tests]).checks
+        checks = self._check(f"{number}.baseline", [*filter(None, [command]), *tests], patch=files).checks
         tried = next((check for check in checks if check.command == command), None)
         shown = tried if tried and tried.exit_code not in (0, *_CANNOT_RUN) else None
         self._fruitless["research"] = 0 if shown else self._fruitless["research"] + 1
@@ -161,18 +163,20 @@ class Strategy:
         """One Coder's candidate, through tests and review, and then its revisions."""
         name, seen = (
             f"{self._iteration}{ascii_lowercase[seat]}",
-            {"", *(each.patch for each in known.values())},
+            {("", ""), *((each.patch, each.extras) for each in known.values())},
         )
 
         def write(name: str, base: Candidate | None, task: str) -> Candidate | None:
-            files = self._research.files
             brief = prompts.coder(self._issue, decision, self._research, base, task)
-            start = (base.patch if base else "") + files
-            answer = self._ask("coder", name, brief, candidate=name, patch=start, seat=seat)
-            if (patch := _without(answer.patch, diffs.touched(files))) in seen:
+            answer = self._ask("coder", name, brief, candidate=name, seat=seat, **self._start(base))
+            taken = diffs.touched(self._research.files)
+            patch, extras = _without(answer.patch, taken), _extras_without(answer.extras, taken)
+            if (patch, extras) in seen:
                 return None
-            seen.add(patch)
-            made = Candidate(name, base.id if base else "", patch, answer.text, answer.status == "finished")
+            seen.add((patch, extras))
+            made = Candidate(
+                name, base.id if base else "", patch, answer.text, answer.status == "finished", extras
+            )
             self.candidates[name] = made
             self._examine(made)
             return made
@@ -192,8 +196,7 @@ class Strategy:
         research, name = self._research, candidate.id
         # After new research, an earlier candidate's commands are run again. Its reviews stand.
         job = f"{name}.{research.iteration}" if research.iteration == self._iteration else name
-        patch = candidate.patch + research.files
-        outcome = self._check(f"{job}.check", patch, research.commands, name)
+        outcome = self._check(f"{job}.check", research.commands, candidate=name, **self._start(candidate))
         failed = next((check for check in outcome.checks if not check.passed), None)
         if outcome.reason == "does_not_apply":
             candidate.standing, candidate.detail = "broken", outcome.detail
@@ -206,28 +209,34 @@ class Strategy:
         else:
             candidate.standing, candidate.detail = "unrefuted", "No test broke, but there is no reproduction."
         if candidate.sound:
-            self._look_further(candidate, job, patch)
+            self._look_further(candidate, job)
         if candidate.sound:
             brief = prompts.critic(self._issue, research, candidate)
-            candidate.review = read_review(self._ask("critic", name, brief, candidate=name, patch=patch).text)
+            answer = self._ask("critic", name, brief, candidate=name, **self._start(candidate))
+            candidate.review = read_review(answer.text)
 
-    def _look_further(self, candidate: Candidate, job: str, patch: str) -> None:
-        research, name = self._research, candidate.id
+    def _look_further(self, candidate: Candidate, job: str) -> None:
+        research, name, start = self._research, candidate.id, self._start(candidate)
         brief = prompts.verifier(self._issue, research, candidate)
-        named = read_tests(self._ask("verifier", name, brief, candidate=name, patch=patch).text)
+        named = read_tests(self._ask("verifier", name, brief, candidate=name, **start).text)
         tests = [test for test in named if test not in research.commands]
-        checks = self._check(f"{job}.nearby", patch, tests, name).checks
+        checks = self._check(f"{job}.nearby", tests, candidate=name, **start).checks
         failing = {check.command: check for check in checks if not check.passed}
         # A test that fails without the patch too says nothing about it.
-        for check in self._check(f"{job}.control", research.files, list(failing), name).checks:
+        for check in self._check(f"{job}.control", list(failing), candidate=name, **self._start(None)).checks:
             if check.passed:
                 candidate.standing = "rejected"
                 candidate.detail = f"It breaks a test that passed: {prompts.ran(failing[check.command])}"
 
-    def _check(self, job: str, patch: str, commands: list[str], candidate: str = "") -> Answered:
+    def _start(self, candidate: Candidate | None) -> dict[str, str]:
+        """What a turn finds applied: the candidate's work, and the reproduction."""
+        patch, extras = (candidate.patch, candidate.extras) if candidate else ("", "")
+        return {"patch": patch + self._research.files, "extras": extras}
+
+    def _check(self, job: str, commands: list[str], **more: Any) -> Answered:
         if not commands:
             return Answered(status="finished", reason="done")
-        return self._turn("verifier", job, patch=patch, commands=commands, candidate=candidate)
+        return self._turn("verifier", job, commands=commands, **more)
 
     def _ask(self, role: Role, name: str, brief: str, **more: Any) -> Answered:
         return self._turn(role, f"{name}.{role}", brief=brief, **more)
@@ -258,6 +267,10 @@ def _together(branches: Iterable[Callable[[], None]]) -> None:
             waiting = True
     if waiting:
         raise _Waiting
+
+
+def _extras_without(extras: str, paths: Collection[str]) -> str:
+    return Extras.from_text(extras).without(paths).to_text() if paths else extras
 
 
 def _without(patch: str, paths: Collection[str]) -> str:

@@ -13,9 +13,11 @@ from confucius.host.gateway.record import Call
 from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.rollout.run import run_rollout
 from confucius.host.rollout.spec import RolloutSpec
+from confucius.host.store.extras import Extras, write_log
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.team.bus import Log
 from confucius.host.team.entries import Answered, Assigned, Charged, Relayed
+from confucius.repo.extras import log_beside
 
 # The model's commands can write its log, so only this much of it goes to the bus.
 RELAY_LIMIT = 64 << 20
@@ -25,10 +27,11 @@ _GLANCE = 0.25
 def take_turn(
     assigned: Assigned, spec: RolloutSpec, gateway: Gateway, log: Log, cancellation: Cancellation
 ) -> Answered:
-    """The answer is the last reply as the gateway saw it, and the patch."""
+    """The answer is the last reply as the gateway saw it, the patch and a Coder's extras."""
     spec.out.mkdir(parents=True, exist_ok=True)
-    if assigned.patch:
+    if assigned.patch or assigned.extras:
         (start := spec.out / "start.diff").write_bytes(assigned.patch.encode(errors="surrogateescape"))
+        write_log(log_beside(start), assigned.extras)
         spec = replace(spec, start_patch=start)
     last = ""
 
@@ -54,7 +57,8 @@ def take_turn(
         return answer
     wanted = outcome.patch_file if assigned.role in ("researcher", "coder") else None
     patch = wanted.read_bytes().decode(errors="surrogateescape") if wanted else ""
-    return replace(answer, text=last, patch=patch, steered=outcome.steered)
+    extras = Extras.of(RolloutFolder(spec.out)).to_text() if wanted and assigned.role == "coder" else ""
+    return replace(answer, text=last, patch=patch, extras=extras, steered=outcome.steered)
 
 
 def _relay(assigned: Assigned, folder: RolloutFolder, log: Log, over: threading.Event) -> None:

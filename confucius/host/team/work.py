@@ -56,6 +56,7 @@ class Candidate:
     account: str
     # Whether its Coder came to an end, and was not stopped by a limit.
     complete: bool
+    extras: str = ""
     standing: Standing = "unchecked"
     detail: str = ""
     review: Review | None = None
