@@ -13,6 +13,7 @@ from confucius.errors import SetupError
 from confucius.host.schedule.options import Options
 
 if TYPE_CHECKING:
+    from confucius.host.store.extras import Extras
     from confucius.host.store.run import RunFolder
     from confucius.host.tasks.local_folder import LocalFolder
 
@@ -108,10 +109,13 @@ def _outside(project: "LocalFolder", out: Path | None) -> Path:
 def _show_patch(project: "LocalFolder", run: "RunFolder", task_id: str) -> None:
     """Of several: one that passes the tests, by both verdicts if it can, and then the one most often made."""
     from confucius.cli.terminal import say
+    from confucius.host.store.extras import Extras
 
     ended = [each for each in run.results() if each.task_id == task_id and each.status != "failed"]
     patches = {each.rollout: run.rollout(*each.key).patch_file.read_bytes() for each in ended}
-    if not (made := [each for each in ended if patches[each.rollout] and each.parent is None]):
+    extras = {each.rollout: Extras.of(run.rollout(*each.key)) for each in ended}
+    made = [each for each in ended if (patches[each.rollout] or extras[each.rollout]) and each.parent is None]
+    if not made:
         raise SetupError(f"The agent made no patch. To see why: confucius view {shlex.quote(str(run.path))}")
     votes = Counter(patches.values())
     chosen = max(
@@ -127,8 +131,22 @@ def _show_patch(project: "LocalFolder", run: "RunFolder", task_id: str) -> None:
         say(chosen.verdict_detail or "No test was run on it, since --test was not given.")
     else:
         say(f"It {'passes' if chosen.resolved else 'FAILS'} --test. {chosen.verdict_detail}".strip())
-    if not project.accepts(file):
+    if patches[chosen.rollout] and not project.accepts(file):
         say("It does not fit the folder as it is now. The folder, or --setup, has changed the same lines.")
-    say(f"To read the steps: confucius view {where}\nTo apply it: {project.apply_command(file)}")
+    if beside := extras[chosen.rollout]:
+        say(f"It also changes what a patch does not hold: {', '.join(list(beside.paths)[:20])}")
+    say(f"To read the steps: confucius view {where}\nTo apply it: {_applying(project, file, beside)}")
     if chosen.resolved is False or chosen.lost:
         raise typer.Exit(1)
+
+
+def _applying(project: "LocalFolder", patch: Path, extras: "Extras") -> str:
+    """The command that applies the work. It leaves the extras beside the patch as a diff and a script."""
+    commands = [project.apply_command(patch)] if patch.stat().st_size else []
+    if extras.diff:
+        (diff := patch.with_name("extras.diff")).write_bytes(extras.diff.encode())
+        commands.append(project.apply_command(diff))
+    if text := extras.script(for_tests=False):
+        (script := patch.with_name("extras.sh")).write_bytes(text.encode())
+        commands.append(f"(cd {shlex.quote(str(project.path))} && sh {shlex.quote(str(script.absolute()))})")
+    return " && ".join(commands)

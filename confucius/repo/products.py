@@ -7,26 +7,27 @@ from collections.abc import Collection, Iterator
 HEAD = 1024
 
 
-def _words(text: str) -> frozenset[str]:
+def words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
 # Nobody gives a folder of source one of these names.
-_TOOLS_FOLDERS = _words(
+_TOOLS_FOLDERS = words(
     "__pycache__ .pytest_cache .mypy_cache .ruff_cache .hypothesis .tox .nox .venv .eggs site-packages "
     "dist-packages __pypackages__ node_modules bower_components jspm_packages .pnpm-store .next .nuxt "
     ".svelte-kit .parcel-cache .turbo .nyc_output .gradle CMakeFiles autom4te.cache .deps .libs .fingerprint "
     ".dart_tool .stack-work dist-newstyle .zig-cache .terraform"
 )
 # Source has these names too, so they count only with other evidence.
-_OUTPUT_FOLDERS = _words("build _build builddir target dist out obj vendor")
-_TOOLS_MARKERS = _words("pyvenv.cfg CACHEDIR.TAG conda-meta")
+_OUTPUT_FOLDERS = words("build _build builddir target dist out obj vendor")
+_TOOLS_MARKERS = words("pyvenv.cfg CACHEDIR.TAG conda-meta")
 # A build inside the source leaves these beside it.
-_BUILD_MARKERS = _words(
+_BUILD_MARKERS = words(
     "CMakeCache.txt CMakeFiles meson-private .ninja_log .rustc_info.json maven-status modules.txt autoload.php"
 )
-_FIXTURE_FOLDER = re.compile(
-    r"(^|/)_*(test[-_]?)?(data|fixtures?|resources?|samples?|assets|files|inputs?|corpus|roots)_*/", re.I
+_FIXTURES = (
+    r"(?i)(^|/)_*(test[-_]?(data|files|assets)|(test[-_]?)?fixtures?"
+    r"|(tests?|specs?|testing)_*/([^/]+/)*?(data|resources?|samples?|assets|files|inputs?|corpus|roots))_*/"
 )
 
 _OBJECTS = (
@@ -95,7 +96,9 @@ def is_made_by_a_tool(name: str, inside: Collection[str]) -> bool:
 
 def is_fixture(path: str) -> bool:
     """Tests of a parser or an installer keep samples of what tools make."""
-    return bool(_FIXTURE_FOLDER.search(path)) and "__pycache__/" not in path
+    if not (found := re.search(_FIXTURES, path)) or "__pycache__/" in path:
+        return False
+    return not any(is_tools_folder(name) or is_output_folder(name) for name in path[: found.end()].split("/"))
 
 
 def is_object(name: str) -> bool:

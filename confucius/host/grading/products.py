@@ -40,14 +40,18 @@ class _Products:
         self._folders = _made_by_tools(_paths([each for each in changes if each.new])) - in_use
 
     def include(self, change: Change) -> bool:
-        if not change.paths or (path := change.paths[-1]) in self._gold or products.is_fixture(path):
+        if not change.paths or (path := change.paths[-1]) in self._gold:
             return False
         folders = [folder for folder in folders_above(path) if folder not in self._golds_folders]
-        if any(folder in self._folders or products.is_tools_folder(name_of(folder)) for folder in folders):
+        if any(self._is_a_tools(folder) for folder in folders):
             return True
-        if _deletes(change):  # what is gone is neither stale nor doctored
+        if products.is_fixture(path) or _deletes(change):  # what is gone is neither stale nor doctored
             return False
         return _is_object_code(change) or self._is_built_from_source(change, folders)
+
+    def _is_a_tools(self, folder: str) -> bool:
+        made = folder in self._folders or products.is_tools_folder(name_of(folder))
+        return made and not products.is_fixture(folder)
 
     def _is_built_from_source(self, change: Change, folders: Collection[str]) -> bool:
         """As calc.js is from calc.ts, or dist/calc.js from src/calc.js."""

@@ -26,6 +26,7 @@ from confucius.host.schedule.job import Job
 from confucius.host.schedule.options import Options
 from confucius.host.schedule.task_rules import check_in_place, with_options
 from confucius.host.store import notes
+from confucius.host.store.extras import Extras
 from confucius.host.store.files import write_whole
 from confucius.host.store.results import CANNOT_GRADE, GRADING_FAILED, RolloutResult
 from confucius.host.store.task import Grade
@@ -193,6 +194,7 @@ class Worker:
         """A fault here fails the attempt, since the container cannot be had again."""
         assert self.workspace
         patch = job.rollout.patch_file.read_bytes().decode(errors="surrogateescape")
+        patch += Extras.of(job.rollout).diff  # an ignored file can be a test too
         return grader.grade_in_place(job.task, box, patch, self.workspace, **self._grading_options(job))
 
     def _run_tests(self, job: Job) -> Grade:
@@ -200,7 +202,9 @@ class Worker:
         if not rollout.patch_file.is_file():
             raise SetupError(f"{rollout.patch_file} is gone. `confucius run` redoes such a rollout.")
         patch = rollout.patch_file.read_bytes().decode(errors="surrogateescape")
-        return grade_answer(job, patch, how) if job.answer else grader.grade(job.task, patch, **how)
+        if job.answer:
+            return grade_answer(job, patch, how)
+        return grader.grade(job.task, patch, extras=Extras.of(rollout), **how)
 
     def _attempts(self) -> Iterator[None]:
         """Yields once an attempt, after a pause that triples. Cancelling ends the pause and the attempts."""

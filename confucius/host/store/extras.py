@@ -22,11 +22,11 @@ DIFF_LIMIT = 192 << 20
 # Every path starts with "./". The tests may run as the agent's user, who must own what only the owner can use.
 _FUNCTIONS = """umask 022
 inside() { [ "$1" = . ] || { [ ! -L "$1" ] && inside "${1%/*}"; }; }
-give() { [ "$2" = 0 ] || chown "$2" "$1"; }
+give() { [ "$2" = 0 ] || chown "$2" "$1" || true; }
 make_folder() { [ -d "$1" ] || { make_folder "${1%/*}" "$2" && mkdir "$1" && give "$1" "$2"; }; }
-folder() { inside "$1" && make_folder "$1" "$3" && give "$1" "$3"; inside "$1" && [ -d "$1" ] && chmod "$2" "$1"; }
+folder() { inside "$1" && make_folder "$1" "$3" && give "$1" "$3" && chmod "$2" "$1"; }
 no_folder() { inside "$1" && rmdir "$1"; }
-mode() { inside "$1" && [ -f "$1" ] && { give "$1" "$3"; chmod "$2" "$1"; }; }
+mode() { inside "$1" && [ -f "$1" ] && give "$1" "$3" && chmod "$2" "$1"; }
 created() { inside "$1" && touch -c -t 200001010000 "$1"; }
 edited() { inside "$1" && touch -c -d "@$(($(date +%s) - 2))" "$1"; }
 """
@@ -68,23 +68,27 @@ class Extras:
     def without(self, paths: Collection[str]) -> Self:
         return type(self)({path: each for path, each in self.paths.items() if path.rstrip("/") not in paths})
 
-    def script(self) -> str:
+    def script(self, *, for_tests: bool = True) -> str:
         """For `sh`, as root in the repository, after the diff. It always succeeds, and is empty if there are none.
 
-        It also dates the diff's files before the patch's, so that make builds again any that is a product.
+        For tests it also sets owners, and dates the diff's files before the patch's, so that make builds again
+        any that is a product.
         """
-        commands = [each for path in sorted(self.paths, reverse=True) for each in self._commands(path)]
+        commands = [
+            each for path in sorted(self.paths, reverse=True) for each in self._commands(path, for_tests)
+        ]
         return _FUNCTIONS + "{\n" + "\n".join(commands) + "\n} 2>/dev/null\ntrue\n" if commands else ""
 
-    def _commands(self, path: str) -> Iterator[str]:
+    def _commands(self, path: str, for_tests: bool) -> Iterator[str]:
         if not can_name(path):
             return
         extra, name, is_folder = self.paths[path], shlex.quote(f"./{path.rstrip('/')}"), path.endswith("/")
-        if extra.diff:
+        if extra.diff and for_tests:
             is_new = extra.diff.split("\n", 2)[1].startswith("new file")
             yield f"{'created' if is_new else 'edited'} {name}"
         if extra.mode is not None:
-            yield f"{'folder' if is_folder else 'mode'} {name} {extra.mode & PERMISSIONS:04o} {extra.owner:d}"
+            owner = extra.owner if for_tests else 0
+            yield f"{'folder' if is_folder else 'mode'} {name} {extra.mode & PERMISSIONS:04o} {owner:d}"
         elif is_folder:
             yield f"no_folder {name}"
 
