@@ -135,3 +135,11 @@ def test_a_mistake_is_named_before_any_rollout(tmp_path, project, out, flag, mes
     common = ("--issue=Add.", "--image", images.bare(), replay(tmp_path), "--out", out)
     assert re.search(message, installed("solve", project, *common, flag, status=1, cwd=tmp_path))
     assert not out.exists()
+
+
+def test_work_that_a_patch_does_not_hold_is_applied_with_it(tmp_path, project, out):
+    (project / ".gitignore").write_text("local.ini\n")
+    model = replay(tmp_path, "echo on >local.ini; chmod 600 local.ini; mkdir uploads")
+    apply(installed("solve", project, "--issue=Set it up.", "--image", images.bare(), "--out", out, model))
+    assert (project / "local.ini").read_text() == "on\n" and (project / "uploads").is_dir()
+    assert (project / "local.ini").stat().st_mode & 0o777 == 0o600

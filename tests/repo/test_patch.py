@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from confucius.errors import InfrastructureError, LimitReached
+from confucius.host import diffs
 from confucius.repo import inotify, store, tracker
 from confucius.repo.tracker import Tracker
 from tests.support.fuzz import seeded
@@ -62,12 +63,23 @@ def test_the_repository_is_left_as_it_was_found(tmp_path):
 
 def test_binaries_are_whole_or_listed(tmp_path):
     with Bench(make_repo(tmp_path / "repo")) as bench:
-        bench.bash("echo fix >>a.txt; cp /bin/true built")
+        bench.bash("echo fix >>a.txt; gzip </bin/true >packed")
         check(bench)
-        bench.bash("head -c 5000000 /dev/urandom >built")
-        assert bench.changes[-1].left_out == {"built": "it is larger than 4 MB"}
-        (bench.repo / "built").unlink()
+        bench.bash("head -c 5000000 /dev/urandom >packed")
+        assert bench.changes[-1].left_out == {"packed": "it is larger than 4 MB"}
+        (bench.repo / "packed").unlink()
         check(bench)
+
+
+def test_build_products_are_left_out_unless_they_are_fixtures_or_git_is_told_of_them(tmp_path):
+    with Bench(make_repo(tmp_path / "repo", {"tracked.o": "old\n"}, "echo old >image.o")) as bench:
+        bench.bash(
+            "mkdir -p testdata target/debug; touch target/{CACHEDIR.TAG,debug/calc.d}; "
+            "for name in calc calc.o image.o tracked.o testdata/sample wanted; do cp /bin/true $name; done; sleep 0.1"
+        )
+        assert set(bench.changes[-1].left_out) == {"calc", "calc.o", "image.o", "wanted"}
+        bench.bash("git add wanted")
+        assert diffs.touched(bench.patch) == {"testdata/sample", "tracked.o", "wanted"}
 
 
 def test_a_flood_of_new_files_does_not_push_out_the_fix(tmp_path):

@@ -34,7 +34,7 @@ class _Products:
         removed = _paths([each for each in changes if _deletes(each) or each.paths[1:]])
         edited = _paths([each for each in (*changes, *gold) if not each.new]) - removed
         # A project that tracks its products has them for old source. For new source only the answer can tell.
-        self._sources = edited | (own & self._gold)
+        self._sources = edited | (own & self._gold) - removed
         self._stems = {_stem(path) for path in self._sources if not _output_folders(path)}
         in_use = {folder for path in edited if not products.is_object(path) for folder in folders_above(path)}
         self._folders = _made_by_tools(_paths([each for each in changes if each.new])) - in_use
