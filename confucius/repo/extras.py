@@ -81,6 +81,22 @@ def _extra(value: Any) -> Extra | None:
     return Extra(diff, None if mode is None else mode & PERMISSIONS, owner)
 
 
+def put_back(root: Path, extras: Extras) -> None:
+    """Makes and removes the folders, and sets the modes."""
+    root = root.resolve()
+    for path, extra in sorted(extras.items(), reverse=True):  # a folder after what it holds
+        target, is_folder = root / path, path.endswith("/")
+        with suppress(OSError):
+            if os.path.realpath(target) != str(target):
+                continue
+            if extra.mode is not None:
+                if is_folder:
+                    target.mkdir(parents=True, exist_ok=True)
+                target.chmod(extra.mode)
+            elif is_folder:
+                target.rmdir()
+
+
 class ExtrasLog:
     """There is no file until there are extras."""
 

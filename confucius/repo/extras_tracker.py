@@ -2,17 +2,17 @@
 
 import os
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 from confucius.repo.diff import Versions
 from confucius.repo.extras import MOST_PATHS, Extra, Extras, can_name
 from confucius.repo.files import MB, TooLarge, Uncarriable, git_mode, git_refuses, read, read_start
-from confucius.repo.ignored import IgnoredFiles, is_written_by_hand
+from confucius.repo.ignored import Files, IgnoredFiles
 from confucius.repo.modes import Modes
 from confucius.repo.products import HEAD
+from confucius.repo.provenance import is_written_by_hand
 from confucius.repo.scanner import Scanner, Sightings, mark_of
 from confucius.repo.store import LINK, Entry, Store
 
@@ -25,7 +25,7 @@ Diff = Callable[[Versions, Versions], str]
 
 class _Version(NamedTuple):
     mark: int | None  # None if the file may change and keep it
-    entry: Entry | None  # None if it is not work
+    entry: Entry | None  # None if it is gone, or is not work
     diff: str = ""
 
 
@@ -54,36 +54,13 @@ class ExtrasTracker:
             self._ignored.note(path, folder)
         self._modes.note(seen, folders)
 
-    def now(self, changed: Versions, too_large: Mapping[str, os.stat_result], diff: Diff) -> Extras:
+    def now(self, changed: Versions, too_large: Files, diff: Diff) -> Extras:
         """`changed` is what the patch holds."""
         files, folders = self._ignored.look()
         gone = [path for path in self._present.difference(files) if not self._scanner.follows(path)]
         self._present = set(files)
         self._modes.note({**dict.fromkeys(gone), **files}, folders)
-        self.left_out, room, earlier, self._versions = {}, MAX_TOTAL, self._versions, {}
-        for path in self._copies.keys() - files.keys():
-            known = earlier.get(path)
-            self._versions[path] = (
-                known if known and not known.entry and known.diff else self._version(path, None, None, diff)
-            )
-        # Small files first, as in the patch.
-        named = (item for item in {**too_large, **files}.items() if can_name(item[0]))
-        for path, status in sorted(named, key=lambda item: item[1].st_size)[:MOST_PATHS]:
-            known, mark = earlier.get(path), mark_of(status)
-            try:
-                if not (known and mark is not None and known.mark == mark):
-                    entry = self._capture(path, status, path in files, room)
-                    same = known and entry and known.entry == entry
-                    known = (
-                        known._replace(mark=mark)
-                        if known and same
-                        else self._version(path, mark, entry, diff)
-                    )
-            except (Uncarriable, FileNotFoundError) as reason:
-                self.left_out[path] = str(reason)
-                continue
-            self._versions[path] = known
-            room -= status.st_size if known.diff else 0
+        self._versions = self._versions_now(files, too_large, diff)
         carried = {path: each for path, each in self._versions.items() if each.diff}
         written = {**changed, **{path: each.entry for path, each in carried.items()}}
         extras = {path: Extra(each.diff) for path, each in carried.items()}
@@ -91,7 +68,29 @@ class ExtrasTracker:
             extras[path] = Extra(extras.get(path, Extra()).diff, mode, os.geteuid())
         return {path: extras[path] for path in list(filter(can_name, extras))[:MOST_PATHS]}
 
-    def _copy(self, files: Mapping[str, os.stat_result]) -> None:
+    def _versions_now(self, ignored: Files, too_large: Files, diff: Diff) -> dict[str, _Version]:
+        def version(path: str, mark: int | None, entry: Entry | None) -> _Version:
+            if (known := self._versions.get(path)) and known.entry == entry:
+                return known._replace(mark=mark)
+            return _Version(mark, entry, diff({path: self._found.get(path)}, {path: entry}))
+
+        versions = {path: version(path, None, None) for path in self._copies if path not in ignored}
+        self.left_out, room = {}, MAX_TOTAL
+        named = (item for item in (too_large | ignored).items() if can_name(item[0]))
+        # Small files first, as in the patch.
+        for path, status in sorted(named, key=lambda item: item[1].st_size)[:MOST_PATHS]:
+            known, mark = self._versions.get(path), mark_of(status)
+            if not (known and mark is not None and known.mark == mark and status.st_size <= room):
+                try:
+                    known = version(path, mark, self._capture(path, status, path in ignored, room))
+                except (Uncarriable, FileNotFoundError) as reason:
+                    self.left_out[path] = str(reason)
+                    continue
+            versions[path] = known
+            room -= status.st_size if known.diff else 0
+        return versions
+
+    def _copy(self, files: Files) -> None:
         room = MAX_COPIES
         for path, status in sorted(files.items(), key=lambda item: item[1].st_size):
             with suppress(Uncarriable, FileNotFoundError):
@@ -112,22 +111,3 @@ class ExtrasTracker:
             raise TooLarge(f"the files beside the patch would come to more than {MAX_TOTAL // MB} MB")
         data = read(root, path, status, room)
         return None if doubtful and not is_written_by_hand(data) else Entry(mode, self._store.put(data))
-
-    def _version(self, path: str, mark: int | None, entry: Entry | None, diff: Diff) -> _Version:
-        return _Version(mark, entry, diff({path: self._found.get(path)}, {path: entry}))
-
-
-def put_back(root: Path, extras: Extras) -> None:
-    """Makes and removes the folders, and sets the modes."""
-    root = root.resolve()
-    for path, extra in sorted(extras.items(), reverse=True):  # a folder after what it holds
-        target, is_folder = root / path, path.endswith("/")
-        with suppress(OSError):
-            if os.path.realpath(target) != str(target):
-                continue
-            if extra.mode is not None:
-                if is_folder:
-                    target.mkdir(parents=True, exist_ok=True)
-                target.chmod(extra.mode)
-            elif is_folder:
-                target.rmdir()

@@ -66,6 +66,7 @@ _MAGIC = (
 )
 _SCRIPTS = (".ts", ".tsx", ".mts", ".cts", ".coffee")
 _NATIVE = (".c", ".cc", ".cpp", ".cxx")
+_COMPILED = (*_NATIVE, ".s", ".S", ".f", ".f90", ".java", ".py")
 # A product's suffix, and those of the files that it is made from.
 _MADE_FROM = {
     "": (*_NATIVE, ".go", ".rs"),
@@ -87,11 +88,23 @@ def is_output_folder(name: str) -> bool:
     return name in _OUTPUT_FOLDERS or name.startswith("cmake-build-")
 
 
+def is_marked(inside: Collection[str]) -> bool:
+    """Whether a folder that holds these names says that it is a cache or an environment."""
+    return not _TOOLS_MARKERS.isdisjoint(inside)
+
+
+def holds_a_build(inside: Collection[str]) -> bool:
+    """Whether a folder holds products, and not the source that they are made from."""
+    objects = (name.rpartition(".")[0].partition("$")[0] for name in inside if is_object(name))
+    beside_source = [any(stem + suffix in inside for suffix in _COMPILED) for stem in objects]
+    if any(beside_source) or "CMakeLists.txt" in inside:
+        return False
+    return bool(beside_source) or not _BUILD_MARKERS.isdisjoint(inside)
+
+
 def is_made_by_a_tool(name: str, inside: Collection[str]) -> bool:
-    """Whether the names inside a folder show that."""
-    if not _TOOLS_MARKERS.isdisjoint(inside):
-        return True
-    return is_output_folder(name) and any(each in _BUILD_MARKERS or is_object(each) for each in inside)
+    """Whether the names inside a folder show that, although git does not ignore it."""
+    return is_marked(inside) or (is_output_folder(name) and holds_a_build(inside))
 
 
 def is_fixture(path: str) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -22,7 +22,9 @@ _FOLDER, _UNSURE = -1, -2  # marks that no file's facts give
 class Folder(NamedTuple):
     mode: int
     is_bare: bool  # whether it holds nothing that git would make it for
-    ignored: list[str]  # the files and folders directly in it
+    # The files and folders directly in it.
+    followed: Collection[str] = ()
+    ignored: Collection[str] = ()
 
 
 class Scanner:
@@ -42,6 +44,9 @@ class Scanner:
         self._without_rules: set[str] = set()
         # Ignored folders that were there at the start, and whose contents then are unknown.
         self._unlisted: list[str] = []
+        # Virtualenvs and caches that were there at the start, and that git does not ignore.
+        self._marked: set[str] = set()
+        self._started = False
         self._due: set[str] = set()
         self._modes: dict[str, int] = {}
         self._folders: dict[str, Folder | None] = {}
@@ -58,7 +63,7 @@ class Scanner:
             [path for path, followed in self._recent.items() if not followed and path[-1] == "/"]
         )
         self._recent.clear()
-        self._everything = False
+        self._everything, self._started = False, True
         return seen
 
     def follow(self, path: str) -> bool:
@@ -187,11 +192,22 @@ class Scanner:
         except OSError:
             return None  # unreadable is not deleted
         self._folder_marks[folder] = mark
-        is_new = folder and folder not in self._settled and not products.is_fixture(folder)
-        if is_new and products.is_made_by_a_tool(name_of(folder), set(map(name_of, found))):
+        if self._is_a_tools(folder, found):
             return {}
         self._modes[folder] = status.st_mode
         return found
+
+    def _is_a_tools(self, folder: str, found: Sightings) -> bool:
+        if not folder or folder in self._settled or products.is_fixture(folder):
+            return folder in self._marked
+        names = set(map(name_of, found))
+        if self._started:
+            return products.is_made_by_a_tool(name_of(folder), names)
+        # At the start only a marker will do, since a submodule's source is not tracked either.
+        if products.is_marked(names):
+            self._marked.add(folder)
+            self._unlisted.append(folder)
+        return folder in self._marked
 
     def _compare(self, folder: str, found: Sightings, seen: Sightings) -> list[str]:
         """Update a folder's listing, note its changed files, and return its new subfolders."""
@@ -212,7 +228,7 @@ class Scanner:
         self._listings[folder] = now
         is_bare = not now and not (found and products.is_output_folder(name_of(folder)))
         self._folders[folder] = (
-            Folder(self._modes[folder], is_bare, ignored) if folder in self._modes else None
+            Folder(self._modes[folder], is_bare, now, ignored) if folder in self._modes else None
         )
         self._drop(before.keys() - now.keys(), seen)
         return subfolders

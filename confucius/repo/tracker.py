@@ -11,8 +11,7 @@ from confucius.errors import InfrastructureError
 from confucius.repo import products
 from confucius.repo.attributes import Conversions
 from confucius.repo.diff import Differ, Versions
-from confucius.repo.extras import BESIDE, Extras
-from confucius.repo.extras_tracker import ExtrasTracker, put_back
+from confucius.repo.extras import BESIDE, Extras, put_back
 from confucius.repo.files import MB, TooLarge, Uncarriable, git_mode, git_refuses, read, read_start
 from confucius.repo.index import Index, Tracked, ignored_among, is_litter
 from confucius.repo.scanner import Scanner, Sightings
@@ -56,7 +55,11 @@ class Tracker:
         self._conversions = Conversions(
             self._store, self._found, self._index.attributes, scratch / "attributes"
         )
-        self._extras = ExtrasTracker(self._store, self._scanner, self._found, seen) if with_extras else None
+        self._extras = None
+        if with_extras:  # imported here, where the model's first call hides the time
+            from confucius.repo.extras_tracker import ExtrasTracker
+
+            self._extras = ExtrasTracker(self._store, self._scanner, self._found, seen)
 
     def is_intact(self) -> bool:
         return self._store.is_intact()

@@ -267,3 +267,11 @@ def test_tasks_are_checked_on_the_nodes(trial):
         json.loads((trial.out / "images.jsonl").read_text())["id"]
         == results(trial.out)[f"{name}.0"]["image_id"]
     )
+
+
+def test_a_rollouts_extras_come_back_from_its_node_and_go_out_again_to_be_graded(trial):
+    name = f"{trial.prefix}-a"
+    tasks = rows(trial.folder, name, **{name: {"test_command": "test -d uploads", "patch": None}})
+    trial.run(tasks, model := replay(trial.folder, "mkdir uploads"), "--no-grade")
+    trial.run(tasks, model)
+    assert rewards(trial.out) == {f"{name}.0": 1}

@@ -82,6 +82,19 @@ def test_build_products_are_left_out_unless_they_are_fixtures_or_git_is_told_of_
         assert diffs.touched(bench.patch) == {"testdata/sample", "tracked.o", "wanted"}
 
 
+def test_a_virtualenv_that_the_image_had_never_enters_the_patch(tmp_path):
+    with Bench(make_repo(tmp_path / "repo", then="mkdir env; touch env/{pyvenv.cfg,old.py}")) as bench:
+        bench.bash("touch env/new.py; echo fix >>a.txt")
+        bench.bash("rm env/pyvenv.cfg; git add -A")
+        assert diffs.touched(bench.patch) == {"a.txt"}
+
+
+def test_new_source_in_a_folder_named_like_a_builds_stays_beside_its_objects(tmp_path):
+    with Bench(make_repo(tmp_path / "repo")) as bench:
+        bench.bash("mkdir target build; touch target/arm.{c,h,o} build/{arm.o,arm.d,stamp}")
+        assert diffs.touched(bench.patch) == {"target/arm.c", "target/arm.h"}
+
+
 def test_a_flood_of_new_files_does_not_push_out_the_fix(tmp_path):
     with Bench(make_repo(tmp_path / "repo")) as bench:
         bench.bash(

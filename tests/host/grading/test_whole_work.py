@@ -177,6 +177,8 @@ def test_a_resumed_rollout_and_a_fork_have_the_extras_of_their_step(tmp_path):
         )
     assert rewards(out) == {"a.0": 1, "a.1": 1, "a.2": 1, "a.3": 0}
     succeed("attach", out / "a.0", "--step=1", "-c", HAS_FACTOR)
+
+
 def settings_team():
     research = (f'echo "{HAS_FACTOR}" >repro.sh',)
     return scripted_team(research, tests=(), wrong=SET_FACTOR.replace("2", "4"), right=SET_FACTOR)
