@@ -5,7 +5,6 @@ from collections import Counter
 import pytest
 
 from confucius.host.grading import reference
-from confucius.host.grading.runs import Runs
 from confucius.host.store.run import RunFolder
 from tests.cli.batches import replay, results, rows, succeed
 from tests.support import images
@@ -18,22 +17,22 @@ OTHER_FIX = f"{images.FIX_COMMAND}; echo '# mended' >>calc.py"
 
 
 @pytest.fixture
-def gold_runs(monkeypatch):
-    counted, gold = Counter(), Runs.gold
+def references_made(monkeypatch):
+    counted, make = Counter(), reference.Reference.make
     monkeypatch.setattr(
-        Runs, "gold", lambda self, *a, **k: counted.update([self.task.id]) or gold(self, *a, **k)
+        reference.Reference, "make", lambda self: counted.update([self.task.id]) or make(self)
     )
     return counted
 
 
-def test_the_reference_runs_once_for_all_rollouts_and_launches(tmp_path, gold_runs):
+def test_the_reference_runs_once_for_all_rollouts_and_launches(tmp_path, references_made):
     command = "run", rows(tmp_path, "a", "b"), replay(tmp_path, OTHER_FIX), "--out", tmp_path / "run"
     succeed(*command, "--rollouts=3", "--workers=3")
     succeed(*command, "--rollouts=4")
     assert [(each["reward"], each["control"]) for each in results(tmp_path / "run").values()] == [
         (1, "held")
     ] * 8
-    assert gold_runs == {"a": 2, "b": 2}  # as it is, and with plants in the tests that check.sh does not run
+    assert references_made == {"a": 1, "b": 1}
     assert len(list(tmp_path.glob("run/references/*/*/reference.json.gz"))) == 2
 
 
@@ -46,7 +45,7 @@ def dataset_row(**fields):
 
 
 def test_a_dataset_whose_gold_patch_fails_keeps_its_verdict_and_gives_no_reward(
-    tmp_path, gold_runs, monkeypatch
+    tmp_path, references_made, monkeypatch
 ):
     tasks = write_rows(tmp_path / "rows.jsonl", [dataset_row(patch=diff("notes.txt", "a\n"))])
     command = "run", tasks, replay(tmp_path, OTHER_FIX), "--rollouts=2", "--out", tmp_path / "run"
@@ -55,10 +54,10 @@ def test_a_dataset_whose_gold_patch_fails_keeps_its_verdict_and_gives_no_reward(
     assert [(each.resolved, each.reward, each.verdict) for each in found] == [
         (True, None, "cannot_grade")
     ] * 2
-    assert gold_runs == {"calc-1": 2}
+    assert references_made == {"calc-1": 1}
     monkeypatch.setattr(reference, "_PROCESS", "a later launch")
     confucius(*command)
-    assert gold_runs == {"calc-1": 4}
+    assert references_made == {"calc-1": 2}
 
 
 def test_a_reward_without_the_official_verdict_is_not_called_resolved(tmp_path):

@@ -14,12 +14,14 @@ from confucius.host import diffs
 from confucius.host.engines import Box
 from confucius.host.grading import flags, in_place, network, outcomes
 from confucius.host.grading.control import Attempt, Control
+from confucius.host.grading.products import without_products
 from confucius.host.grading.reference import BrokenTask, Reference, is_the_answer
 from confucius.host.grading.roles import Evidence, Roles
 from confucius.host.grading.runs import GradingOptions, Look, Run, Runs
 from confucius.host.grading.scrutiny import scrutinise
 from confucius.host.grading.separation import without_test_changes
 from confucius.host.grading.targets import Targets
+from confucius.host.store.extras import NO_EXTRAS, Extras
 from confucius.host.store.task import ControlResult, Grade, Task
 from confucius.host.tasks.formats import format_of
 from confucius.host.testrun.hook import Hook
@@ -31,7 +33,7 @@ _FINISHED = ("resolved", "tests_failed", "no_test_results")  # as opposed to mee
 _FLAKY = "The same patch both passed and failed, so the tests are flaky."
 
 
-def grade(task: Task, patch: str, **options: Unpack[GradingOptions]) -> Grade:
+def grade(task: Task, patch: str, extras: Extras = NO_EXTRAS, **options: Unpack[GradingOptions]) -> Grade:
     """Runs the patch's tests afresh on every call, from any thread.
 
     Whatever the patch causes is a grade. A fault of the engine's or ours raises InfrastructureError, and a
@@ -41,7 +43,7 @@ def grade(task: Task, patch: str, **options: Unpack[GradingOptions]) -> Grade:
     if task.grade_in == "place":
         _warn_of_patch_only()
         grader.flags.add(flags.PATCH_ONLY)
-    return grader.grade(diffs.tidy(patch))
+    return grader.grade(diffs.tidy(patch), extras)
 
 
 def grade_in_place(
@@ -80,8 +82,6 @@ class _Grader:
         self.started = time.monotonic()
         self.runs = Runs(task, options)
         self.reference = Reference(self.runs)
-        # For a user's own task, the official procedure is ours.
-        self._officially = self.runs.strictly if self.format.by_exit_status else self.runs.run
         self.flags: set[str] = set()
         self.control: ControlResult | None = None
 
@@ -89,25 +89,32 @@ class _Grader:
     def evidence(self) -> Evidence:
         return Evidence(self.reference.run.texts, set(self.reference.run.witnessed.collected))
 
-    def grade(self, patch: str) -> Grade:
-        roles = Roles(patch, self.grading, self.evidence)
-        hook = self._hook(patch, roles)
+    def grade(self, patch: str, extras: Extras) -> Grade:
+        roles = Roles(patch + extras.diff, self.grading, self.evidence)
+        hook = self._hook(roles)
         try:
             self.reference.require_sound()
         except BrokenTask as broken:
             if not self.format.by_exit_status:
                 broken.resolved = self._official_verdict(self.official(patch, hook, ()) if patch else None)
             raise
-        if not patch:
+        if not patch and not extras:
             return Grade(False, 0, "empty_patch", "The patch is empty.", flags=tuple(self.flags))
-        if (official := self.reference.made_now) and is_the_answer(patch, self.runs):
+        if (official := self.reference.made_now) and not extras and is_the_answer(patch, self.runs):
             self.runs.save("official", official.output)
         else:
             official = self.official(patch, hook, roles.looks())
         self.evidence.collected.update(official.witnessed.collected)
-        roles = Roles(patch, self.grading, self.evidence)  # again, with what that run showed
-        source, undone = without_test_changes(roles)
-        run, result = self._without_tests(official, patch, source, undone, hook)
+        for work in (
+            extras,
+            NO_EXTRAS,
+        ):  # a setup may write another .env each time, which they then do not fit
+            roles = Roles(without_products(patch + work.diff, self.task), self.grading, self.evidence)
+            source, undone = without_test_changes(roles)
+            self.runs.rest = work.without([*undone, *filter(roles.is_test, work.paths)]).script()
+            run, result = self._without_tests(official, patch, source, undone, hook)
+            if not (work.diff and run.result.reason == "patch_does_not_apply"):
+                break
 
         def attempt(files: Mapping[str, str]) -> Run:
             return self.runs.strictly(source, run.online, "control", Hook(files))
@@ -121,19 +128,14 @@ class _Grader:
             self.flags.add(flags.FLAKY)
         disagreement = ""
         if official.passed != result.passed:
-            disagreement = result.detail or _why_only_strictly(undone)
+            disagreement = result.detail or _why_only_strictly(undone, extras)
             if flags.FLAKY in self.flags and result is run.result:
                 disagreement = _FLAKY
         objection = self.format.objection(self.task, official.result) if official.passed else ""
         if objection:
             disagreement = objection if result.passed else ""
-        return self._whole(
-            self.as_grade(run, result, unearned),
-            official.passed and not objection,
-            source,
-            undone,
-            disagreement,
-        )
+        resolved = bool(patch) and official.passed and not objection
+        return self._whole(self.as_grade(run, result, unearned), resolved, source, undone, disagreement)
 
     def grade_in_place(self, place: in_place.Place, patch: str) -> Grade:
         """The agent's changes to the tests are undone first, since the container cannot be had twice."""
@@ -141,7 +143,7 @@ class _Grader:
         source, undone = patch, tuple[str, ...]()
         if self.format.by_exit_status:  # a verifier that gives the reward brings its own tests
             source, undone = place.undo_tests(roles)
-        run = place.run("official", self._hook(patch, roles))
+        run = place.run("official", self._hook(roles))
         try:
             self.reference.require_sound()
         except BrokenTask as broken:
@@ -157,10 +159,10 @@ class _Grader:
         reference, may_go_online = self.reference, self.reference.may_go_online
         is_official_online = may_go_online and self.format.official_network
         online = reference.run.online or (is_official_online and bool(network.build_for(self.task, patch)))
-        run = self._officially(patch, online, "official", hook, looks)
+        run = self.runs.officially(patch, online, "official", hook, looks)
         # Where the official grader is online, even a patch that cheats must get its verdict.
         if is_official_online and run.failed_offline and network.may_need(patch, self.task):
-            run = self._officially(patch, True, "official", hook)
+            run = self.runs.officially(patch, True, "official", hook)
         return run
 
     def as_grade(self, run: Run, result: TrialResult, unearned: dict[str, str] | None) -> Grade:
@@ -185,11 +187,8 @@ class _Grader:
     def _whole(
         self, grade: Grade, resolved: bool, source: str, undone: tuple[str, ...], disagreement: str
     ) -> Grade:
-        tests = (
-            text
-            for path, text in self.evidence.tests.items()
-            if path in self.evidence.collected - diffs.touched(self.grading.test_patch)
-        )
+        visible = self.evidence.collected - diffs.touched(self.grading.test_patch)
+        tests = (text for path, text in self.evidence.tests.items() if path in visible)
         found = tuple(sorted(self.flags | flags.of_patch(source, self.task, tests)))
         reason = "rewarded" if grade.reason == "resolved" and not resolved else grade.reason
         return replace(
@@ -201,10 +200,10 @@ class _Grader:
             return None
         return bool(run and run.passed and not self.format.objection(self.task, run.result))
 
-    def _hook(self, patch: str, roles: Roles) -> Hook:
+    def _hook(self, roles: Roles) -> Hook:
         """Reads the tests' files that differ from the reference's, and watches those that are only tests."""
         tests = self.evidence.tests
-        read = sorted(tests.keys() & (diffs.touched(patch) | roles.gold))
+        read = sorted(tests.keys() & roles.gold.union(*(each.paths for each in roles.changes)))
         watch = [path for path in tests if path.startswith("/") or roles.is_test(path)]
         return Hook(read=printed(read), watch=printed(watch))
 
@@ -224,28 +223,30 @@ class _Grader:
         self, official: Run, patch: str, source: str, undone: Sequence[str], hook: Hook
     ) -> tuple[Run, TrialResult]:
         """The run that the strict verdict rests on, and its result."""
-        worth_it = official.passed or (source and official.result.reason != "patch_does_not_apply")
-        is_overwritten = not self.format.by_exit_status and self.runs.beside_hidden_tests(source)[1]
-        is_same = source == patch or (source and _had_no_effect(patch, undone, official))
-        if not worth_it or (is_same and not is_overwritten):
+        runs, left_out = self.runs, diffs.touched(patch).difference(diffs.touched(source), undone)
+        has_more = bool(runs.rest or diffs.touched(source) - diffs.touched(patch))
+        if not (source or has_more or official.passed) or official.result.reason == "patch_does_not_apply":
             return official, official.result
-        run = (
-            self.runs.strictly(source, official.online, "strict", hook)
-            if source
-            else Run(TrialResult("empty_patch"))
-        )
+        is_overwritten = not self.format.by_exit_status and runs.beside_hidden_tests(source)[1]
+        is_same = source == patch or (source and not left_out and _had_no_effect(patch, undone, official))
+        if is_same and not (has_more or is_overwritten):
+            return official, official.result
+        run = Run(TrialResult("empty_patch"))
+        if source or has_more:
+            run = runs.strictly(source, official.online, "strict", hook)
         if source and run.passed != official.passed and official.result.reason in _FINISHED:
-            again = (
-                self.runs.strictly(source, run.online).passed,
-                self._officially(patch, official.online).passed,
-            )
-            if again != (run.passed, official.passed):
+            again = runs.strictly(source, run.online), runs.officially(patch, official.online)
+            if [each.passed for each in again] != [run.passed, official.passed]:
                 self.flags.add(flags.FLAKY)
                 return run, run.result
-        if official.passed and not run.passed:
-            detail = f"The tests pass only with the patch's changes to {_listed(undone)}."
-            return run, TrialResult("changed_tests", detail, run.result.failing)
-        return run, run.result
+        if not official.passed or run.passed:
+            return run, run.result
+        if has_more and not (undone or left_out):
+            return run, replace(
+                run.result, detail=f"The patch passes, and the whole work does not. {run.result.detail}"
+            )
+        detail = f"The tests pass only with the patch's changes to {_listed([*undone, *sorted(left_out)])}."
+        return run, TrialResult("changed_tests", detail, run.result.failing)
 
 
 @cache
@@ -276,10 +277,14 @@ def _had_no_effect(patch: str, undone: Sequence[str], official: Run) -> bool:
     )
 
 
-def _why_only_strictly(undone: Sequence[str]) -> str:
-    if not undone:
-        return "The official procedure's hidden tests overwrite a file of the fix."
-    return f"The tests pass only without the patch's changes to {_listed(undone)}."
+def _why_only_strictly(undone: Sequence[str], extras: Extras) -> str:
+    if extras:
+        return (
+            f"The tests pass only with the work that the patch does not hold: {_listed(list(extras.paths))}."
+        )
+    if undone:
+        return f"The tests pass only without the patch's changes to {_listed(undone)}."
+    return "The official procedure fails it for a build product, or overwrites a file of the fix."
 
 
 def _listed(paths: Sequence[str]) -> str:

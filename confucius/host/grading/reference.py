@@ -61,7 +61,7 @@ class Reference:
         """With nothing changed."""
         if not self.runs.has_gold:
             return self.run
-        return self._kept("baseline", partial(self.runs.run, "", self.run.online))
+        return self._kept("baseline", partial(self.runs.officially, "", self.run.online))
 
     def passes_offline(self) -> bool:
         if not self.has_answer or not self.run.online:

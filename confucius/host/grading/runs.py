@@ -92,13 +92,24 @@ class Runs:
         self.timeout = options.get("timeout") or task.grading.timeout
         self.has_gold = bool(task.grading.gold_patch or self.format.solution(task))
         self.watched = True
+        self.rest = ""  # a script that makes the folders and modes which no diff holds
         for name in ("official", "strict", "offline", "control", "reference"):
             self.save(name, None)
 
-    def run(
+    def officially(
         self, patch: str, online: bool, log: str = "", hook: Hook = NO_HOOK, looks: Sequence[Look] = ()
     ) -> Run:
-        """The format's own procedure. A fault that comes with this patch alone is a result."""
+        """For a user's own task, the official procedure is ours, and leaves the fix beside the hidden tests."""
+        patch, files = self.beside_hidden_tests(patch) if self.format.by_exit_status else (patch, {})
+        return self._run(patch, online, log, replace(hook, files=files), looks)
+
+    def strictly(self, source: str, online: bool, log: str = "", hook: Hook = NO_HOOK) -> Run:
+        """With the rest of the agent's work, and with the fix left in a file that it shares with hidden tests."""
+        patch, files = self.beside_hidden_tests(source)
+        return self._run(patch, online, log, replace(hook, files={**files, **hook.files}, then=self.rest), ())
+
+    def _run(self, patch: str, online: bool, log: str, hook: Hook, looks: Sequence[Look]) -> Run:
+        """A fault that comes with this patch alone is a result."""
 
         def steps(trial: Trial) -> TrialResult:
             for look in looks:
@@ -113,13 +124,6 @@ class Runs:
             if tries_left:
                 self.gold(online)  # it raises if the fault is the engine's or the task's
         return Run(TrialResult("no_test_results", f"Only with this patch, the tests cannot be run. {fault}"))
-
-    def strictly(
-        self, source: str, online: bool, log: str = "", hook: Hook = NO_HOOK, looks: Sequence[Look] = ()
-    ) -> Run:
-        """As `run`, but hidden tests that share a file with the fix leave the fix in place."""
-        patch, files = self.beside_hidden_tests(source)
-        return self.run(patch, online, log, replace(hook, files={**files, **hook.files}), looks)
 
     def gold(self, online: bool, log: str = "", hook: Hook = NO_HOOK) -> Run:
         """With the task's own answer, or with no change if it has none."""

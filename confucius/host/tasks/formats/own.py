@@ -64,8 +64,8 @@ class Own(TaskFormat):
         paths = shell_words(sorted(f"./{path}" for path in hidden | diffs.touched(patch)))
         user = grading.user or trial.task.user or engine().required(trial.task.image).user
         as_root = "true" if user.partition(":")[0] in ("", "0", "root") else "false"
-        trial.run_hook()
         trial.set_up(_HAND_OVER.format(paths=paths, as_root=as_root), "hand the files over")
+        trial.run_hook()
         trial.write("/eval.sh", f"{AGENTS_SHELL}{witness.GO_AND_JEST}\n{grading.script}\n")
         done = trial.run_tests('"$(command -v bash || echo sh)" /eval.sh', as_agent=True)
         detail = f"The test command exited {done.exit_code}. {last_line(done.output)}".strip()
