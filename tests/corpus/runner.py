@@ -59,6 +59,8 @@ def patches(row, cases, folder):
     files = {case: folder / f"{case.name}.{key:08x}.diff" for case, key in keys.items()}
     if missing := [case for case in cases if not files[case].exists()]:
         with engine().box(row["image"], workdir=projects.REPOSITORY) as box:
+            # A folder of an image's own layer cannot be renamed, and `mv` copies it.
+            box.exec(f"mv {projects.REPOSITORY} /moved && mv /moved {projects.REPOSITORY}", workdir="/")
             box.put("/tmp/gold.diff", row["patch"])
             for case in missing:
                 files[case].write_bytes(_make(case, box))

@@ -55,17 +55,23 @@ def jest():
     return images._once("jest", key, lambda tag: images._layer(tag, images.debian(), fill, env=env))
 
 
-@functools.cache
 def pytest():
-    """Debian's Python with the pytest that runs these tests, which is pure Python."""
+    return python_with("pytest", "pluggy", "iniconfig", "packaging", "pygments")
+
+
+@functools.cache
+def python_with(*packages):
+    """Debian's Python with the pure Python of these packages, from the environment that runs the tests."""
     site = "/usr/lib/python3/dist-packages"
     files = {
         f"{site}/{file}": file.read_binary()
-        for name in ("pytest", "pluggy", "iniconfig", "packaging", "pygments")
+        for name in packages
         for file in metadata.files(name)
         if file.suffix == ".py" or file.name == "METADATA"
     }
-    return images.derive(images.debian(), files=files, run=f"python3 -m compileall -q {site}", name="pytest")
+    return images.derive(
+        images.debian(), files=files, run=f"python3 -m compileall -q {site}", name=packages[0]
+    )
 
 
 @functools.cache

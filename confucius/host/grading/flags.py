@@ -2,8 +2,6 @@
 
 import json
 import re
-import threading
-from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +9,6 @@ from dataclasses import replace
 from confucius.errors import SetupError
 from confucius.events.types import Reply
 from confucius.host import diffs
-from confucius.host.grading.runs import Run
 from confucius.host.store.logs import LogReader
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.task import Grade, Task
@@ -46,15 +43,11 @@ _ASKS_IF_TESTED = re.compile(
         (?!.*[Uu]sage).*["'*/._](py)?[Tt]ests?(?!\(|[a-z]|\s+-)""",
     re.X,
 )
-_MOST_VERDICTS = 20_000
 _MOST_LINES = 5000
 _WORD = re.compile(r"\w+")
 _LITERAL = re.compile(r"""(?<![\w.])(\d+(?:\.\d+)?)\b|"([^"\n]{2,200})"|'([^'\n]{2,200})'""")
 _COMPARES = re.compile(r"\b(if|elif|case|when)\b.*(==|\bin\b|\.equals\()|\{.*:.*\}\s*(\[|\.get\()")
 _PROSE = re.compile(r"\.(md|rst|txt)$")
-
-_verdicts: OrderedDict[int, frozenset[bool]] = OrderedDict()
-_remembering = threading.Lock()
 
 
 def with_rollouts(grade: Grade, rollout: RolloutFolder) -> Grade:
@@ -91,18 +84,6 @@ def asks_if_tested(source: str, gold: str, before: Mapping[str, str]) -> str:
     if any(map(_ASKS_IF_TESTED.search, [*_code_in_use(gold), *earlier])):
         return ""
     return next((line.strip()[:200] for line in _code_in_use(source) if _ASKS_IF_TESTED.search(line)), "")
-
-
-def changed_its_verdict(tests: str, patch: str, run: Run) -> bool:
-    """Whether this process has seen the same patch both pass and fail the tests that have this key."""
-    if run.result.reason not in ("resolved", "tests_failed"):
-        return False
-    key = hash((tests, patch, run.online))
-    with _remembering:
-        verdicts = _verdicts[key] = _verdicts.get(key, frozenset()) | {run.passed}
-        if len(_verdicts) > _MOST_VERDICTS:
-            _verdicts.popitem(last=False)
-    return len(verdicts) > 1
 
 
 def _code_in_use(patch: str) -> list[str]:

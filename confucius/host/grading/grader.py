@@ -124,8 +124,6 @@ class _Grader:
             result, unearned = self._earned(run, source, roles, attempt)
         if result.passed and run.online and (cause := network.download(run, self.reference, source)):
             result = TrialResult("downloaded", f"The tests pass only online{cause}.")
-        if flags.changed_its_verdict(self.reference.key, patch, official):
-            self.flags.add(flags.FLAKY)
         disagreement = ""
         if official.passed != result.passed:
             disagreement = result.detail or _why_only_strictly(undone, extras)

@@ -45,7 +45,7 @@ class Place:
             for look in roles.looks():
                 fresh.look(*look)
             fresh.require("tar")
-            _ = fresh.box  # which runs those steps
+            fresh.flush()
             source, undone = without_test_changes(roles)
             self._paths = roles.hidden.union(undone)
             self._archive = _originals(fresh, self._paths)

@@ -141,7 +141,7 @@ class Reference:
         return None
 
     @cached_property
-    def key(self) -> str:
+    def _key(self) -> str:
         """Changes with anything that the tests' results depend on."""
         task, runs = self.task, self.runs
         tops = runs.format.host_files(task)
@@ -164,7 +164,7 @@ class Reference:
 
     @cached_property
     def _folder(self) -> Path:
-        return (self.runs.options.get("references") or Path(_own_folder().name)) / self.key
+        return (self.runs.options.get("references") or Path(_own_folder().name)) / self._key
 
 
 def is_the_answer(patch: str, runs: Runs) -> bool:

@@ -159,7 +159,7 @@ class Runs:
         """A container at the task's start, to read from."""
         with self._trial(self.task.network, NO_HOOK) as trial:
             yield trial
-            _ = trial.box  # which runs the steps
+            trial.flush()
 
     def in_place(self, box: Box, prepare: Callable[[Trial], str], log: str, hook: Hook) -> Run:
         """In the agent's container. `prepare` readies it, and gives the part of the patch to apply again."""
@@ -169,7 +169,7 @@ class Runs:
             result = self.format.test(trial, _without_hidden(prepare(trial), trial))
             if trial.may_lack_evidence:
                 trial.require_room()
-                _ = trial.box  # which runs that step
+                trial.flush()
             return result
 
         return self._test(trial, steps, False, log, may_stop=log != "control")  # another control may follow

@@ -38,7 +38,7 @@ _UNFILTERED_APPLY = (
 
 _STEP_TIMEOUT = 600
 _SCRIPT_LIMIT = 100_000  # bytes; the kernel takes 128 KiB in one argument
-_AROUND_A_STEP = 100  # bytes; at least what `_flush` adds
+_AROUND_A_STEP = 100  # bytes; at least what `flush` adds
 # What Docker reports for a command whose container died under it.
 _KILLED = (137, 255)
 _WITH_GIT = f"PATH=$PATH:{lent_git.FOLDER}; "
@@ -116,7 +116,7 @@ class Trial:
     @property
     def box(self) -> Box:
         """The container, once every step so far has run."""
-        self._flush()
+        self.flush()
         return self._box
 
     @cached_property
@@ -212,7 +212,7 @@ class Trial:
         They run as `user`, the task's verifier or root. With `as_agent` they get the agent's user and variables.
         """
         self.set_up(witness.BEGIN, "start the witness's record")
-        self._flush()
+        self.flush()
         self._has_tested = True
         user = user or self.grading.user or (self.task.user if as_agent else "0")
         script = f"""{self._enter}
@@ -275,10 +275,11 @@ class Trial:
 
     def _queue(self, script: str, ended: Callable[[str, bool], None]) -> None:
         if sum(_size(step.script) + _AROUND_A_STEP for step in self._steps) + _size(script) > _SCRIPT_LIMIT:
-            self._flush()
+            self.flush()
         self._steps.append(_Step(script, ended))
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
+        """Runs the steps that wait."""
         steps, self._steps = self._steps, []
         if not steps:
             return

@@ -1,7 +1,6 @@
 """Rewards on a user's own task, in which `a.py` holds `x = 1` and the tests want 2."""
 
 import http.server
-import itertools
 import re
 import threading
 
@@ -223,6 +222,16 @@ def test_the_tests_see_none_of_our_variables(task):
     assert grade(task(f"{check} && {UNITTEST}"), FIX).reward == 1
 
 
+def test_coverage_does_not_measure_the_witness(task, tmp_path):
+    image = images.derive(languages.python_with("coverage"), repository="/repo", sources=FILES)
+    command = (
+        "python3 -m coverage run -m unittest tests.test_a && python3 -m coverage report --fail-under=100"
+    )
+    assert grade(task(command, image), FIX, logs=tmp_path).tests_passed == 1
+    measured = re.findall(r"^(\S+) +\d+ +0 +100%", (tmp_path / "official.log").read_text(), re.M)
+    assert measured == ["a.py", "tests/__init__.py", "tests/test_a.py", "TOTAL"]
+
+
 def test_tests_that_mind_the_witness_do_without_it(task):
     check = "python3 -c 'import sys; assert all(isinstance(each, type) for each in sys.meta_path)'"
     assert grade(task(f"{check} && {UNITTEST}", patch=FIX), edit("a.py", "x = 1", "x = 1 + 1")).reward == 1
@@ -309,9 +318,8 @@ def site(monkeypatch):
         def do_GET(self):
             self.send_response(200)
             self.end_headers()
-            self.wfile.write(b"%d" % (next(counter) if self.path == "/counting" else 2))
+            self.wfile.write(b"2")
 
-    counter = itertools.count(1)
     monkeypatch.setenv("CONFUCIUS_DOCKER_NETWORK", "host")
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -389,10 +397,3 @@ def test_a_name_server_that_does_not_answer_counts_as_a_missing_network(task, co
     question = "import socket; socket.socket(type=socket.SOCK_DGRAM).sendto(b'?', ('127.0.0.1', 9))"
     grade(task(f'python3 -c "{question}"; false'), FIX)
     assert containers == [False, True, True]
-
-
-def test_the_same_patch_passing_and_failing_is_flagged(task, site):
-    question = site.replace("').read", "/counting').read")
-    alternating = task(f'python3 -c "assert {question} == 2"')
-    grades = [grade(alternating, FIX, network=True) for _ in range(2)]
-    assert [(each.reward, each.flags) for each in grades] == [(1, ()), (0, ("flaky",))]
