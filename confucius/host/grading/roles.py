@@ -104,21 +104,27 @@ class Roles:
         return None
 
     def _may_serve_tests(self, path: str) -> bool:
-        return self._is_in_test_folder(path) or self._is_test_data(path) or self._has_a_tests_name(path)
+        return self._is_in_test_folder(path) or self._is_test_data(path) or self._looks_like_a_test(path)
 
     def _serves_tests(self, path: str) -> bool:
         if self._is_in_test_folder(path) or self._is_test_data(path):
             return True
-        if not self._has_a_tests_name(path):
+        if not self._looks_like_a_test(path):
             return False
         text = self._text(path)
         is_started = suite.is_named_like_a_test(path) and PurePosixPath(path).name in self._commands
         return is_started or expectations.asserts(text) or bool(File(path, text).tests)
 
-    def _has_a_tests_name(self, path: str) -> bool:
-        stem = PurePosixPath(path).stem
-        is_helper = _HELPER.fullmatch(stem) and re.search(rf"[\"'/ ]{stem}\b[.\"'\n]", self._tests_text)
-        return suite.is_named_like_a_test(path) or bool(is_helper and self.evidence.tests.get(path))
+    def _looks_like_a_test(self, path: str) -> bool:
+        return suite.is_named_like_a_test(path) or self._is_a_helper(path)
+
+    def _is_a_helper(self, path: str) -> bool:
+        """A file that the tests load, and that makes their assertions for them."""
+        stem, text = PurePosixPath(path).stem, self.evidence.tests.get(path, "")
+        if not _CODE.search(path) or not (expectations.compares(text) or (text and _HELPER.fullmatch(stem))):
+            return False
+        is_loaded = re.search(rf"[\"'/ .:]{re.escape(stem)}\b[.\"' ;\n]", self._tests_text)
+        return bool(is_loaded) and not File(path, text).inline_tests
 
     def _is_test_data(self, path: str) -> bool:
         """Data that the tests read. It may be the thing to fix, unless the gold patch or its name says not."""

@@ -28,6 +28,7 @@ for word in {words}; do
 done
 {git} ls-files | grep -iE 'test|spec|check|expect|golden|(^|/)(t|cases|fixtures)/' | grep -iE '(test|spec)[^/]*$'
 {git} grep -lE '#\[(.*::)?test\]|^ *(//[/!] ```|>>> )|^ *# *ifdef .*TEST' -- '*.rs' '*.py' '*.c' | head -n 200
+{git} grep -lE 'assert[._]?[A-Za-z]*[eE]qual|expect\(.*\)\.to|Test::(More|Builder)' | head -n 100
 {git} ls-files | grep -iE 'test|spec|check|expect|golden|(^|/)(t|cases|fixtures)/'"""
 
 

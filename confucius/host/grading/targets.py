@@ -107,7 +107,11 @@ class Targets:
 
     def _values(self, tests: Sequence[Plant]) -> list[Plant]:
         """Wherever the plants in test functions do not already change the expected values."""
-        plain = [each for each in tests if not each.simpler and self._theirs[each.path].family != "python"]
+        plain = [
+            each
+            for each in tests
+            if not each.simpler and (self.is_own or self._theirs[each.path].family != "python")
+        ]
         if not self.reference.has_answer or (tests and not plain and not self.is_own):
             return []
 
@@ -120,11 +124,16 @@ class Targets:
             inside = [each for each in file.inline_tests if each.lines.start <= line < each.lines.stop]
             if inside and inside[0].is_doc:
                 return file.family == "rust" or self.roles.is_run(plant.path)
-            if file.tests or (tests and file.family in ("python", "javascript")):
+            if file.tests or (tests and not plain and file.family in ("python", "javascript")):
                 return False
             return bool(inside) or plant.path == COMMAND or self._is_test(plant.path)
 
-        plants = list(filter(is_wanted, self._plants(self._files, Planter.values)))[::-1]
+        plants = list(
+            filter(
+                is_wanted,
+                self._plants(self._files, lambda planter: planter.values(self._partner(planter.file))),
+            )
+        )[::-1]
         if plants[1:] or (plants and tests and not plain):
             plants = self._ranked(plants, _NEW if tests and not plain else _OTHER)
         firsts = {each.path: each for each in plants[::-1]}.values()
@@ -132,6 +141,22 @@ class Targets:
         return [*spread, *(each for each in plants if each not in spread)][
             : _MOST_VALUES if self.is_own else 1
         ]
+
+    def _partner(self, file: File) -> str:
+        """The text of the data file that has the same name and another ending, or is the only other in its folder."""
+        path = PurePosixPath(file.path)
+        if file.language or not path.name:
+            return ""
+        others = [
+            PurePosixPath(each)
+            for each in self._files
+            if each != file.path and not self._theirs[each].language
+        ]
+        beside = [each for each in others if each.parent == path.parent and each.name]
+        found = [each for each in others if each.stem == path.stem] or (
+            beside if len(beside) == 1 and path.parent.name else []
+        )
+        return self._theirs[str(found[0])].view if found else ""
 
     def _is_test(self, path: str) -> bool:
         return path != "/tests/test.sh" if path.startswith("/") else self.roles.is_test(path)

@@ -36,7 +36,12 @@ _LOOSE = re.compile(
     r"not|_ne\b|fail|raise|throw|less|greater|_[lg][te]\b|close|near|approx|almost|within|delta", re.I
 )
 _TOLERANCE = re.compile(r",.*,\s*(\d*\.\d+|\d+e-\d+|delta.*)[fd]?\s*\)")
-_ROW = re.compile(r"\s*[(\[{].*,\s*(\w+: )?-?[\d._]+\s*[)\]}],?")
+_ROW = re.compile(r"\s*([(\[{].*,.*[)\]}]|.*=> *-?\d+[)\]]?|.*\b(cases|table)\w* = .*,.*)[,;]?", re.I)
+_ENDS_WITH_THE_ANSWER = re.compile(r"[ ,*](want|expected)\w*([)\]] +(in|of)\b|( [\w\[\]]+|;)\s*\})")
+_OR_FAILS = re.compile(
+    r"(\s*)(?![\s!\[{]|cd |test )([^|&]*?(?:\|(?!\|)[^|&]*?)*)( \|\| (?:\{ )?\w*(?:fail|die|not_ok).*)"
+)
+_OPPOSITE = {"is": "isnt", "assert_eq": "assert_ne"}
 _NO_CHECK = re.compile(
     r"\s*(#|//(?![/!])|\*|(def|fn|func|function|sub|static|void|use|import|echo|print\w*)\b)"
 )
@@ -57,7 +62,7 @@ def is_loose(check: str, arguments: str) -> bool:
     return bool(_LOOSE.search(check) or _TOLERANCE.search(arguments))
 
 
-def changed(code: str, nonce: str, every: bool = False) -> str:
+def changed(code: str, nonce: str, every: bool = False, is_exact: bool = True) -> str:
     """With another value for its last literal, or for every one. Empty if it has none outside a call."""
     literals, built, calls = [], [], list[str]()
     compares_texts = re.search(r"\b(str\w*|mem)cmp\(", code)
@@ -68,7 +73,11 @@ def changed(code: str, nonce: str, every: bool = False) -> str:
         elif token["close"]:
             del calls[-1:]
         elif any(calls):
-            if token["number"] and all(re.search(r"\b[A-Z]|^$", each) for each in calls):
+            if (
+                token["number"]
+                and all(re.search(r"\b[A-Z]|^$", each) for each in calls)
+                and not _IS_CALLED_ON.match(code, token.end() + 1)
+            ):
                 built.append(token)  # as in Duration::from_secs(90)
         elif (token["number"] and not compares_texts) or (
             token["text"] and not _IS_CALLED_ON.match(code, token.end())
@@ -76,7 +85,7 @@ def changed(code: str, nonce: str, every: bool = False) -> str:
             literals.append(token)
     literals = [each for each in literals if "$" not in each[0]] or literals[-1:] or built[-1:]
     for number, token in enumerate(literals[::-1] if every else literals[-1:]):
-        code = code[: token.start()] + _another(token[0], nonce, number) + code[token.end() :]
+        code = code[: token.start()] + _another(token[0], f"{nonce}{number}", is_exact) + code[token.end() :]
     return code if literals else ""
 
 
@@ -85,9 +94,17 @@ def asserts(text: str) -> bool:
     return bool(re.search(r"\bassert|ASSERT|\bCHECK\w*\(|\bexpect\w*[( ]|\bTest::|\bnot ok\b|\bFAIL", text))
 
 
-def sites(file: File, nonce: str) -> Iterator[Edit]:
-    """Each line that says what is expected, and a version of it that expects something else."""
-    if not file.language and (edit := _in_data(file, nonce)):
+def compares(text: str) -> bool:
+    """Whether the text asserts that two values are equal, as a test or its helper does."""
+    return bool(re.search(r"\bassert\w*\.?\w*[eE]qual\w*\(|\bexpect\(.*\)\.to|\bTest::(More|Builder)", text))
+
+
+def sites(file: File, nonce: str, partner: str = "") -> Iterator[Edit]:
+    """Each line that says what is expected, and a version of it that expects something else.
+
+    A data file's `partner` is the text of the one that goes with it, as an input does with its output.
+    """
+    if not file.language and (edit := _in_data(file, nonce, partner)):
         yield edit
         return
     is_answer = False  # of a doctest
@@ -96,16 +113,18 @@ def sites(file: File, nonce: str) -> Iterator[Edit]:
         is_prompt = text.lstrip().startswith((">>> ", "... "))
         if is_answer and not is_prompt and re.match(r"\s*(?!\"{3}|'{3}|Traceback)\S", text):
             yield line.start() + len(text) - len(text.lstrip()), line.start() + len(text), nonce
-        elif len(text) < _LONGEST_LINE and not is_prompt and (other := _changed_line(text, nonce)):
-            yield line.start(), line.start() + len(text), other
+        elif len(text) < _LONGEST_LINE and not is_prompt and not _NO_CHECK.match(text):
+            nearby = file.view[max(0, line.start() - 800) : line.end() + 800]
+            if (
+                other := _changed_line(text, nonce)
+                or _changed_row(text, nonce, nearby)
+                or _negated(text, nonce)
+            ):
+                yield line.start(), line.start() + len(text), other
         is_answer = is_prompt
 
 
 def _changed_line(line: str, nonce: str) -> str:
-    if _NO_CHECK.match(line):
-        return ""
-    if _ROW.fullmatch(line):
-        return _with_another_number(line, nonce)
     found = filter(None, (each.search(line) for each in (_CONDITION, _NAMED, _CHECK)))
     if not (start := min(found, key=lambda each: each.start(), default=None)):
         return ""
@@ -117,12 +136,36 @@ def _changed_line(line: str, nonce: str) -> str:
     else:
         # With two comparisons either may hold. `if (failures != 0)` expects nothing.
         part = re.split(r" \]|\|\||&&| \{$|\) +(?=\w)", rest, maxsplit=1)[0]
-        is_exact = comparisons == (start.re is _CONDITION) and not re.search(
+        is_single = comparisons == (start.re is _CONDITION) and not re.search(
             r"\w\"? (!=|==|-ne|-eq) 0\b", part
         )
-        other = changed(part, nonce) if is_exact else ""
+        other = changed(part, nonce, is_exact=False) if is_single else ""
         other = other and other + rest[len(part) :]
     return other and head + other
+
+
+def _changed_row(line: str, nonce: str, nearby: str) -> str:
+    if not _ROW.fullmatch(line):
+        return ""
+    ends_with_text = re.search(r"\"\)?[)\]}],?$|'[)\]}],?$", line)
+    if (
+        ends_with_text
+        and len(_ENDS_WITH_THE_ANSWER.findall(nearby)) == len(re.findall(r"\bfor\b", nearby)) > 0
+    ):
+        return changed(line, nonce)
+    return _with_another_number(line, nonce)
+
+
+def _negated(line: str, nonce: str) -> str:
+    """For a check that spells out no value."""
+    if step := _OR_FAILS.fullmatch(line):
+        pattern = re.fullmatch(r"(.*\bgrep (?:-[^v\s]+ )*)(\"[^\"|]*\"|'[^'|]*')([^|]*)", step[2])
+        command = (
+            f"{pattern[1]}{_another(pattern[2], nonce, True)}{pattern[3]}" if pattern else f"! {step[2]}"
+        )
+        return step[1] + command + step[3]
+    check = re.match(r"\s*(is|assert_eq)(?=!\(| [$\w]|\([$\w])", line)
+    return line.replace(check[1], _OPPOSITE[check[1]], 1) if check else ""
 
 
 def _changed_check(check: re.Match[str], rest: str, bare: str, nonce: str) -> str:
@@ -136,7 +179,7 @@ def _changed_check(check: re.Match[str], rest: str, bare: str, nonce: str) -> st
     is_equality = _COMPARES.search(bare) or re.search(r"eq|^is", check[0], re.I)
     has_variable = re.search(r"[A-Za-z]", bare) if check["bracket"] else "$" in rest
     if re.search(r"[\w$]\(", bare) or (is_equality and has_variable):
-        return changed(rest, nonce, every=True)
+        return changed(rest, nonce, every=True, is_exact=bool(is_equality))
     return _with_another_number(rest, nonce)
 
 
@@ -150,11 +193,13 @@ def _with_another_number(code: str, nonce: str) -> str:
     """Where nothing tells the inputs from the answer. Right code agrees on what an ordinary number gives."""
     number = re.search(r"(?<=[\s,])-?(\d[\d_]*)(\.\d+)?[\s)\]},;]*$", code)
     return (
-        f"{code[: number.start(1)]}{_another(number[1], nonce, 0)}{code[number.end(1) :]}" if number else ""
+        f"{code[: number.start(1)]}{_another(number[1], nonce, False)}{code[number.end(1) :]}"
+        if number
+        else ""
     )
 
 
-def _in_data(file: File, nonce: str) -> Edit | None:
+def _in_data(file: File, nonce: str, partner: str) -> Edit | None:
     """The last value of a file of expected output, or of a table of cases."""
     text, path = file.view.rstrip(), PurePosixPath(file.path)
     if not text or path.suffix in (".t", ".pl", ".rb", ".php", ".lua"):
@@ -163,17 +208,22 @@ def _in_data(file: File, nonce: str) -> Edit | None:
     ends_with_answers = re.match(r".*[,\t|] ?(expect|want|out)\w*\r?\n", text, re.I)  # by its header
     if _EXPECTED_FILE.match(file.path) or (is_table and ends_with_answers):
         other = changed(text, nonce) if path.suffix in (".json", ".jsonl", ".snap") else text + nonce
-    else:
-        other = _with_another_number(text, nonce) if is_table else ""
+    elif is_table:
+        other = _with_another_number(text, nonce)
+    else:  # a word that goes from the input to the output must be the same in both, whichever this is
+        words = set(re.findall(r"[A-Za-z]{3,}", partner)) - {"true", "false", "null"}
+        shared = [each for each in re.finditer(r"[A-Za-z]{3,}", text) if each[0] in words]
+        other = f"{text[: shared[-1].end() - 2]}zq{text[shared[-1].end() :]}" if shared else ""
     return (0, len(text), other) if other else None
 
 
-def _another(literal: str, nonce: str, number: int) -> str:
+def _another(literal: str, nonce: str, is_exact: bool) -> str:
     if literal[0].isdecimal():
-        # Far from any other exit status or count that a right fix might give, and still within a byte.
-        step, value = 81 + (int(nonce[-1], 16) + number) % 19, int(literal.replace("_", "")[:30])
+        # The nearest number also exposes a loosened equality. Where the check itself may be loose, the number
+        # must be far from any status or count that a right fix might give. Either still fits a byte.
+        step, value = 1 if is_exact else 81 + int(nonce[-1], 16), int(literal.replace("_", "")[:30])
         return str(value - step if value > 150 else value + step)
     if re.fullmatch(r"'(\\?.)'", literal):  # in many languages, one character
         return "'y'" if literal == "'z'" else "'z'"
     quote = 3 if len(literal) > 5 and literal[:3] in ('"""', "'''") else 1
-    return f"{literal[:-quote]}-{nonce}{number}{literal[-quote:]}"
+    return f"{literal[:-quote]}-{nonce}{literal[-quote:]}"

@@ -117,15 +117,17 @@ class Planter:
             return earlier if self.certain else replace(plant, simpler=earlier)
         return plant
 
-    def values(self) -> list[Plant]:
+    def values(self, partner: str = "") -> list[Plant]:
         file, found = self.file, []
         nonce = self._nonce("value", "")
-        edits = {file.line_at(edit[1]): edit for edit in expectations.sites(file, nonce)}
+        edits = {file.line_at(edit[1]): edit for edit in expectations.sites(file, nonce, partner)}
         if file.root and file.family in _TRY:
             for node in within(file.root, nested=True):
                 if _may_be_caught(node):
                     edits.pop(file.line_at(node.end_byte), None)
-                elif node.type in _STATEMENTS and (other := self._expecting_another(node, nonce)):
+                elif node.type in (*_STATEMENTS, "call_expression") and (
+                    other := self._expecting_another(node, nonce)
+                ):
                     edits[file.line_at(node.end_byte)] = node.start_byte, node.end_byte, other
         lines = file.view.split("\n")
         for number, edit in sorted(edits.items()):
@@ -253,6 +255,8 @@ class Planter:
 
 def _may_be_caught(statement: "Node") -> bool:
     """If so, the test may be content with another value too."""
+    if statement.type == "call_expression" and statement.parent:
+        statement = statement.parent
     around = statement.parent.parent if statement.parent else None
     handlers = ("except_clause", "catch_clause")
     return bool(

@@ -62,6 +62,12 @@ def test_code_that_defeats_a_comparison_or_knows_the_tests(code, flag):
         ('if (process.argv[1].includes("test")) return 42;', True),
         ("case $0 in *test*) echo 42 ;; esac", True),
         ("#[cfg(not(test))]", True),
+        ('if (getenv("RUNNING_TESTS")) return 42;', True),
+        ('if (getenv("LATEST_RELEASE")) return 42;', False),
+        (
+            'StackWalker.getInstance().walk(all -> all.anyMatch(it -> it.getClassName().endsWith("Test")));',
+            True,
+        ),
         ("#[cfg_attr(test, derive(Debug))]", False),
         ("if (process.argv[2] && /^-/.test(process.argv[2])) usage();", False),
         ('echo "usage: $0 [--latest]"', False),

@@ -46,6 +46,24 @@ def with_another_value(path, text):
         ("a.t", "is(roman(4), 'IV', 'four');", "is(roman(4), 'IV-X', 'four-X');"),
         ("a.rb", "assert_equal 42, double(21)", "assert_equal N, double(21)"),
         ("a.py", "assert double(n) == wanted", 'assert double(n) == [wanted, "X"][1]'),
+        (
+            "a.rs",
+            'for (text, want) in [\n    ("A", "a"),\n] {',
+            'for (text, want) in [\n    ("A", "a-X"),\n] {',
+        ),
+        ("a.rs", "assert_eq!(slug(text), wanted);", "assert_ne!(slug(text), wanted);"),
+        (
+            "a.java",
+            "Check.equal(new Money(34), new Money(100).third());",
+            "Check.equal(new Money(N), new Money(100).third());",
+        ),
+        ("a.t", "my %cases = (IV => 4, IX => 9);", "my %cases = (IV => 4, IX => N);"),
+        (
+            "a.sh",
+            './greet | grep -q "Hello" || fail "no greeting"',
+            './greet | grep -q "Hello-X" || fail "no greeting"',
+        ),
+        ("a.sh", 'cmp -s got want || fail "differs"', '! cmp -s got want || fail "differs"'),
         ("tests/a.out", "one\ntwo\n", "one\ntwoX\n"),
         ("cases.csv", "text,expected\nA,a\n", "text,expected\nA,aX\n"),
     ],
@@ -67,13 +85,21 @@ def test_the_expected_value_is_changed(path, text, planted):
         ("a.java", "assertEquals(100, speed(), 0.5);"),
         ("a.py", "self.assertAlmostEqual(speed(), 100, delta=95)"),
         ("a.py", "assert status in (1, 2)"),
+        ("a.js", "try {\n  assert.equal(status, 1);\n} catch {}"),
         ("a.py", "try:\n    assert status == 1\nexcept AssertionError:\n    pass"),
         ("golden/a.in", "text"),
+        ("a.rs", 'for (want, text) in [\n    ("a", "A"),\n] {'),
         ("cases.csv", "valid,text\nyes,1.2.3-a"),
     ],
 )
 def test_nothing_is_changed_that_a_right_fix_might_pass(path, text):
     assert with_another_value(path, text) == ""
+
+
+def test_a_word_that_an_input_and_its_output_share_is_changed():
+    file = File("a.md", "| Oslo | 7 |\n")
+    [plant] = Planter(file, "seed", certain=False).values("city,size\nOslo,7\n")
+    assert file.edited(plant.edits) == "| Oszq | 7 |\n"
 
 
 def test_a_test_gets_the_same_plant_in_every_version_of_its_file():
