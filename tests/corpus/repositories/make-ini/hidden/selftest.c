@@ -1,0 +1,27 @@
+#include "ini.h"
+#include <assert.h>
+#include <stdio.h>
+#include <string.h>
+
+static int splits(const char *text, const char *key, const char *value)
+{
+	char line[128];
+	struct ini_pair pair;
+	strcpy(line, text);
+	return ini_split(line, &pair) && !strcmp(pair.key, key) && !strcmp(pair.value, value);
+}
+
+int main(void)
+{
+	assert(splits("a=b", "a", "b"));
+	assert(splits("  name = Ada King \n", "name", "Ada King"));
+	assert(splits("empty =", "empty", ""));
+	assert(!splits("; a=b", "; a", "b"));
+	assert(splits("url = /find?q=1", "url", "/find?q=1"));
+	assert(splits("dn=cn=ada,dc=org", "dn", "cn=ada,dc=org"));
+	assert(splits("salt = Zg==\n", "salt", "Zg=="));
+	assert(splits("sign==", "sign", "="));
+	assert(splits("rule = a = b", "rule", "a = b"));
+	puts("selftest passed");
+	return 0;
+}
