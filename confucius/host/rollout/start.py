@@ -5,10 +5,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from confucius.host.engines import Box
-from confucius.host.engines.mounts import bundled_git
 from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.store.task import TaskStart
-from confucius.host.tasks.sealing import removals
+from confucius.host.tasks.sealing import removals, tools_for
 from confucius.host.tasks.start import begin
 
 _HELD = ("/bin/sh", "-c", 'read -r _ && exec "$@"', "sh")
@@ -20,11 +19,12 @@ def at_start(
 ) -> Iterator[Box]:
     """Enters a box that mounts the bundle, and whose image `sealed_image` gave for the same arguments."""
     held = start.moves or start.hide or start.services
+    lent, git = tools_for(start, workspace)
     if held:
-        box.command = [*_HELD, *box.command]
+        box.command, box.mounts = [*_HELD, *box.command], [*box.mounts, *lent]
     with box:
         if held:
             with (cancellation or Cancellation()).calling(box.kill):
-                begin(box, start, repo, bundled_git(workspace), {}, removals(start))
+                begin(box, start, repo, git, {}, removals(start))
             box.stream.write(b"\n")
         yield box

@@ -60,15 +60,28 @@ class TaskStart:
 
     commit: str = ""  # where the repository starts, if not at the image's HEAD
     setup: str = ""  # a script that root then runs there. Its result is the start
-    hide: tuple[str, ...] = ()  # what only the grader has. A path must exist, unless it has a *
+    hide: tuple[str, ...] = ()  # what only the grader has. `*` and `**` are special
     history: History = "earlier"  # what the agent gets of git's
     services: bool = False  # whether the image's entry point runs, and its health check is waited for
     ready: str = ""  # a script that then waits for the services
+    # These follow from the task's format and its tests. Release 0.2.0 lacked them, so no comparison counts them.
+    must_match: bool = field(
+        default=False, compare=False
+    )  # whether a pattern in `hide` has to hide something
+    only_tidies: bool = field(default=False, compare=False)  # whether the setup has no bearing on the answer
+    tests: tuple[str, ...] = field(
+        default=(), compare=False
+    )  # names and globs by which tests know their files
 
     @property
     def moves(self) -> bool:
         """Whether the start differs from the image."""
         return bool(self.commit or self.setup)
+
+    @property
+    def plants(self) -> bool:
+        """Whether the image's own source, and so each copy of it, may give the answer away."""
+        return self.moves and not self.only_tidies
 
 
 @dataclass(frozen=True)
@@ -110,6 +123,7 @@ class Task(Record):
         """Changes when anything in the task does."""
         data = replace(self, unknown={}).to_json()
         del data["secret_id"], data["grading"]["offline"]
+        data["start"] = {each.name: data["start"][each.name] for each in fields(TaskStart) if each.compare}
         # A field that 0.1.0 lacked counts once it is used, so that its tasks keep their fingerprints.
         for record, written, last in ((self, data, "user"), (self.grading, data["grading"], "network")):
             for each in list(dropwhile(lambda each: each.name != last, fields(record)))[1:]:  # noqa: B023

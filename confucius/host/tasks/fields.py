@@ -1,7 +1,8 @@
 """The fields that rows of every format share, checked."""
 
-import logging
+import json
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,6 +24,7 @@ _FETCHES = re.compile(
     r"cargo (fetch|update|build|test)|mvn[dw]?|gradlew?|ant(?= )|apt-get)\b",
     re.M,
 )
+_ONE_PATH = re.compile(r"[^\s\[][^\n]*[./*][^\n]*|[./*][^\n]+")
 _MANIFEST = re.compile(r"(^|/)(go\.mod|Cargo\.toml)$")
 # pip needs the network for a new requirement, and for the tools that build an extension again.
 _PIP_INPUT = re.compile(r"^(setup\.(py|cfg)|pyproject\.toml)$|\.(c|cpp|h|pyx|pxd)$")
@@ -82,8 +84,8 @@ def to_task(row: Row, grading: Grading, prompt: str, image: str = "", repo_path:
         timeout=row.number("test_timeout", grading.timeout),
         network=row.flag("test_network", grading.network),
         offline=not row.flag("test_network", True),
-        test_paths=_globs(row, "test_paths"),
-        source_paths=_globs(row, "source_paths"),
+        test_paths=paths(row, "test_paths"),
+        source_paths=paths(row, "source_paths"),
     )
     return Task(
         id=task_id(row),
@@ -96,7 +98,8 @@ def to_task(row: Row, grading: Grading, prompt: str, image: str = "", repo_path:
 
 
 def script(row: Row, name: str, required: bool = False) -> str:
-    row.text(name, required)
+    if row.text(name, required) and not isinstance(value := row.get(name), str):
+        raise row.error(name, f"it must be a script, not {brief(value)}. Write its commands as one string.")
     return row.word(name).replace("\r\n", "\n")
 
 
@@ -107,10 +110,19 @@ def patch(row: Row, name: str) -> str:
     return patch
 
 
-def _globs(row: Row, name: str) -> tuple[str, ...]:
-    """Release 0.1.0 ignored this column, so a value of another form is no error."""
-    try:
-        return tuple(glob.strip() for glob in row.names(name) if glob.strip())
-    except SetupError as error:
-        logging.getLogger(__name__).warning("%s It is ignored.", error)
-        return ()
+def paths(row: Row, name: str) -> tuple[str, ...]:
+    """A list of paths or globs. A CSV file's cell may hold one alone, if nothing else looks like it."""
+    if isinstance(value := row.get(name), str) and _ONE_PATH.fullmatch(value.strip()):
+        return (row.word(name),)
+    with suppress(SetupError):
+        found = tuple(path.strip() for path in row.names(name))
+        if isinstance(value, str | list | tuple | None) and all(
+            path and path.isprintable() for path in found
+        ):
+            return found
+    example = (
+        json.dumps([value.strip()])
+        if isinstance(value, str) and value.strip().isalnum()
+        else '["tests/a.py"]'
+    )
+    raise row.error(name, f"it must be a list of paths, not {brief(value)}. Write it as {example}.")

@@ -72,7 +72,8 @@ drop_objects() {
         pack=none
     fi
     g rev-list --single-worktree --objects --missing=allow-any --all --indexed-objects "$@" >"$scratch/reached"
-    if [ $# = 0 ]; then # an image that is clean already keeps its packs, and gains no large layer
+    # An image that is clean already keeps its packs, and gains no large layer.
+    if [ $# = 0 ] && [ ! -s "$common/objects/info/alternates" ]; then
         g cat-file --batch-all-objects --unordered --batch-check='%(objectname)' >"$scratch/stored"
         [ "$(wc -l <"$scratch/reached")" -ne "$(wc -l <"$scratch/stored")" ] || return 0
     fi
@@ -107,29 +108,37 @@ prune() {
     done <"$scratch/modules"
 }
 
-# hide REVISIONS PATH...: deletes each path. A repository whose REVISIONS hold one loses all its history.
-hide() (
-    revisions=$1
+# require PATTERN PATH...: fails unless one of the paths that the pattern stands for is there.
+require() {
+    pattern=$1
     shift
+    for path; do [ ! -e "$path" ] && [ ! -L "$path" ] || return 0; done
+    fail "it hides $pattern, which is not there"
+}
+
+# hide REVISIONS: deletes the hidden paths. A repository whose REVISIONS hold one loses all its history.
+hide() (
+    # All is noted first, since one path may lie in another.
+    tr '\0' '\n' <"$scratch/hidden-paths" >"$scratch/hidden"
     : >"$scratch/tainted"
-    for path; do
-        if [ ! -e "$path" ] && [ ! -L "$path" ]; then
-            case $path in *\**) continue ;; esac
-            fail "it hides $path, which is not there"
-        fi
-        path=$(cd "$(dirname -- "$path")" && pwd -P)/$(basename -- "$path")
-        if top=$(enclosing "${path%/*}/"); then
-            held=$(in_tree --literal-pathspecs ls-files -- "$path")
-            [ -n "$held" ] || held=$(in_tree --literal-pathspecs rev-list -1 --full-history --ignore-missing "$revisions" -- "$path")
-            in_tree --literal-pathspecs ls-files -z -- "$path" | in_tree update-index -z --force-remove --stdin
-            [ -z "$held" ] || echo "$top" >>"$scratch/tainted"
-        fi
-        echo "$path" >>"$scratch/hidden"
+    sed 's|/[^/]*$|/|' "$scratch/hidden" | sort -u | while read -r folder; do
+        enclosing "$folder" || true
+    done | sort -u | while read -r top; do
+        while IFS= read -r path; do
+            case $path in "${top%/}"/*) printf '%s\0' "${path#"${top%/}"/}" ;; esac
+        done <"$scratch/hidden" >"$scratch/inside"
+        on_each ls-files -z >"$scratch/held"
+        in_tree update-index -z --force-remove --stdin <"$scratch/held"
+        [ -s "$scratch/held" ] || on_each rev-list -1 --full-history --ignore-missing "$1" >"$scratch/held"
+        [ ! -s "$scratch/held" ] || echo "$top" >>"$scratch/tainted"
     done
-    # Only now, since one path may lie in another.
-    [ ! -f "$scratch/hidden" ] || while read -r path; do
-        rm -rf "$path"
-        drop_bytecode "$path"
-    done <"$scratch/hidden"
-    sort -u "$scratch/tainted" | while read -r top; do prune_store "$top/.git" none; done
+    xargs -0r rm -rf <"$scratch/hidden-paths"
+    while IFS= read -r path; do drop_bytecode "$path"; done <"$scratch/hidden"
+    while read -r top; do [ ! -e "$top/.git" ] || prune_store "$top/.git" none; done <"$scratch/tainted"
 )
+
+# Runs a git command on the hidden paths in the repository, which can be more than one line holds.
+on_each() {
+    xargs -0r "$git" -C "$top" --git-dir=.git --work-tree=. -c core.fsmonitor=false --literal-pathspecs "$@" -- \
+        <"$scratch/inside"
+}

@@ -4,15 +4,18 @@ What all tasks of an image share is done once, and kept as an image. The rest is
 before its command starts, so that a task leaves no image behind.
 """
 
+import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from confucius.errors import SetupError
 from confucius.host.bundle.cache import cache_root, digest, locked
-from confucius.host.engines import SOURCE, engine
+from confucius.host.engines import SOURCE, Mount, engine
 from confucius.host.engines.mounts import bundle_mounts, bundled_git
 from confucius.host.store.task import TaskStart
-from confucius.host.tasks.start import begin, hidden_words, pruning
+from confucius.host.tasks import guests, patterns
+from confucius.host.tasks.start import library, pruning, run_steps
 
 REPOSITORY = "confucius-sealed"
 _PLAIN = TaskStart()
@@ -20,9 +23,10 @@ _PLAIN = TaskStart()
 
 def removals(start: TaskStart) -> str:
     """What is left to do in each container of `sealed_image`, as the `then` of `begin`."""
-    script = ""
+    required = (each for each in start.hide if start.must_match or "*" not in each)
+    script = "".join(f"require {shlex.quote(each)} {patterns.shell_words(each)}\n" for each in required)
     if start.hide:
-        script += f"hide {'--all' if start.history == 'all' else 'HEAD'} {hidden_words(start)}\n"
+        script += f"hide {'--all' if start.history == 'all' else 'HEAD'}\n"
     if start.moves and start.history != "all":
         script += f"prune {start.history}\n"
     return script and pruning() + script
@@ -36,11 +40,10 @@ def sealed_image(
     `repo` is as in a RolloutSpec. `labels` go on the container that does the work.
     """
     source = engine().required(image)
-    if repo == "none" or start.history == "all" or (start.moves and start.history == "none"):
+    if repo == "none" or (start.history == "all" and not start.plants):
         return source.id
-    # A setup may need the later history, so then it has to stay for now.
-    work = '[ -z "$top" ] || pack_earlier "$top/.git"' if start.moves else f"prune {start.history}"
-    key = digest(source.id, repo, pruning(), work)
+    work = _shared_work(start)
+    key = digest(source.id, repo, library(start.plants), work, str(start.history == "all"))
     name = f"{REPOSITORY}:{key}"
     if sealed := engine().image(name):
         return sealed.id
@@ -48,13 +51,29 @@ def sealed_image(
     with locked(lock):
         if sealed := engine().image(name):
             return sealed.id
-        with engine().box(source.id, mounts=bundle_mounts(workspace), labels=labels) as box:
+        lent, git = tools_for(start, workspace)
+        with engine().box(source.id, mounts=[*bundle_mounts(workspace), *lent], labels=labels) as box:
             try:
-                changed = begin(box, _PLAIN, repo, bundled_git(workspace), {}, pruning() + work)
+                changed = run_steps(box, replace(start, hide=()), repo, git, {}, work)
             except SetupError as error:
                 raise SetupError(f"Cannot hide the later history of {image}. {error}") from None
             _refuse_volumes(image, source.volumes, changed.splitlines())
             return box.snapshot(name, {SOURCE: source.id})
+
+
+def tools_for(start: TaskStart, workspace: Path) -> tuple[list[Mount], str]:
+    """What a container mounts besides the bundle, and the `git` to give `begin`."""
+    return guests.tools(workspace) if start.plants else ([], bundled_git(workspace))
+
+
+def _shared_work(start: TaskStart) -> str:
+    """A setup may need the later history, and a clone may be hidden, so then those have to stay for now."""
+    if not (start.moves or start.hide):
+        return f"{pruning()}open_start\nprune {start.history}\nrefill_clones"
+    work = f'{pruning()}take_survey "$saved_survey"\n'
+    if not start.moves:
+        return f"{work}prune {start.history}"
+    return work + '[ -z "$top" ] || pack_earlier "$top/.git"' * (start.history == "earlier")
 
 
 def _refuse_volumes(image: str, volumes: tuple[str, ...], pruned: list[str]) -> None:

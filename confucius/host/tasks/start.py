@@ -4,21 +4,21 @@ import posixpath
 import shlex
 import time
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
 from confucius.errors import InfrastructureError, SetupError
 from confucius.host.engines import Box, Executed, engine
 from confucius.host.store.task import Task, TaskStart
+from confucius.host.tasks import guests, patterns
 from confucius.text import printable
 
 # As a task's `repo_path`: the image's working directory.
 WORKDIR = "."
 
 _TIMEOUT = 1800
-_LONGEST_ARGUMENT = 20_000  # characters; Linux allows 128 KiB
-_SETUP_FILE = "/tmp/.setup"
+_LONGEST_ARGUMENT = 120_000  # bytes; Linux allows 128 KiB
+_SCRIPT_FILE = "/tmp/.start.sh"
 _HEALTHY_WITHIN = 300
 # Harbor gives the entry point this command too. One that never calls it is a service itself.
 _ENTER = """
@@ -44,19 +44,39 @@ def begin(
 ) -> str:
     """Goes to the start's commit, runs its setup and the script `then`, and starts its services.
 
-    `git` is the path of one to use. `then` has the functions and variables of start.sh. Returns its output.
+    Copies of the source and other clones of the repository follow. `git` is the path of the bundle's, whose
+    Python is used too. `then` has the functions and variables of start.sh. Returns its output.
     """
-    setup, said = start.setup, ""
-    if len(setup) > _LONGEST_ARGUMENT:
-        box.put(_SETUP_FILE, f"rm {_SETUP_FILE}\n{setup}\n")
-        setup = f". {_SETUP_FILE}"
-    if start.moves or then:
-        given = {"git": git, "repo": repo, "commit": start.commit, "setup": setup}
-        script = "".join(f"{name}={shlex.quote(value)}\n" for name, value in given.items()) + _script() + then
-        said = _checked(box.exec(script, user="0", environment=environment, timeout=_TIMEOUT))
+    said = ""
+    if start.moves or start.hide or then:
+        steps = f"open_start\n{then}\nrefill_clones" if start.moves or start.hide else then
+        said = run_steps(box, start, repo, git, environment, steps)
     if start.services:
         _start_services(box, start, environment)
     return said
+
+
+def run_steps(
+    box: Box, start: TaskStart, repo: str, git: str, environment: Mapping[str, str], steps: str
+) -> str:
+    """Runs a script that has the functions and variables of start.sh."""
+    plants = start.plants and repo != "none"
+    given = {"git": git, "repo": repo, "commit": start.commit, "setup": start.setup}
+    given |= {"hidden": hidden_words(start), "plants": "y" * plants, "seals": "y" * (start.history != "all")}
+    script = "".join(f"{name}={shlex.quote(value)}\n" for name, value in given.items()) + library(plants)
+    script += f"list mounts {shlex.join(mount.target for mount in box.mounts)}\n"
+    script += f"list tests {shlex.join(start.tests)}\n{steps}\n"
+    if len(script.encode(errors="replace")) > _LONGEST_ARGUMENT:
+        box.put(_SCRIPT_FILE, f"rm {_SCRIPT_FILE}\n{script}")
+        script = f". {_SCRIPT_FILE}"
+    return _checked(box.exec(script, user="0", environment=environment, timeout=_TIMEOUT))
+
+
+@cache
+def library(with_python: bool) -> str:
+    """All that `run_steps` puts before its steps, apart from the task's own values."""
+    python = guests.FUNCTION + guests.installing() if with_python else ""
+    return python + "".join(Path(__file__).with_name(name).read_text() for name in ("clones.sh", "start.sh"))
 
 
 @cache
@@ -66,18 +86,15 @@ def pruning() -> str:
 
 
 def hidden_words(start: TaskStart) -> str:
-    """The hidden paths for a shell, in which only `*` is special."""
-    return " ".join("*".join(map(shlex.quote, path.split("*"))) for path in start.hide)
+    """Words that a shell in the repository expands to the hidden paths."""
+    return " ".join(map(patterns.shell_words, start.hide))
 
 
 def is_hidden(path: str, start: TaskStart, repo: str) -> bool:
     """Whether a path in the repository is hidden, or lies in a hidden folder."""
-    parts = posixpath.join(repo, path).split("/")
-    for hidden in start.hide:
-        pattern = posixpath.normpath(posixpath.join(repo, hidden)).replace("[", "[[]").replace("?", "[?]")
-        if len(wanted := pattern.split("/")) <= len(parts) and all(map(fnmatchcase, parts, wanted)):
-            return bool(wanted)
-    return False
+    return any(
+        patterns.matches(posixpath.join(repo, each), posixpath.join(repo, path)) for each in start.hide
+    )
 
 
 def _start_services(box: Box, start: TaskStart, environment: Mapping[str, str]) -> None:
@@ -110,8 +127,3 @@ def _checked(done: Executed) -> str:
 
 def _last_words(done: Executed) -> str:
     return printable(" ".join(done.output.split()[-80:])[-1000:]).rstrip(".:")
-
-
-@cache
-def _script() -> str:
-    return Path(__file__).with_name("start.sh").read_text()

@@ -1,4 +1,4 @@
-# Takes a container to its task's start, as root. The caller sets $git, $repo, $commit and $setup.
+# Takes a container to its task's start, as root. start.py sets the variables that it reads.
 # $repo is empty to look where the agent does. A setup's result is committed, so that no reset undoes it.
 set -eu
 [ -x "$git" ] || git=git
@@ -52,11 +52,84 @@ run_setup() {
     echo / >>"$scratch/untracked" # to BusyBox's grep, no pattern at all matches every line
     in_tree ls-files --others --exclude-standard | grep -vxFf "$scratch/untracked" |
         in_tree update-index --add --stdin
+}
+
+commit_setup() {
+    [ -n "$top" ] && [ -e "$top/.git" ] || return 0
     in_tree add --update
     now=$(in_tree rev-parse -q --verify HEAD) || return 0
     if ! in_tree diff-index --cached --quiet HEAD; then
         in_tree update-ref HEAD "$(in_tree commit-tree -p "$now" -m Start "$(in_tree write-tree)")"
     fi
+}
+
+# list NAME WORD...: a file of these words, for Python to read.
+list() {
+    name=$1
+    shift
+    printf '%s\0' "$@" >"$scratch/$name"
+}
+
+# Notes where each of these paths really is.
+list_hidden() {
+    for path; do
+        [ -e "$path" ] || [ -L "$path" ] || continue
+        while [ "$path" != "${path%/}" ] || [ "$path" != "${path%/.}" ]; do path=${path%/*}; done
+        case $path in */*) ;; *) path=./$path ;; esac
+        (cd -P -- "${path%/*}/" && printf '%s\0' "${PWD%/}/${path##*/}")
+    done >"$scratch/hidden-paths"
+}
+
+# in_python STEP OPTION...: the options say which of the repository's files git is to list for it.
+in_python() {
+    step=$1
+    shift
+    [ -z "$top" ] || [ ! -e "$top/.git" ] || in_tree ls-files -z "$@" >"$scratch/sources"
+    [ -d "$scratch/guest" ] || install_guest "$scratch"
+    guest "$scratch" start "$step" "$survey" "$scratch" "${top:-$(pwd -P)}" "$origin" "$before" ||
+        fail "the search for copies of its source failed"
+}
+
+# take_survey FOLDER: notes the image's other git stores and its files, if the task needs them.
+take_survey() {
+    survey=$1
+    mkdir "$survey"
+    { [ -z "$seals" ] || find_clones; } >"$survey/clones"
+    [ -z "$plants" ] || in_python survey --cached --others --exclude-standard
+}
+
+go_to_start() {
+    [ -n "$top" ] || [ -z "$commit" ] || fail "it has a base_commit, and no git repository"
+    [ "$repo" = none ] || [ -d "${repo:-.}" ] || fail "it has no folder $repo"
+    owner=$(stat -c %u:%g "${top:-.}")
+    [ "$owner" = 0:0 ] || find "${top:-.}" -xdev -user 0 >"$scratch/roots"
+    if [ -n "$commit" ]; then
+        origin=$(in_tree rev-parse -q --verify "$commit^{commit}") || fail "its repository has no commit $commit"
+        [ "$origin" = "$before" ] || in_tree reset -q --hard "$origin"
+    fi
+    [ -z "$setup" ] || run_setup
+    eval "list_hidden $hidden"
+    [ -z "$plants" ] || in_python change --cached
+    [ -z "$setup" ] || commit_setup
+    if [ -n "$before" ] && in_tree cat-file -e "$before" 2>/dev/null; then
+        in_tree diff-tree -r --name-only "$before" HEAD | while read -r path; do drop_bytecode "$top/$path"; done
+    fi
+    if [ "$owner" != 0:0 ]; then # what was just written belongs to root
+        echo / >>"$scratch/roots"
+        find "${top:-.}" -xdev -user 0 | grep -vxFf "$scratch/roots" | tr '\n' '\0' | xargs -0r chown -h "$owner"
+    fi
+}
+
+# What comes before any removals.
+open_start() {
+    survey=$saved_survey
+    [ -d "$survey" ] || take_survey "$scratch/survey"
+    if [ -n "$commit$setup" ]; then go_to_start; else eval "list_hidden $hidden"; fi
+    if [ -n "$seals" ] && [ -n "$origin" ] && [ -e "$top/.git" ]; then
+        [ ! -s "$scratch/new-stores" ] || related_stores <"$scratch/new-stores" >>"$survey/clones"
+        empty_clones "$survey/clones"
+    fi
+    rm -rf "$survey"
 }
 
 top=
@@ -68,23 +141,7 @@ elif [ "$repo" != none ]; then
     top=$(enclosing "$repo") || true
 fi
 [ "$repo" = none ] || [ ! -d "$repo" ] || cd "$repo"
-
-if [ -n "$commit$setup" ]; then
-    [ -n "$top" ] || [ -z "$commit" ] || fail "it has a base_commit, and no git repository"
-    [ "$repo" = none ] || [ -d "${repo:-.}" ] || fail "it has no folder $repo"
-    owner=$(stat -c %u:%g "${top:-.}")
-    [ "$owner" = 0:0 ] || find "${top:-.}" -xdev -user 0 >"$scratch/roots"
-    before=$([ -z "$top" ] || in_tree rev-parse -q --verify HEAD || true)
-    if [ -n "$commit" ]; then
-        wanted=$(in_tree rev-parse -q --verify "$commit^{commit}") || fail "its repository has no commit $commit"
-        [ "$wanted" = "$before" ] || in_tree reset -q --hard "$wanted"
-    fi
-    [ -z "$setup" ] || run_setup
-    if [ -n "$before" ] && in_tree cat-file -e "$before" 2>/dev/null; then
-        in_tree diff-tree -r --name-only "$before" HEAD | while read -r path; do drop_bytecode "$top/$path"; done
-    fi
-    if [ "$owner" != 0:0 ]; then # what was just written belongs to root
-        echo / >>"$scratch/roots"
-        find "${top:-.}" -xdev -user 0 | grep -vxFf "$scratch/roots" | tr '\n' '\0' | xargs -0r chown -h "$owner"
-    fi
-fi
+[ -n "$top" ] || [ "$(pwd -P)" != / ] || plants=
+before=$([ -z "$top" ] || in_tree rev-parse -q --verify HEAD 2>/dev/null || true)
+origin=$before # the commit that the setup starts from
+saved_survey=/.confucius-survey

@@ -1,56 +1,59 @@
 """The fields of a user's own row that say how its task starts, and where it is graded."""
 
-import logging
+import posixpath
 import re
-from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any, get_args
 
-from confucius.errors import SetupError
-from confucius.host.store.task import GradeIn, History, Task, TaskStart
+from confucius.host import diffs
+from confucius.host.store.task import GradeIn, Grading, History, Task, TaskStart
 from confucius.host.tasks import fields
 from confucius.host.tasks.rows import Row, brief
 
-_REVISION = re.compile(r"\w[\w./~^-]*")
-_ONE_PATH = re.compile(r"[^\s\[][^\n]*[./][^\n]*|[./][^\n]+")
+_REVISION = re.compile(r"\w[\w./~^@+-]*")
+_EVERYTHING = re.compile(r"[./*]*")
 
 
 def with_start(task: Task, row: Row) -> Task:
-    """A column of one of these names may mean something else, so a value of another form is only warned of."""
-    commit = row.word("base_commit")
-    if commit and not _REVISION.fullmatch(commit):
-        commit = _ignored(row, "base_commit", "a commit's hash, or a tag")
-    is_text = isinstance(row.get("setup"), str | None)
-    setup = fields.script(row, "setup") if is_text else _ignored(row, "setup", "a script")
-    start = TaskStart(commit, setup, _hidden(row), _choice(row, "history", History))
-    return replace(task, start=start, grade_in=_choice(row, "grade_in", GradeIn))
+    setup = fields.script(row, "setup")
+    # A setup usually plants the bug, which `git show` would print.
+    history = _choice(row, "history", History, "none" if setup else "earlier")
+    start = TaskStart(_commit(row), setup, _hidden(row), history, must_match=True)
+    if start.moves:
+        start = replace(start, tests=_named_by_tests(task.grading))
+    return replace(task, start=start, grade_in=_choice(row, "grade_in", GradeIn, "fresh"))
+
+
+def _commit(row: Row) -> str:
+    if (commit := row.word("base_commit")) and not _REVISION.fullmatch(commit):
+        raise row.error(
+            "base_commit", f"{brief(commit)} is no commit. Give its hash or a tag, or leave it out."
+        )
+    return commit
 
 
 def _hidden(row: Row) -> tuple[str, ...]:
-    if isinstance(value := row.get("hide"), str) and _ONE_PATH.fullmatch(value.strip()):
-        return (row.word("hide"),)
-    with suppress(SetupError):
-        paths = tuple(path.strip() for path in row.names("hide"))
-        if all(path and path.isprintable() for path in paths):
-            return paths
-    return tuple(_ignored(row, "hide", 'a list of paths, such as ["tests/secret.py"]'))
+    for path in (paths := fields.paths(row, "hide")):
+        if _EVERYTHING.fullmatch(posixpath.normpath(path)):
+            raise row.error("hide", f"{brief(path)} would hide the whole repository. Name what is in it.")
+    return paths
 
 
-def _choice(row: Row, name: str, kind: Any) -> Any:
-    default, *_ = words = get_args(kind)
+def _choice(row: Row, name: str, kind: Any, default: str) -> Any:
     word = default if row.get(name) is None else str(row.get(name)).strip().lower()
-    return word if word in words else _ignored(row, name, f"one of {', '.join(words)}") or default
+    if word not in (words := get_args(kind)):
+        fix = (
+            f"Write {', '.join(words[:-1])} or {words[-1]}, or rename the column if it means something else."
+        )
+        raise row.error(name, f"it cannot be {brief(row.get(name))}. {fix}")
+    return word
 
 
-def _ignored(row: Row, name: str, form: str) -> str:
-    if not (said := _warned(re.sub(r", (line|row) \d.*", "", row.where), name)):
-        said.append(name)
-        message = "%s, field %s: ignored %s, here and in any such row. It should be %s."
-        logging.getLogger(__name__).warning(message, row.where, name, brief(row.get(name)), form)
-    return ""
-
-
-@lru_cache(maxsize=64)
-def _warned(source: str, name: str) -> list[str]:
-    return []
+def _named_by_tests(grading: Grading) -> tuple[str, ...]:
+    """The row's globs for tests, and each word of its tests that may be a file's name."""
+    changes = diffs.split(grading.test_patch)
+    text = "\n".join((grading.script, *(line for change in changes for line in change.added)))
+    words = {*re.findall(r"[\w@+-]*[./][\w@+./-]+", text), *re.findall(r"[\w@+./-]+", grading.script)}
+    globs = {glob.removeprefix("./").rstrip("/") for glob in grading.test_paths}
+    globs |= {glob.replace("**/", "") for glob in globs} | diffs.touched(grading.test_patch)
+    return tuple(sorted(words | {f"{glob}/*" for glob in globs}))

@@ -224,7 +224,10 @@ def _opening(spec: RolloutSpec, sidecars: DockerSidecarManager) -> Opened:
     sandbox = {key: getattr(spec, key) for key in ("repo", "user", "agent_outside")}
     sandbox["prune_history"] = True  # as 0.1.0 wrote it, whose logs must still match
     if spec.start != TaskStart():
-        sandbox["start"] = asdict(spec.start) | {"hide": list(spec.start.hide)}
+        sandbox["start"] = asdict(spec.start) | {
+            "hide": list(spec.start.hide),
+            "tests": list(spec.start.tests),
+        }
     return Opened(
         task_id=spec.task_id,
         statement=spec.statement,

@@ -67,7 +67,8 @@ class SweRebenchV2(listed.ListedTests):
         )
         task = fields.to_task(row, grading, listed.statement_and_interface(row), "", f"/{repo.split('/')[1]}")
         # The official grader undoes what the image's build changed, so the agent must start there too.
-        return listed.with_network_if_it_fetches(replace(task, start=TaskStart(setup="git reset -q --hard")))
+        start = TaskStart(setup="git reset -q --hard", only_tidies=True)
+        return listed.with_network_if_it_fetches(replace(task, start=start))
 
     def check(self, task: Task) -> None:
         super().check(task)

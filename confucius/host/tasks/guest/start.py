@@ -1,0 +1,40 @@
+"""The two steps that start.sh takes in Python, before and after it changes the repository.
+
+Long lists come as files in the script's scratch folder.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+from .copies import Copies, changes_since
+from .files import NOT_FILES, changed_at, each_file
+from .kinship import Kinship
+from .survey import Survey
+
+
+def main() -> None:
+    step, survey_folder, scratch_folder, repository, start_commit, image_commit = sys.argv[1:]
+    place, scratch, top = Path(survey_folder), Path(scratch_folder), repository.rstrip("/") + "/"
+
+    def listed(name: str, above: str = "") -> list[str]:
+        return [above + each for each in os.fsdecode((scratch / name).read_bytes()).split("\0") if each]
+
+    skipped = {*NOT_FILES, str(place), str(scratch), *listed("mounts")}
+    has_git = os.path.exists(f"{top}.git")
+    if step == "survey":
+        Survey.take(place, top, set(listed("sources", top)) if has_git else None, skipped)
+        return
+    survey, began = Survey.load(place), changed_at(f"{scratch}/mounts") // 1  # some disks count in seconds
+    if not (changes := changes_since(survey, began)):
+        return
+    made = [folder + name for folder, name, _ in each_file(survey.refresh(began, skipped))]
+    stores = (path for path in made if path.endswith(("/.git", "/HEAD", ".bundle", ".bdl")))
+    (scratch / "new-stores").write_bytes(b"".join(os.fsencode(path) + b"\n" for path in stores))
+    tracked = set(listed("sources", top) if has_git else survey.sources)
+    # The products that another commit tracks were built from that commit's source.
+    kinship = Kinship(
+        survey, top, tracked, listed("hidden-paths"), listed("tests"), start_commit == image_commit
+    )
+    added = tracked.intersection(made).difference(survey.sources)
+    Copies(survey, kinship, changes, added).change_all()
