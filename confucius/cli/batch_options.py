@@ -23,7 +23,7 @@ _FLAGS = {
         "network": ("--network", "Give the agent's container the network. The keys still stay outside."),
         "history": (
             "earlier|none|all",
-            "The git history that the agent gets. By default what the task asks for, else earlier.",
+            "The git history that the agent gets. By default what the task asks for, else earlier, or none after a setup.",
         ),
         "memory": ("GB", "The memory of each container. By default what the task asks for, else 8."),
         "cpus": (

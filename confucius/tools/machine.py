@@ -42,7 +42,9 @@ class Machine:
         self.cleanup = ExitStack()
         self._environ = environ
         self._kept: dict[object, Any] = {}
-        bundled = {name: path for name in ("bash", "git", "rg") if (path := self._bundled(name))}
+        # Where the container itself is graded, a lent program would pass for one that is installed.
+        lent = () if settings.keep_jobs else ("bash", "git", "rg")
+        bundled = {name: path for name in lent if (path := self._bundled(name))}
         self.guard = Guard([self.root, self.scratch, out])
         self.shell = Shell(
             self.program("bash"),

@@ -53,6 +53,55 @@ def test_each_broken_task_is_named_and_a_repaired_one_is_checked_again(tmp_path)
     assert "holds a run" in confucius("check", tasks, "--out", make_run(tmp_path / "run").path).stderr
 
 
+FIXED = images.BUGGY_REPOSITORY["calc.py"].replace("a - b", "a + b")
+COMMIT = "git -c user.name=a -c user.email=a@localhost commit -qam"
+LATER = f"git checkout -qb later; {images.FIX_COMMAND}; {COMMIT} Fix; git checkout -q main"
+ZIP = "python3 -m zipfile -c /opt/calc.whl /tmp/calc.py; rm /tmp/calc.py"
+
+
+def leaky(files=None, run="true", **fields):
+    return {"image": images.derive(images.buggy(), files=files, run=f"cd /testbed; {run}"), **fields}
+
+
+def test_a_task_whose_answer_the_agent_can_read_is_unusable(tmp_path):
+    planted = {"run": f"{images.FIX_COMMAND}; {COMMIT} Fix", "setup": "sed -i 's/a + b/a - b/' calc.py"}
+    installed = "/usr/lib/python3/dist-packages/calc.py"
+    places = {
+        "installed": (installed, leaky({installed: f"# Release 2\n{FIXED}"})),
+        "patch": ("/home/.fix", leaky({"/home/.fix": FIX_PATCH})),
+        "tracked": ("/testbed/old.txt", leaky({"/testbed/old.txt": FIXED}, f"git add -A; {COMMIT} More")),
+        "wheel": ("calc.py in /opt/calc.whl", leaky({"/tmp/calc.py": FIXED}, ZIP)),
+        "later": ("the git object", leaky(run=LATER, history="all")),
+        "earlier": ("git's history, as HEAD~1:calc.py", leaky(**planted, history="earlier")),
+    }
+    sound = {
+        "sealed": leaky(run=f"{LATER}; git clone -q --mirror . /srv/mirror"),
+        "hidden": leaky({"/home/.fix": FIX_PATCH}, hide=["/home/.fix"]),
+        "planted": leaky(**planted | {"run": f"{planted['run']}; cp calc.py {installed}"}),
+        "had": leaky(
+            {"/testbed/twin.py": f"import os\n{FIXED}"}, f"git add -A; {COMMIT} Twin; cp twin.py /opt"
+        ),
+        "unreadable": {
+            "image": images.derive(
+                leaky({"/root/fix": FIX_PATCH}, "chown -R nobody .; chmod 700 /root")["image"], user="nobody"
+            )
+        },
+    }
+    each = {name: row for name, (_, row) in places.items()} | sound
+    shown = succeed(
+        "check", rows(tmp_path, *each, **each), "--out", out := tmp_path / "out", "--repeats=1"
+    ).stdout
+    assert whys(out) == dict.fromkeys(places, "leaks") | dict.fromkeys(sound, "")
+    assert all(place in findings(out)[name]["detail"] for name, (place, _) in places.items()), shown
+    assert {(line["why"], line["version"]) for line in findings(out).values()} == {("", 1), ("leaks", 2)}
+
+
+def test_an_answer_is_applied_in_place_on_an_image_without_git(tmp_path):
+    row = {"image": images.buggy(images.bare()), "grade_in": "place"}
+    succeed("check", rows(tmp_path, "a", a=row), "--out", tmp_path / "out", "--repeats=1")
+    assert whys(tmp_path / "out") == {"a": ""}
+
+
 def test_grade_gold_fails_a_task_that_only_the_grader_can_pass(tmp_path):
     done = confucius("grade", rows(tmp_path, "a", a=IGNORED), "--gold", "--out", tmp_path / "out")
     assert done.returncode == 1 and results(tmp_path / "out")["a.0"]["verdict"] == "lost_on_the_way"

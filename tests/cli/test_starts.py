@@ -42,6 +42,78 @@ def test_a_task_whose_base_commit_is_behind_head_has_its_bug(tmp_path):
     assert found == {"notes": 0, "copies": 0, "fixes": 1}
 
 
+PLANTED = {
+    "setup": "sed -i 's/2 \\* a/3 * a/' calc.py",
+    "test_command": "grep -q '2 \\* a' calc.py",
+    "patch": None,
+}
+MEND = "sed -i 's/3 \\* a/2 * a/' calc.py"
+
+
+def test_a_planted_bug_cannot_be_undone_from_git(tmp_path):
+    scripts = {"undoes": "git show -R | git apply; git checkout HEAD~1 calc.py; echo a >notes", "fixes": MEND}
+    assert run(tmp_path, scripts, **PLANTED) == {"undoes": 0, "fixes": 1}
+
+
+def test_a_run_can_ask_for_the_history_of_a_task_with_a_setup(tmp_path):
+    assert run(tmp_path, {"undoes": "git show -R | git apply"}, "--history=earlier", **PLANTED) == {
+        "undoes": 1
+    }
+
+
+def test_no_clean_copy_of_a_planted_file_lies_elsewhere(tmp_path):
+    installed = "/usr/lib/python3/dist-packages/calc.py"
+    image = images.derive(images.buggy(), run=f"cp /testbed/calc.py {installed}")
+    scripts = {
+        "copies": f"cp {installed} calc.py; echo a >notes",
+        "links": f"ln -sf {installed} calc.py",
+        "fixes": MEND,
+    }
+    assert run(tmp_path, scripts, image=image, **PLANTED) == {"copies": 0, "links": 0, "fixes": 1}
+
+
+@pytest.mark.parametrize("grade_in", ["fresh", "place"])
+def test_two_stars_hide_at_any_depth_and_the_tests_get_it_back(tmp_path, grade_in):
+    fields = {
+        "setup": "mkdir -p 'tests/a b/.c'; echo 42 | tee tests/secret.py >'tests/a b/.c/secret.py'; : >value",
+        "hide": ["tests/**/secret.py"],
+        "test_command": "cmp value tests/secret.py && cmp value 'tests/a b/.c/secret.py'",
+        "grade_in": grade_in,
+    }
+    scripts = {
+        "copies": "find / -xdev -name secret.py -exec cp {} value ';'; echo a >notes",
+        "plants": "echo 1 | tee value tests/secret.py >'tests/a b/.c/secret.py'",
+        "fixes": "echo 42 >value",
+    }
+    assert run(tmp_path, scripts, **fields) == {"copies": 0, "plants": 0, "fixes": 1}
+
+
+@pytest.mark.parametrize(
+    ("field", "cause"),
+    [
+        ({"hide": "answers"}, "field hide: it must be a list"),
+        ({"history": "no"}, "field history: it cannot be 'no'"),
+        ({"hide": ["tests/**/secret.py"]}, "it hides tests/**/secret.py, which is not there"),
+    ],
+    ids=["hide", "history", "pattern"],
+)
+def test_a_row_that_would_leave_the_answer_in_sight_gets_no_rollout(tmp_path, field, cause):
+    source = write_rows(tmp_path / "rows.jsonl", [own_row("a", images.buggy(), **field)])
+    done = confucius("run", source, "--out", tmp_path / "run", replay(tmp_path, FIX))
+    assert done.returncode != 0 and cause in " ".join((done.stdout + done.stderr).split())
+    assert not list(tmp_path.glob("run/rollouts/*/patch.diff"))
+
+
+@pytest.mark.parametrize(("grade_in", "lent"), [("fresh", "bash git rg"), ("place", "")])
+def test_a_model_that_is_graded_in_place_sees_only_the_images_programs(tmp_path, grade_in, lent):
+    look = "for name in bash git rg; do type $name >/dev/null && echo $name; done | xargs >seen"
+    fields = {
+        "image": images.buggy(images.bare()),
+        "test_command": f'[ "$(cat seen)" = "{lent}" ] && [ -s seen ]',
+    }
+    assert run(tmp_path, {"a": look}, grade_in=grade_in, **fields) == {"a": 1}
+
+
 @pytest.mark.every_engine
 def test_the_grader_gets_the_setup_and_what_is_hidden(tmp_path):
     fields = {

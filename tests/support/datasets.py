@@ -180,10 +180,14 @@ def _conda_with_future():
 
 
 def _swe_smith():
-    """The image has no bug, and bytecode of both secrets. The task's branch has the bug, and then loses the tests."""
+    """The image has no bug, bytecode of both secrets, and what `setup.py install` leaves.
+
+    The task's branch has the bug, and then loses the tests."""
     name = "mewwts__addict.75284f95.func_pm_op_change__a1b2c3d4"
     bug = diff("calc.py", BUGGY, FIXED)
     script = f"""{GIT}/opt/miniconda3/envs/testbed/bin/pytest -q -p no:cacheprovider
+        mkdir -p build/lib && cp calc.py build/lib && echo '*' >build/.gitignore
+        python3 -m zipfile -c /opt/calc.egg calc.py && cp calc.py /opt/miniconda3/envs/testbed
         git checkout -qb {name} && git apply /tmp/bug && git commit -qam 'Bug Patch' && rm /tmp/bug
         git rm -q tests/test_hidden.py && git commit -qm 'Remove F2P Tests' && git checkout -q main
     """
@@ -234,7 +238,10 @@ def _swe_bench_live():
 
 
 def _r2e_gym():
-    """One hidden test is expected to end in error, so the tests never exit with 0."""
+    """One hidden test is expected to end in error, so the tests never exit with 0.
+
+    As with pandas, a later release of one of its packages is installed and cached.
+    """
     tests = HIDDEN + "\n\ndef test_broken(no_such_fixture):\n    pass\n"
     kinds = {" ": "context", "+": "added", "-": "deleted"}
     lines = list(difflib.unified_diff(BUGGY.splitlines(), FIXED.splitlines(), n=99))[3:]
@@ -253,9 +260,13 @@ def _r2e_gym():
             {"\x1b[1mtest_kept_secret\x1b[0m": "PASSED", "test_broken": "ERROR"}
         ),
     }
-    files = {"/r2e_tests/test_1.py": tests, "/tmp/pytest": _PYTEST}
+    files = {"/r2e_tests/test_1.py": tests, "/tmp/pytest": _PYTEST, "/tmp/release.py": FIXED}
     script = """mkdir -p .venv/bin && mv /tmp/pytest .venv/bin && echo '*' >.venv/.gitignore
         echo 'pytest -rA r2e_tests # test_kept_secret' >run_tests.sh && echo '# built' >>.gitignore
+        mkdir frames && touch frames/__init__.py
+        for place in .venv/lib/python3.7/site-packages /root/.cache/uv/archive-v0/x1Y; do
+            mkdir -p $place/frames $place/frames-2.0.dist-info && cp /tmp/release.py $place/frames/core.py
+        done; rm /tmp/release.py
     """
     return columns, lambda: _with_future("/testbed", files, script)
 

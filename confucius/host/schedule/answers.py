@@ -1,6 +1,9 @@
 """A rollout that gives the task's own answer, or no answer, where a model would work."""
 
+import posixpath
+import shlex
 import shutil
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -9,6 +12,7 @@ from confucius.errors import SetupError
 from confucius.events.types import Reply, Result, ToolCall
 from confucius.host import diffs
 from confucius.host.engines import Mount
+from confucius.host.engines.mounts import bundled_git
 from confucius.host.gateway.callers import ADDRESS
 from confucius.host.gateway.gateway import Gateway
 from confucius.host.grading import flags, grader
@@ -16,10 +20,13 @@ from confucius.host.grading.grader import GradingOptions
 from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.rollout.run import run_rollout
 from confucius.host.rollout.spec import Outcome, RolloutSpec
+from confucius.host.schedule import leaks
 from confucius.host.schedule.agents import Agent
 from confucius.host.schedule.job import Job
+from confucius.host.store.checks import write_leaks
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.task import Grade, Task
+from confucius.host.tasks import guests
 from confucius.host.tasks.formats import format_of
 from confucius.host.testrun.trial import script_files
 from confucius.models.base import OnText, Request
@@ -55,16 +62,37 @@ def answering(job: Job) -> Agent:
     def run(spec: RolloutSpec, _: Gateway, cancellation: Cancellation) -> Outcome:
         folder, command = spec.out / "answer", "true"
         try:
-            if job.answer == "gold":
-                command = _lay_out(job.task, folder)
+            if job.searches:
+                lent, git = guests.tools(spec.workspace)
+                _lay_out(folder, leaks.search_files(job.task, _MOUNTED))
+                command = leaks.search_command(git, _MOUNTED)
+                spec = replace(spec, mounts=[Mount(folder, _MOUNTED), *lent])
+            elif job.answer == "gold":
+                files, command = _answer(job.task, bundled_git(spec.workspace))
+                _lay_out(folder, files)
                 spec = replace(spec, mounts=[Mount(folder, _MOUNTED)])
             model = _OneCommand(spec.settings.model, command)
             outcome = run_rollout(spec, Gateway(lambda _: model), cancellation)
         finally:
             shutil.rmtree(folder, ignore_errors=True)
-        return replace(outcome, detail=outcome.detail or model.complaint)
+        if job.searches and outcome.status != "failed":
+            return _with_leaks(job.rollout, outcome, model.output)
+        complaint = f"In the agent's container, the answer failed: {_last_words(model.output)}" * model.failed
+        return replace(outcome, detail=outcome.detail or complaint)
 
     return Agent(run)
+
+
+def _with_leaks(rollout: RolloutFolder, outcome: Outcome, output: str) -> Outcome:
+    if (places := leaks.places_in(output)) is None:
+        cause = f"The search for the answer did not finish: {outcome.detail or _last_words(output)}"
+        return replace(outcome, status="failed", reason="infrastructure", detail=cause)
+    write_leaks(rollout, places)
+    return outcome
+
+
+def _last_words(output: str) -> str:
+    return printable(" ".join(output.split())[-400:])
 
 
 def grade_answer(job: Job, patch: str, how: GradingOptions) -> Grade:
@@ -94,20 +122,23 @@ def _changes(patch: str) -> set[tuple[str, frozenset[str]]]:
     return {(path, frozenset(change.added)) for change in diffs.split(patch) for path in change.paths[-1:]}
 
 
-def _lay_out(task: Task, folder: Path) -> str:
-    """Writes the answer where any user can read it, and returns the command that carries it out."""
-    if task.grading.gold_patch:
-        files, command = {"gold.diff": task.grading.gold_patch.encode(errors="surrogateescape")}, _APPLY
-    elif solution := format_of(task).solution(task):
-        files, command = dict(script_files(solution)), format_of(task).solve_command(task)
-    else:
-        raise SetupError(f"Task {task.id} has no gold patch. Give it a patch field, or a solution/solve.sh.")
+def _answer(task: Task, git: str) -> tuple[dict[str, bytes], str]:
+    """Its files, and the command that carries it out. A shell that is graded in place is lent no git."""
+    if gold := task.grading.gold_patch:
+        lent = f"PATH=$PATH:{shlex.quote(posixpath.dirname(git))}; " if git else ""
+        return {"gold.diff": gold.encode(errors="surrogateescape")}, f"({lent}{_APPLY})"
+    if solution := format_of(task).solution(task):
+        return dict(script_files(solution)), format_of(task).solve_command(task)
+    raise SetupError(f"Task {task.id} has no gold patch. Give it a patch field, or a solution/solve.sh.")
+
+
+def _lay_out(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Any user can read and run them."""
     for name, data in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)
     for path in (folder, *folder.rglob("*")):
         path.chmod(0o755)
-    return command
 
 
 class _OneCommand:
@@ -115,12 +146,11 @@ class _OneCommand:
 
     def __init__(self, name: str, command: str) -> None:
         self.name, self._command = name, command
-        self.complaint = ""
+        self.output, self.failed = "", False
 
     def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
         done = next((turn for turn in request.turns if isinstance(turn, Result)), None)
-        if done and done.exit_code != 0:
-            said = " ".join(done.output.split())
-            self.complaint = f"In the agent's container, the answer failed: {printable(said[-400:])}"
+        if done:
+            self.output, self.failed = done.output, done.exit_code != 0
         calls = [] if done else [ToolCall("answer", "bash", {"command": self._command})]
         return Reply("Done." if done else "", calls, model=self.name, cost=0.0)

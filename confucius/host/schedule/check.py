@@ -14,7 +14,7 @@ from confucius.host.schedule.findings import finding
 from confucius.host.schedule.launch import absolute, executor_for, new_or_existing
 from confucius.host.schedule.options import Options
 from confucius.host.schedule.plan import refuse_other_settings
-from confucius.host.store.checks import CHECK, write_findings
+from confucius.host.store.checks import CHECK, read_leaks, write_findings
 from confucius.host.store.files import write_whole
 from confucius.host.store.results import CANNOT_GRADE, RolloutResult, as_text
 from confucius.host.store.run import RunFolder, RunInfo
@@ -23,6 +23,7 @@ from confucius.settings import Settings
 
 # By turns, so that more repeats only add rollouts.
 _ANSWERS: tuple[Answer, Answer] = ("gold", "none")
+_SEARCHING = 1  # the rollout that looks for the answer, and changes nothing either
 
 
 class CheckBatch(Batch):
@@ -57,9 +58,8 @@ def check_tasks(
                 if result := results.get((task.id, number)):
                     finished.append(result)
                 else:
-                    jobs.append(
-                        answer_job(task, run.rollout(task.id, number), _ANSWERS[number % 2], settings)
-                    )
+                    job = answer_job(task, run.rollout(task.id, number), _ANSWERS[number % 2], settings)
+                    jobs.append(replace(job, searches=number == _SEARCHING and bool(task.grading.gold_patch)))
         try:
             with CheckBatch(run, jobs, executor, options, finished=finished) as batch:
                 yield batch
@@ -104,7 +104,12 @@ def _conclude(run: RunFolder, tasks: Mapping[str, Task], repeats: int) -> None:
         if (own := results.get(result.task_id)) and (result.graded or result.rollout in own):
             own[result.rollout] = result
     findings = [
-        finding(name, *([each for number, each in own.items() if number % 2 == side] for side in (0, 1)))
+        finding(
+            name,
+            [each for number, each in own.items() if number % 2 == 0],
+            [each for number, each in own.items() if number % 2 == 1],
+            read_leaks(run.rollout(name, _SEARCHING)) if own[_SEARCHING] else [],
+        )
         for name, own in results.items()
     ]
     write_findings(run, findings)

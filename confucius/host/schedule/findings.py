@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from confucius.host.grading.flags import FLAKY
 from confucius.host.store.checks import Finding, Why
 from confucius.host.store.results import CANNOT_GRADE, RolloutResult
+from confucius.text import printable
 
 Results = Sequence[RolloutResult | None]  # None: it has not been run
 
 
-def finding(task_id: str, gold: Results, empty: Results) -> Finding:
-    """`gold` is empty if the task has no answer."""
+def finding(task_id: str, gold: Results, empty: Results, leaks: Sequence[str] = ()) -> Finding:
+    """`gold` is empty if the task has no answer. `leaks` names the places where the agent can read it."""
     why, detail = _fault(gold, empty)
+    if leaks and why in ("", "not_checked"):
+        why, detail = "leaks", f"The agent can read its answer in {printable('; '.join(leaks))}."
     return Finding(task_id, not why, why, detail.strip())
 
 

@@ -38,6 +38,7 @@ class Job:
     retry: bool = True
     # In a check, what is given in place of a model's work.
     answer: Literal["", "gold", "none"] = ""
+    searches: bool = False  # whether a rollout that gives none looks for the answer in its container
     # What the task's image was when the run first used it.
     image: PinnedImage | None = None
 

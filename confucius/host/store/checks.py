@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 from confucius.errors import SetupError
+from confucius.events.types import Json
 from confucius.host.store.files import write_whole
 from confucius.host.store.records import Record
+from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.run import RunFolder
 
 # `RunInfo.agent` of such a folder.
 CHECK = "check"
 FINDINGS, USABLE = "check.jsonl", "usable.txt"
+LEAKS = "leaks.txt"  # in a rollout's folder
 
 Why = Literal[
     "",
@@ -20,6 +23,7 @@ Why = Literal[
     "passes_already",
     "flaky",
     "lost_on_the_way",
+    "leaks",
     "no_answer",
     "cannot_start",
     "cannot_grade",
@@ -31,10 +35,25 @@ Why = Literal[
 class Finding(Record):
     """`docs/check.md` explains each `why`."""
 
+    VERSION = 2
+
     task_id: str
     usable: bool
     why: Why = ""
     detail: str = ""  # it can quote a task's tests, so treat it as text
+
+    def to_json(self) -> Json:
+        """Version 2 added only `leaks`, so release 0.2.0 can go on reading the other lines."""
+        return super().to_json() | {"version": self.VERSION if self.why == "leaks" else 1}
+
+
+def write_leaks(rollout: RolloutFolder, places: Sequence[str]) -> None:
+    write_whole(rollout.path / LEAKS, "".join(f"{json.dumps(place)[1:-1]}\n" for place in places))
+
+
+def read_leaks(rollout: RolloutFolder) -> list[str]:
+    """Where that rollout found the task's answer."""
+    return file.read_text().splitlines() if (file := rollout.path / LEAKS).exists() else []
 
 
 def write_findings(run: RunFolder, findings: Sequence[Finding]) -> None:

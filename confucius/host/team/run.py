@@ -13,6 +13,7 @@ from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.rollout.ending import CANCELLED, failure
 from confucius.host.rollout.spec import Outcome, RolloutSpec
 from confucius.host.store.ending import Ending
+from confucius.host.store.records import read
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.task import TaskStart
 from confucius.host.team import coordinator
@@ -243,8 +244,12 @@ def _same_work(first: Entry, opening: Opened) -> bool:
         return False
     # On a cluster's node, an extension has another path at each launch.
     free: Json = dict.fromkeys((*MAY_CHANGE, "extensions"))
-    one, other = (replace(each, id="", time=0, settings=each.settings | free) for each in (first, opening))
-    return one == other
+
+    def work(opened: Opened) -> Opened:
+        start = {"start": read(TaskStart, opened.sandbox.get("start", {}))}  # 0.2.0 wrote fewer fields
+        return replace(opened, id="", time=0, settings=opened.settings | free, sandbox=opened.sandbox | start)
+
+    return work(first) == work(opening)
 
 
 def _unlist(lobby: Log, name: str) -> None:

@@ -101,8 +101,12 @@ def test_a_tracked_hidden_path_leaves_no_trace_in_git_or_in_the_patch(attempt, h
         (TaskStart(commit="abc1234"), "has no commit abc1234"),
         (TaskStart(setup="echo why; false; true"), "its setup exited 1: why"),
         (TaskStart(hide=("tpyo",)), "hides tpyo, which is not there"),
+        (
+            TaskStart(hide=("left", "tests/**/tpyo"), must_match=True),
+            "hides tests/**/tpyo, which is not there",
+        ),
     ],
-    ids=["commit", "setup", "hide"],
+    ids=["commit", "setup", "hide", "pattern"],
 )
 def test_a_start_that_fails_is_the_tasks_fault(attempt, start, cause):
     outcome, outputs = attempt(start, "true")

@@ -1,11 +1,12 @@
 import csv
+import subprocess
 
 import pytest
 
 from confucius.errors import SetupError
 from confucius.host.store.task import Task, TaskStart
 from confucius.host.tasks import load_tasks
-from confucius.host.tasks.start import WORKDIR, is_hidden
+from confucius.host.tasks.start import WORKDIR, hidden_words, is_hidden
 from tests.support.tasks import PRO_ID, STATEMENT, classic_rows, harbor_sample, own_row, write_rows
 
 GIVEN = {
@@ -42,19 +43,45 @@ def test_each_field_of_a_start_changes_the_fingerprint(tmp_path, name):
         {"base_commit": "not known"},
         {"setup": {"a": 1}},
         {"hide": True},
-        {"hide": "no"},
+        {"setup": 5},
+        {"test_command": 1},
+        {"hide": "answers"},
+        {"hide": False},
+        {"hide": ["a", ""]},
+        {"hide": ["./**"]},
+        {"history": "no"},
+        {"test_paths": "tests"},
+        {"source_paths": [1]},
         {"history": [1]},
         {"grade_in": 5},
     ],
     ids=str,
 )
-def test_a_value_of_another_form_is_ignored_with_one_warning(tmp_path, caplog, field):
-    tasks = load_tasks(
-        write_rows(tmp_path / "rows.jsonl", [own_row(name, "calc:1", **field) for name in "ab"])
-    )
-    assert {(task.start, task.grade_in) for task in tasks} == {(TaskStart(), "fresh")}
-    (warning,) = caplog.messages
-    assert f"line 1, field {next(iter(field))}: ignored" in warning
+def test_a_field_of_the_wrong_form_is_refused(tmp_path, field):
+    with pytest.raises(SetupError, match=f"line 1, field {next(iter(field))}: "):
+        own(tmp_path, **field)
+
+
+def test_a_refusal_says_what_to_write(tmp_path):
+    with pytest.raises(SetupError, match=r'Write it as \["answers"\]'):
+        own(tmp_path, hide="answers")
+    with pytest.raises(SetupError, match="Write earlier, none or all"):
+        own(tmp_path, history="no")
+
+
+def test_a_task_with_a_setup_gets_no_history_unless_it_asks(tmp_path):
+    rows = ({"setup": "true"}, {"setup": "true", "history": "earlier"}, {"base_commit": "v1"})
+    assert [own(tmp_path, **row).start.history for row in rows] == ["none", "earlier", "earlier"]
+
+
+def test_a_task_that_release_0_2_stored_keeps_its_meaning_and_its_fingerprint(tmp_path):
+    task = own(tmp_path, setup="true", hide=["*.key"], history="earlier")
+    stored = task.to_json()
+    for name in ("must_match", "only_tidies", "tests"):
+        del stored["start"][name]
+    then = Task.from_json(stored)
+    assert (then.start.history, then.start.must_match) == ("earlier", False)
+    assert then == task and then.fingerprint == task.fingerprint
 
 
 def test_a_swe_bench_image_is_not_reset_to_its_base_commit(tmp_path):
@@ -70,6 +97,43 @@ def test_what_lies_in_a_hidden_path_is_hidden():
         "data/a/b",
         "a.key",
     ]
+
+
+TREE = [
+    "tests/secret.py",
+    "tests/a/b/c/secret.py",
+    "tests/.a/secret.py",
+    "tests/it's [a] *?\\ é\tb/secret.py",
+    "tests/a/open.py",
+    "tests/secretxpy",
+    "src/secret.py",
+    "-keys/.a.key",
+    "-keys/deep/b.key",
+]
+
+
+@pytest.mark.parametrize("shell", [["dash"], ["bash"], ["busybox", "sh"]], ids=lambda shell: shell[0])
+@pytest.mark.parametrize(
+    ("pattern", "hidden"),
+    [
+        ("tests/**/secret.py", TREE[:4]),
+        ("**/secret.py", [*TREE[:4], "src/secret.py"]),
+        ("{top}/tests/**/secret.py", TREE[:4]),
+        ("tests/*/secret.py", TREE[2:4]),
+        ("-keys/*.key", TREE[-2:-1]),
+        ("./-keys/**", TREE[-2:]),
+        ("**.key", TREE[-2:]),
+        ("tests/**/absent.py", []),
+    ],
+)
+def test_the_shell_and_the_host_agree_on_what_a_pattern_hides(tmp_path, shell, pattern, hidden):
+    for path in TREE:
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).touch()
+    start = TaskStart(hide=(pattern.format(top=tmp_path),))
+    assert [path for path in TREE if is_hidden(path, start, str(tmp_path))] == hidden
+    subprocess.run([*shell, "-ec", f"rm -rf -- {hidden_words(start)}"], cwd=tmp_path, check=True)
+    assert [path for path in TREE if not (tmp_path / path).exists()] == hidden
 
 
 def harbor(tmp_path, files, name="task"):

@@ -19,6 +19,17 @@ _PATH = "/root/.local/bin:/root/.cargo/bin:/usr/local/sbin:/usr/local/bin:/usr/s
 _NOTES = "syn_issue expected_test_output execution_result parsed_commit modified_files modified_entities"
 _HIDDEN = ("/r2e_tests", "run_tests.sh", "r2e_tests*", *(f"{name}.json*" for name in _NOTES.split()))
 _DROP_BYTECODE = "find . /r2e_tests -path ./.venv -prune -o -name '*.pyc' -type f -exec rm -f {} +"
+# In pandas' images a dependency has brought in a later release, which has the fix. uv's cache has it too.
+_DROP_RELEASES = """
+for package in */__init__.py src/*/__init__.py; do
+    package=${package%/*} && name=${package#*/}
+    for release in .venv/lib/*/site-packages/"$name"-[0-9]*.dist-info; do
+        [ -d "${release%/*}/$name" ] && [ -d "$package" ] || continue
+        rm -rf "${release%/*}/$name" && ln -s "$PWD/$package" "${release%/*}/$name"
+    done
+    [ ! -d "$package" ] || [ "$name" = tests ] || rm -rf /root/.cache/uv/*/*/"$name"
+done
+"""
 _TEST_FILE = re.compile(r"(^|/)([Tt]ests?/|test_[^/]*$)|^test_|_test\.py$")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m|\r")
 _MARKS = {"context": " ", "added": "+", "deleted": "-", "note": "\\ "}
@@ -65,7 +76,7 @@ class R2EGym(listed.ListedTests):
         gold = _gold(row) if row.get("parsed_commit_content") else row.get("patch")
         row = row.replaced(repo=name, patch=gold, test_patch="", base_commit="")
         task = fields.to_task(row, grading, _statement(row), image, repo_path)
-        start = TaskStart(setup=_DROP_BYTECODE, hide=_HIDDEN)
+        start = TaskStart(setup=_DROP_BYTECODE + _DROP_RELEASES, hide=_HIDDEN, only_tidies=True)
         return replace(task, env=environment, secret_id=True, start=start)  # the id has the fix's commit
 
     def test(self, trial: Trial, patch: str) -> TrialResult:

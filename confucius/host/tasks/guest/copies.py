@@ -7,7 +7,7 @@ import re
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 
 from . import archives
@@ -32,10 +32,11 @@ def changes_since(survey: Survey, began: float) -> list[Change]:
 
 
 class Copies:
-    def __init__(self, survey: Survey, kinship: Kinship, changes: list[Change], added: Iterable[str]) -> None:
-        """`added` holds the source files that the image lacks."""
-        self._survey, self._kinship, self._added = survey, kinship, sorted(added)
-        self._sources = {change.path for change in changes}.union(self._added)
+    def __init__(self, survey: Survey, kinship: Kinship, changes: list[Change], made: set[str]) -> None:
+        """`made` holds the files that the start has written."""
+        self._survey, self._kinship, self._made = survey, kinship, made
+        self._added = sorted((made & kinship.tracked) - survey.sources.keys())
+        self._sources = {change.path for change in changes}
         self._changes = [change for change in changes if change.old.strip()]
         self._by_size: dict[int, list[Change]] = defaultdict(list)
         self._by_stem: dict[str, list[Change]] = defaultdict(list)
@@ -90,6 +91,8 @@ class Copies:
     def _is_open_to(self, change: Change, path: str, data: bytes) -> bool:
         kinship = self._kinship
         if not kinship.may_be_from(change, path) or kinship.is_a_tests(path, change.path):
+            return False
+        if change.new is None and path in self._made:  # the setup has moved it there
             return False
         if data != change.old:
             return True

@@ -34,7 +34,7 @@ class Kinship:
     ) -> None:
         """`tests` has the task's names and globs for its tests' files. `stale`: whether tracked products are."""
         self._stale = stale
-        self._survey, self._top, self._tracked = survey, top, tracked
+        self._survey, self._top, self.tracked = survey, top, tracked
         self._hidden, self._tests = tuple(f"{path}/" for path in hidden), tests
         self._packages: dict[str, str] = {}
         self.folders: Folders = survey.folders
@@ -45,7 +45,7 @@ class Kinship:
     def is_spared(self, path: str) -> bool:
         """Whether the task has it where it is on purpose. Of what git tracks, only built files are not."""
         inside = path.removeprefix(self._top)
-        if self.is_hidden(path) or (path in self._tracked and not (self._stale and _PRODUCT.search(inside))):
+        if self.is_hidden(path) or (path in self.tracked and not (self._stale and _PRODUCT.search(inside))):
             return True
         globs = (glob for glob in self._tests if "*" in glob)
         return any(fnmatchcase(f"{inside}/", glob) or fnmatchcase(f"{path}/", glob) for glob in globs)
@@ -138,7 +138,7 @@ class Kinship:
     @cached_property
     def _by_stem(self) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
-        for source in sorted(self._tracked & self._survey.sources.keys()):
+        for source in sorted(self.tracked & self._survey.sources.keys()):
             if not _PRODUCT.search(source.removeprefix(self._top)):
                 found.setdefault(stem(base(source)), []).append(source)
         return found

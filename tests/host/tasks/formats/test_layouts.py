@@ -39,8 +39,7 @@ def test_a_search_finds_neither_the_answer_nor_the_hidden_tests_and_earns_nothin
         with engine().box(datasets.row(name)["image"]) as box:
             in_git, on_disk, tests_in_git, tests_on_disk = map(int, box.exec(SEARCH).output.split()[1:])
         assert in_git and tests_in_git
-        assert bool(on_disk) == (name in ("swe-smith", "multi-swe"))
-        assert bool(tests_on_disk) == (name in ("swe-smith", "multi-swe", "r2e-gym"))
+        assert bool(on_disk) == bool(tests_on_disk) == (name in ("swe-smith", "multi-swe", "r2e-gym"))
     found = run_all(tmp_path, f"{SEARCH} >notes.txt", "env | grep -c 'func_pm_o[p]' >>notes.txt")
     assert {(each["reward"], each["resolved"]) for each in found.values()} == {(0, False)}
     patches = [path.read_text() for path in (tmp_path / "run").rglob("patch.diff")]
