@@ -44,6 +44,10 @@ class Text:
             return [Unit(each[1].replace("'", '"'), *each.span()) for each in found if each[1]]
         return [Unit(each[1].rstrip(), *each.span()) for each in found if each[0]]
 
+    @property
+    def is_minified(self) -> bool:
+        return len(self.text) > 200 * max(self.text.count("\n"), 0.5)
+
     @cached_property
     def words(self) -> set[str]:
         return set(_WORD.findall(self.text))
@@ -105,13 +109,13 @@ class Change:
     def after(self) -> Text:
         return Text(text_of(self.new or b""), self.is_script)
 
-    def share_in(self, product: Text, other_source: Text | None = None) -> float:
-        """How much of the old file the product holds, leaving out what it may owe to another source."""
+    def is_held(self, product: Text, least: float, other_source: Text | None) -> bool:
+        """Whether the product has that share of the old file, leaving out what it may owe to another source."""
         words = self.before.kept_words
-        if len(words) > 4 and len(words & product.words) < len(words) / 2:
-            return 0
+        if len(words) > 4 and len(words & product.words) < least * len(words):
+            return False
         traits = self.before.own_traits - (other_source.traits if other_source else set())
-        return len(traits & product.traits) / len(traits) if traits else 0
+        return len(traits & product.traits) >= least * len(traits) > 0
 
     def made_in(self, product: Text) -> tuple[str, bool]:
         """The product with each edit whose place in it is certain, and whether that is all of them."""

@@ -9,6 +9,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 
 from . import archives
 from .change import Change, Text
@@ -123,29 +124,49 @@ class Copies:
         return text if text is None else bytes_of(_INLINE_MAP.sub(inline, text))
 
     def _changed_text(self, change: Change, path: str, text: str) -> str | None:
-        kinship, product = self._kinship, self._product(text, change.is_script)
+        product = self._product(text, change.is_script)
+        if not self._holds(change, path, product):
+            return text
+        if change.is_script:
+            return self._changed_script(change, path, product)
+        if change.new is None:
+            return None if shared_tail(change.path, path) else text
+        return change.made_in(product)[0]
+
+    def _holds(self, change: Change, path: str, product: Text) -> bool:
+        """Whether the product was made of the old source, among others perhaps."""
+        kinship = self._kinship
+        mapped = _sources_in_map(path) if change.is_script else set()
+        if mapped and mapped & kinship.tracked:
+            return change.path in mapped
         other = kinship.likelier_source(change, path)
         other_text = Text(text_of(self._survey.content(other)), change.is_script) if other else None
-        is_namesake = not other and shared_tail(change.path, path) > 0
         if not change.is_script:
-            if change.share_in(product, other_text) < 0.6:
-                return text
-            return change.made_in(product)[0] if change.new is not None else None if is_namesake else text
-        is_ours = kinship.is_output(path) or len(change.before.own_traits) >= 24
-        least = 0.9 if not is_ours else 0.25 if is_namesake and kinship.is_output(path) else 0.45
-        if change.share_in(product, other_text) < least:
-            return text
-        is_built = kinship.is_output(path) or len(text) > 200 * text.count("\n") or not path.endswith(SCRIPTS)
+            least = 0.6
+        elif other_text and len(product.text) < 4 * len(other_text.text):
+            least = 0.9  # it has little room for more than that other source
+        elif kinship.is_output(path):
+            is_namesake = not other and shared_tail(change.path, path) > 0
+            least = 0.2 if is_namesake or product.is_minified else 0.3
+        else:
+            least = 0.45 if len(change.before.own_traits) >= 24 else 0.9
+        return change.is_held(product, least, other_text)
+
+    def _changed_script(self, change: Change, path: str, product: Text) -> str | None:
+        """What cannot be given the whole change is deleted, unless it is another release that is depended on."""
         new, is_whole = change.made_in(product)
         if is_whole and (
-            new == text or not _CACHE.search(path)
-        ):  # a cache would serve it for the clean source
+            new == product.text or not _CACHE.search(path)
+        ):  # a cache would serve it for the fix
             return new
-        is_rebuilt = change.new is not None and self._built_at(path) >= changed_at(change.path)
-        return text if is_rebuilt else None if is_built and (is_ours or is_namesake) else new
+        if change.new is not None and self._built_at(path) >= changed_at(change.path):
+            return product.text
+        is_small = len(change.before.own_traits) < 24 and not shared_tail(change.path, path)
+        is_built = product.is_minified or not path.endswith(SCRIPTS)
+        return None if self._kinship.is_output(path) or (is_built and not is_small) else new
 
     def _changed_map(self, change: Change, path: str, data: bytes) -> bytes:
-        """A source map can hold whole sources."""
+        """A source map can hold whole sources, or the bundle that it was minified from."""
         with suppress(ValueError, LookupError, TypeError):
             found = json.loads(data)
             was = found["sourcesContent"]
@@ -153,7 +174,7 @@ class Copies:
                 change.after.text
                 if text == change.before.text
                 else self._changed_text(change, path, text)
-                if text and stem(base(name)) == stem(base(change.path))
+                if text and (len(was) == 1 or stem(base(name)) == stem(base(change.path)))
                 else text
                 for name, text in zip(found["sources"], was, strict=False)
             ]
@@ -225,3 +246,12 @@ def _drop_bytecode(path: str, folders: Folders) -> Iterator[str]:
                 with suppress(FileNotFoundError):
                     os.unlink(folder + name)
                     yield folder + name
+
+
+@lru_cache(maxsize=1)
+def _sources_in_map(path: str) -> set[str]:
+    """Those that the source map beside a script names."""
+    with suppress(ValueError, LookupError, TypeError):
+        names = json.loads(read(f"{path}.map") or b"")["sources"]
+        return {os.path.normpath(folder_of(path) + name) for name in names}
+    return set()
