@@ -118,7 +118,8 @@ refill_clones() {
 
 renew_store() {
     in_store "$store" show-ref >"$scratch/their-refs" 2>/dev/null || true
-    rm -rf "$store"
+    [ ! -f "$store" ] || rm "$store"
+    [ ! -d "$store" ] || find "$store" -mindepth 1 -maxdepth 1 ! -name config ! -name hooks -exec rm -rf {} +
     if [ "$files" = none ]; then set -- --bare "$store"; else set -- "${store%.git}"; fi
     GIT_CONFIG_NOSYSTEM=1 GIT_CONFIG_GLOBAL=/dev/null "$git" init -q --template= "$@"
     echo "$our_store/objects" >"$store/objects/info/alternates"

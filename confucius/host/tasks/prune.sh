@@ -106,6 +106,10 @@ prune() {
     while read -r objects; do
         [ ! -f "${objects%/*}/HEAD" ] || prune_store "${objects%/*}" earlier
     done <"$scratch/modules"
+    # One that a setup changed may have its store in its own folder.
+    [ ! -f "$scratch/submodules" ] || while read -r folder; do
+        [ ! -d "$folder/.git" ] || prune_store "$folder/.git" earlier
+    done <"$scratch/submodules"
 }
 
 # require PATTERN PATH...: fails unless one of the paths that the pattern stands for is there.

@@ -62,7 +62,7 @@ def run_steps(
     """Runs a script that has the functions and variables of start.sh."""
     plants = start.plants and repo != "none"
     given = {"git": git, "repo": repo, "commit": start.commit, "setup": start.setup}
-    given |= {"hidden": hidden_words(start), "plants": "y" * plants, "seals": "y" * (start.history != "all")}
+    given |= {"hidden": hidden_words(start), "plants": "y" * plants, "history": start.history}
     script = "".join(f"{name}={shlex.quote(value)}\n" for name, value in given.items()) + library(plants)
     script += f"list mounts {shlex.join(mount.target for mount in box.mounts)}\n"
     script += f"list tests {shlex.join(start.tests)}\n{steps}\n"

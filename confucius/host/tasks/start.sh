@@ -54,13 +54,19 @@ run_setup() {
         in_tree update-index --add --stdin
 }
 
+# commit_setup [submodule]
 commit_setup() {
     [ -n "$top" ] && [ -e "$top/.git" ] || return 0
+    in_tree ls-files --stage | sed -n 's/^160000 [0-9a-f]* 0.//p' | while read -r path; do
+        (top=$top/$path && commit_setup submodule)
+    done
     in_tree add --update
     now=$(in_tree rev-parse -q --verify HEAD) || return 0
-    if ! in_tree diff-index --cached --quiet HEAD; then
-        in_tree update-ref HEAD "$(in_tree commit-tree -p "$now" -m Start "$(in_tree write-tree)")"
-    fi
+    ! in_tree diff-index --cached --quiet HEAD || return 0
+    [ $# = 0 ] || echo "$top" >>"$scratch/submodules"
+    # A submodule keeps its earlier history, so that is cut off here.
+    if [ $# = 1 ] && [ "$history" = none ]; then set --; else set -- -p "$now"; fi
+    in_tree update-ref HEAD "$(in_tree commit-tree "$@" -m Start "$(in_tree write-tree)")"
 }
 
 # list NAME WORD...: a file of these words, for Python to read.
@@ -80,13 +86,14 @@ list_hidden() {
     done >"$scratch/hidden-paths"
 }
 
-# in_python STEP OPTION...: the options say which of the repository's files git is to list for it.
+# in_python STEP: one of those in guest/start.py.
 in_python() {
-    step=$1
-    shift
-    [ -z "$top" ] || [ ! -e "$top/.git" ] || in_tree ls-files -z "$@" >"$scratch/sources"
+    if [ -n "$top" ] && [ -e "$top/.git" ]; then
+        in_tree ls-files -z --recurse-submodules
+        [ "$1" != survey ] || in_tree ls-files -z --others --exclude-standard
+    fi >"$scratch/sources"
     [ -d "$scratch/guest" ] || install_guest "$scratch"
-    guest "$scratch" start "$step" "$survey" "$scratch" "${top:-$(pwd -P)}" "$origin" "$before" ||
+    guest "$scratch" start "$1" "$survey" "$scratch" "${top:-$(pwd -P)}" "$origin" "$before" ||
         fail "the search for copies of its source failed"
 }
 
@@ -94,8 +101,8 @@ in_python() {
 take_survey() {
     survey=$1
     mkdir "$survey"
-    { [ -z "$seals" ] || find_clones; } >"$survey/clones"
-    [ -z "$plants" ] || in_python survey --cached --others --exclude-standard
+    { [ "$history" = all ] || find_clones; } >"$survey/clones"
+    [ -z "$plants" ] || in_python survey
 }
 
 go_to_start() {
@@ -109,7 +116,7 @@ go_to_start() {
     fi
     [ -z "$setup" ] || run_setup
     eval "list_hidden $hidden"
-    [ -z "$plants" ] || in_python change --cached
+    [ -z "$plants" ] || in_python change
     [ -z "$setup" ] || commit_setup
     if [ -n "$before" ] && in_tree cat-file -e "$before" 2>/dev/null; then
         in_tree diff-tree -r --name-only "$before" HEAD | while read -r path; do drop_bytecode "$top/$path"; done
@@ -125,7 +132,7 @@ open_start() {
     survey=$saved_survey
     [ -d "$survey" ] || take_survey "$scratch/survey"
     if [ -n "$commit$setup" ]; then go_to_start; else eval "list_hidden $hidden"; fi
-    if [ -n "$seals" ] && [ -n "$origin" ] && [ -e "$top/.git" ]; then
+    if [ "$history" != all ] && [ -n "$origin" ] && [ -e "$top/.git" ]; then
         [ ! -s "$scratch/new-stores" ] || related_stores <"$scratch/new-stores" >>"$survey/clones"
         empty_clones "$survey/clones"
     fi

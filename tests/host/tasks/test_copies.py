@@ -11,12 +11,15 @@ from dataclasses import replace
 import pytest
 
 from confucius.host.engines import engine
+from confucius.host.engines.box import IDLE
 from confucius.host.engines.mounts import bundle_mounts, bundled_git
+from confucius.host.rollout.start import at_start
 from confucius.host.store.task import TaskStart
 from confucius.host.tasks.loading import task_of_row
 from confucius.host.tasks.sealing import removals, sealed_image
 from confucius.host.tasks.start import begin
 from tests.support import images
+from tests.support.bundle import three_files
 from tests.support.tasks import own_row
 
 pytestmark = pytest.mark.container
@@ -147,7 +150,7 @@ def test_a_tests_own_files_are_never_changed(started, grader):
     image = image_of(dict.fromkeys([*outside, "/answers/prices.py"], CLEAN), sources=SOURCES | inside)
     start = start_of(
         setup=f"cp shop/prices.py saved.py; {PLANT}",
-        test_command="sh check.sh && cmp shop/prices.py /srv/model/prices.py",
+        test_command="sh check.sh </dev/zero && cmp shop/prices.py /srv/model/prices.py",
         test_paths=["/srv/listed"],
         hide=["/answers"],
     )
@@ -180,6 +183,15 @@ def test_a_build_still_takes_a_changed_copy_for_older_than_the_source(started):
             box.exec("grep -c 'net - true' build/prices.py; date -r build/prices.py +%Y").output
             == "1\n2020\n"
         )
+
+
+def test_a_bundle_that_is_not_unpacked_is_lent_a_python(bundle, tmp_path):
+    workspace, start = three_files(bundle, tmp_path / "copied"), start_of()
+    sealed = sealed_image(image_of({f"{PACKAGES}/shop/prices.py": CLEAN}), "/testbed", workspace, start=start)
+    with at_start(
+        engine().box(sealed, IDLE, mounts=bundle_mounts(workspace)), start, "/testbed", workspace
+    ) as box:
+        assert box.get(f"{PACKAGES}/shop/prices.py") == BUGGY.encode()
 
 
 def test_a_folder_that_is_no_repository_has_its_copies_changed(started):
@@ -246,6 +258,7 @@ def test_built_javascript_gets_the_change_or_is_deleted(started):
         "package.json": '{"name": "@acme/shop"}',
         "src/prices.js": SCRIPT,
         "src/label.js": OTHER_SCRIPT,
+        "build/prices.ts": f"// Written by hand.\n{SCRIPT}",
         "umd/shop.js": f"{OTHER_SCRIPT}{SCRIPT}",
     }
     bundled = OTHER_SCRIPT + SCRIPT.replace("  ", "\t").replace("'", '"').replace("// Prices.\n", "")
@@ -267,6 +280,7 @@ def test_built_javascript_gets_the_change_or_is_deleted(started):
         assert texts(box, changed) == {
             path: text.replace("net + net", "net - net") for path, text in changed.items()
         }
+        kept["/testbed/build/prices.ts"] = sources["build/prices.ts"]
         assert texts(box, kept) == kept and texts(box, gone) == dict.fromkeys(gone)
         code, _, encoded = box.get("/testbed/dist/prices.js").decode().partition(inline)
         assert "net - net" in code and b"net - net" in base64.b64decode(encoded)
@@ -287,6 +301,15 @@ def test_a_move_to_the_base_commit_takes_the_installed_copy_along(started):
     image = image_of(run=f"{FIX_LATER}cp -r shop {PACKAGES}", sources=BEFORE_THE_FIX, base=images.debian())
     with started(image, TaskStart(commit="base")) as box:
         assert box.exec(f"diff -r shop {PACKAGES}/shop && git status --short").output == ""
+
+
+@pytest.mark.parametrize("store", ["git submodule -q absorbgitdirs", "true"], ids=["absorbed", "its-own"])
+def test_a_bug_that_is_planted_in_a_submodule_cannot_be_undone_there(started, store):
+    run = f"""{GIT}cp -r shop {PACKAGES}; git rm -qr --cached shop; rm -r .git; git init -q
+        (cd shop; git init -q; git add -A; git commit -qm Shop)
+        git submodule -q add ./shop; git add -A; git commit -qm Outer; {store}"""
+    with started(image_of(run=run, base=images.debian()), start_of()) as box:
+        assert box.exec(f"{FIND_FIX}; git status --short; git -C shop log --format=%s").output == "Start\n"
 
 
 CLONES = """

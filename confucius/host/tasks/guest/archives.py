@@ -31,6 +31,7 @@ class Member(NamedTuple):
     name: str
     size: int
     read: Callable[[], bytes]  # only until the next member is asked for
+    crc: int | None = None  # a zip file lists it
 
 
 def may_be_one(name: str, size: int) -> bool:
@@ -51,7 +52,7 @@ def _members(file: IO[bytes]) -> Iterator[Member]:
         with zipfile.ZipFile(file) as zipped:
             for info in zipped.infolist():
                 if not info.is_dir():
-                    yield Member(info.filename, info.file_size, partial(_read, zipped.read, info))
+                    yield Member(info.filename, info.file_size, partial(_read, zipped.read, info), info.CRC)
     elif head.startswith(tuple(_PACKERS)) or head.endswith(b"ustar"):
         with tarfile.open(fileobj=file) as tar:
             for entry in tar:

@@ -20,7 +20,7 @@ _WORD = re.compile(r"[A-Za-z_$][\w$]+")
 _KEYWORDS = re.compile(r"return|function|if|else|for|while|new|throw|typeof|this|null|class|try|catch|case")
 _NOT_JAVASCRIPT = {":", "as", "<", "import", "export", "interface", "enum"}
 # How many units before and after an edit have to be there too.
-_LINES_AROUND = ((3, 3), (2, 2), (1, 1), (2, 0), (0, 2), (1, 0), (0, 1))
+_LINES_AROUND = ((12, 12), (3, 3), (2, 2), (1, 1), (2, 0), (0, 2), (1, 0), (0, 1))
 _TOKENS_AROUND = ((24, 24), (12, 12), (6, 6), (3, 3), (12, 0), (0, 12), (6, 1), (1, 6), (3, 1))
 
 

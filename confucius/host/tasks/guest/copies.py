@@ -15,13 +15,12 @@ from . import archives
 from .change import Change, Text
 from .files import Folders, bytes_of, changed_at, each_file, read, replace, text_of, walk
 from .kinship import Kinship
-from .names import LICENCE, SCRIPTS, base, folder_of, shared_tail, stem, suffix
+from .names import BUNDLES, LICENCE, SCRIPTS, base, folder_of, shared_tail, stem, suffix
 from .survey import Survey
 
 _LARGEST = 32 << 20
 _C = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp")
 _COMPILED = {".pyc": (".py",), ".pyo": (".py",), ".class": (".java", ".kt", ".scala"), ".o": _C}
-_BUNDLES = (".js", ".mjs", ".cjs", ".map")
 _INLINE_MAP = re.compile(r"(sourceMappingURL=data:application/json;(?:charset=[\w-]+;)?base64,)([\w+/=]+)")
 _CACHE = re.compile(r"cache[^/]*/(?!.*node_modules/)", re.I)
 
@@ -50,9 +49,8 @@ class Copies:
 
     def change_all(self) -> None:
         changed = self._change_files(self._survey.folders)
-        for path in self._survey.archives:
-            self._change_archive(path)
-        if any(path.endswith(_BUNDLES) for path in changed):
+        self._change_archives(self._survey.archives)
+        if any(path.endswith(BUNDLES) for path in changed):
             # Once the fix restores the source, tsc would take its old output for current.
             for folder, name, _ in each_file(self._survey.folders):
                 if name.endswith(".tsbuildinfo") and self._kinship.is_output(folder + name):
@@ -82,7 +80,7 @@ class Copies:
             is_output = self._kinship.is_output(f"{folder}_")
             for name, size in names.items():
                 suspects = [*self._by_size.get(size, ()), *self._by_stem.get(stem(name), ())]
-                if self._scripts and name.endswith(_BUNDLES) and self._kinship.is_worth_reading(folder):
+                if self._scripts and name.endswith(BUNDLES) and self._kinship.is_worth_reading(folder):
                     suspects += self._scripts
                 elif is_output and name.endswith(self._suffixes):  # sources that were joined into one
                     suspects += (change for change in self._changes if suffix(change.path) == suffix(name))
@@ -92,6 +90,8 @@ class Copies:
     def _is_open_to(self, change: Change, path: str, data: bytes) -> bool:
         kinship = self._kinship
         if not kinship.may_be_from(change, path) or kinship.is_a_tests(path, change.path):
+            return False
+        if kinship.is_source_after_all(change, path, data):
             return False
         if change.new is None and path in self._made:  # the setup has moved it there
             return False
@@ -127,7 +127,9 @@ class Copies:
         product = self._product(text, change.is_script)
         if not self._holds(change, path, product):
             return text
-        if change.is_script:
+        if change.is_script and not path.endswith(
+            (".d.ts", ".d.mts", ".d.cts")
+        ):  # those lack most edits rightly
             return self._changed_script(change, path, product)
         if change.new is None:
             return None if shared_tail(change.path, path) else text
@@ -141,7 +143,7 @@ class Copies:
             return change.path in mapped
         other = kinship.likelier_source(change, path)
         other_text = Text(text_of(self._survey.content(other)), change.is_script) if other else None
-        if not change.is_script:
+        if not change.is_script or (path in kinship.tracked and not product.is_minified):
             least = 0.6
         elif other_text and len(product.text) < 4 * len(other_text.text):
             least = 0.9  # it has little room for more than that other source
@@ -213,6 +215,9 @@ class Copies:
                     replace(path, read(source), like=sibling if os.path.exists(sibling) else source)
                     yield path
 
+    def _change_archives(self, found: dict[str, set[str]]) -> set[str]:
+        return {path for path, held in found.items() if held & self._sources and self._change_archive(path)}
+
     def _change_archive(self, path: str) -> bool:
         """Unpacks it, and treats the members as any files."""
         kinship = self._kinship
@@ -231,7 +236,7 @@ class Copies:
         folders = walk(top)
         kinship.folders = kinship.folders | folders
         changed = self._change_files(folders)
-        changed |= {each for each in self._survey.archives_in(folders) if self._change_archive(each)}
+        changed |= self._change_archives(self._survey.archives_in(folders))
         if changed:
             members = {names.get(each, each.removeprefix(top)): read(each) for each in sorted(changed)}
             replace(path, archives.rewritten(data, members))

@@ -1,6 +1,7 @@
 """Listing, reading and replacing a container's files."""
 
 import os
+import stat
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
@@ -33,9 +34,12 @@ def each_file(folders: Folders) -> Iterator[tuple[str, str, int]]:
     return ((folder, name, size) for folder, names in folders.items() for name, size in names.items())
 
 
-def read(path: str) -> bytes | None:
-    with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-        return file.read()
+def read(path: str, most: int = 1 << 30) -> bytes | None:
+    """None for anything but a regular file of up to `most` bytes."""
+    with suppress(OSError):
+        if stat.S_ISREG((found := os.lstat(path)).st_mode) and found.st_size <= most:
+            with open(path, "rb") as file:
+                return file.read(found.st_size)
     return None
 
 

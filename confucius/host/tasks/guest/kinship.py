@@ -7,14 +7,14 @@ from functools import cached_property
 
 from .change import Change
 from .files import Folders, each_file, read, text_of, walk
-from .names import INSTALLED, SCRIPTS, base, folder_of, package_name, parts, shared_tail, stem
+from .names import BUNDLES, INSTALLED, SCRIPTS, base, folder_of, package_name, parts, shared_tail, stem
 from .survey import Survey
 
 _TRIVIAL = 64  # bytes, without white space. Unrelated files of this size are often equal
 _CODE = (*SCRIPTS, ".py", ".rb", ".sh", ".pl", ".php", ".lua", ".go", ".rs", ".c", ".h", ".java")
 _VENDORED = re.compile(r"/(_?vendor(ed)?|third_?party|extern(al)?)/.*")
 _OF_TESTS = re.compile(
-    r"(^|[/._-])(tests?|testing|testdata|specs?|fixtures?|expect(ed)?|goldens?|snap(shots?)?|baselines?)([/._-]|$)",
+    r"(^|[/._-])(tests?|testing|testdata|specs?|fixtures?|expect(ed)?|goldens?|(?-i:snap(shots?)?)|baselines?)([/._-]|$)",
     re.I,
 )
 _PRODUCT = re.compile(r"(^|/)(dist|build|umd)/|[.-](min|bundle)\.\w+$|\.(map|bak|orig)$|~$")
@@ -49,6 +49,12 @@ class Kinship:
             return True
         globs = (glob for glob in self._tests if "*" in glob)
         return any(fnmatchcase(f"{inside}/", glob) or fnmatchcase(f"{path}/", glob) for glob in globs)
+
+    def is_source_after_all(self, change: Change, path: str, data: bytes) -> bool:
+        """Projects also keep hand-written files in a tracked folder named `build`."""
+        could_be_built = data == change.old or path.endswith((*BUNDLES, ".bak", ".orig", "~"))
+        is_beside_it = bool(_PRODUCT.search(change.path.removeprefix(self._top)))
+        return path in self.tracked and (is_beside_it or not could_be_built)
 
     def is_a_tests(self, path: str, source: str = "") -> bool:
         """By the part of its path that it does not have from the source."""
@@ -150,5 +156,7 @@ class Kinship:
             name if name.startswith("/") else self._top + name for name in self._tests if "*" not in name
         ]
         hidden = [folder + name for top in self._hidden for folder, name, _ in each_file(walk(top))]
-        texts = (read(path) or b"" for path in (*named, *hidden, *(path[:-1] for path in self._hidden)))
-        return "\n".join([*self._tests, *(text_of(text) for text in texts if len(text) < _MOST_TEXT)])
+        texts = (
+            read(path, _MOST_TEXT) or b"" for path in (*named, *hidden, *(path[:-1] for path in self._hidden))
+        )
+        return "\n".join([*self._tests, *map(text_of, texts)])

@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 
 SCRIPTS = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx", ".vue", ".svelte")
+BUNDLES = (".js", ".mjs", ".cjs", ".map")
 # The second group is the path inside the folder of packages.
 INSTALLED = re.compile(r".*/(site-packages|dist-packages|node_modules|lib/python[\d.]+)/(?:[^/]+\.egg/)?(.+)")
 LICENCE = re.compile(r"(^|/)(licen[cs]e|copying|notice)[^/.]*(\.(txt|md|rst))?$", re.I)

@@ -1,31 +1,40 @@
 """What an image holds before a task's start changes it. It is taken once for all of the image's tasks."""
 
-import marshal
+import pickle
 import zlib
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from . import archives
 from .files import Folders, changed_at, each_file, read, walk
-from .names import INSTALLED, LICENCE, base, package_name, parts
+from .names import INSTALLED, SCRIPTS, base, folder_of, package_name, parts
 
 LARGEST_SOURCE = 4 << 20
+
+
+class Source(NamedTuple):
+    size: int
+    crc: int
+    # Where the survey keeps its content.
+    at: int
+    packed_size: int
 
 
 @dataclass
 class Survey:
     place: Path
     folders: Folders
-    sources: dict[str, tuple[int, int]]  # the task's own files, and where in `place` each one's content is
+    sources: dict[str, Source]  # the task's own files
     packages: set[str]  # their names in npm
-    archives: list[str]  # those that seem to hold some of the sources
+    archives: dict[str, set[str]]  # each with the sources that it seems to hold
 
     @classmethod
     def take(cls, place: Path, top: str, listed: Collection[str] | None, skipped: Collection[str]) -> Self:
         """`listed` holds the files under `top` that git does not ignore, if there is a repository."""
-        survey = cls(place, walk("/", skipped), {}, set(), [])
+        survey = cls(place, walk("/", skipped), {}, set(), {})
         with (place / "sources").open("wb") as out:
             for folder, name, size in each_file(survey.folders):
                 path = folder + name
@@ -33,19 +42,22 @@ class Survey:
                 if not is_own or size > LARGEST_SOURCE or INSTALLED.match(path, len(top) - 1):
                     continue
                 if (data := read(path)) is not None:
-                    survey.sources[path] = out.tell(), out.write(zlib.compress(data, 1))
+                    packed = out.tell(), out.write(zlib.compress(data, 1))
+                    survey.sources[path] = Source(len(data), zlib.crc32(data), *packed)
                     survey.packages |= {package_name(data)} - {""} if name == "package.json" else set()
-        survey.archives = list(survey.archives_in(survey.folders))
-        (place / "files").write_bytes(marshal.dumps(tuple(vars(survey).values())[1:]))
+        survey.archives = survey.archives_in(survey.folders)
+        (place / "files").write_bytes(
+            pickle.dumps((survey.folders, survey.sources, survey.packages, survey.archives))
+        )
         return survey
 
     @classmethod
     def load(cls, place: Path) -> Self:
-        return cls(place, *marshal.loads((place / "files").read_bytes()))
+        return cls(place, *pickle.loads((place / "files").read_bytes()))
 
     def content(self, source: str) -> bytes:
         """As the image has it."""
-        at, size = self.sources[source]
+        *_, at, size = self.sources[source]
         with (self.place / "sources").open("rb") as file:
             file.seek(at)
             return zlib.decompress(file.read(size))
@@ -60,37 +72,43 @@ class Survey:
             folder: {name: size for name, size in names.items() if changed_at(folder + name) >= since}
             for folder, names in again.items()
         }
-        self.archives = sorted({*self.archives, *self.archives_in(made)})
+        self.archives |= self.archives_in(made)
         self.folders |= again
         return made
 
-    def archives_in(self, folders: Folders) -> Iterator[str]:
-        paths = [
+    def archives_in(self, folders: Folders) -> dict[str, set[str]]:
+        paths = (
             folder + name for folder, name, size in each_file(folders) if archives.may_be_one(name, size)
-        ]
-        by_size: dict[int, list[str]] = {}
-        modules = set()  # such as ("calc", "sums"), which another release or a compiled one has too
-        for source in self.sources if paths else ():
-            folder, _, name = source.rpartition("/")
-            if not (name.startswith(".") or LICENCE.search(name)):
-                by_size.setdefault(self.folders[f"{folder}/"].get(name, 0), []).append(source)
-            if name.endswith((".py", ".java", ".kt", ".scala")) and name != "__init__.py":
-                modules.add(tuple(parts(source)[-3 if name[-3:] != ".py" else -2 :]))
+        )
+        return {path: held for path in paths if (held := set(self._held(archives.members(path))))}
 
-        def holds_ours(members: Iterable[archives.Member]) -> bool:
-            for member in members:
-                tail = tuple(parts(member.name))
-                if tail[-2:] in modules or tail[-3:] in modules:
-                    return True
-                is_manifest = base(member.name) == "package.json"
-                if is_manifest or (member.size and member.size in by_size):
-                    data = member.read()
-                    if is_manifest and package_name(data) in self.packages:
-                        return True
-                    if data in map(self.content, by_size.get(member.size, ())):
-                        return True
-                elif holds_ours(archives.inner_members(member)):
-                    return True
-            return False
+    def _held(self, members: Iterable[archives.Member]) -> Iterator[str]:
+        """The sources that these members are equal to, or may be another release or a build of."""
+        for member in members:
+            tail = tuple(parts(member.name))
+            yield from self._by_module.get(tail[-2:], self._by_module.get(tail[-3:], ()))
+            if base(member.name) == "package.json" and package_name(member.read()) in self.packages:
+                yield from (source for source in self.sources if source.endswith(SCRIPTS))
+            elif sources := self._by_size.get(member.size):
+                crc = member.crc or zlib.crc32(member.read())
+                yield from (source for source in sources if self.sources[source].crc == crc)
+            yield from self._held(archives.inner_members(member))
 
-        return (path for path in paths if holds_ours(archives.members(path)))
+    @cached_property
+    def _by_size(self) -> dict[int, list[str]]:
+        found: dict[int, list[str]] = {}
+        for path, source in self.sources.items():
+            if source.size:
+                found.setdefault(source.size, []).append(path)
+        return found
+
+    @cached_property
+    def _by_module(self) -> dict[tuple[str, ...], list[str]]:
+        """By the end of the name that it is imported under, such as ("shop", "prices")."""
+        found: dict[tuple[str, ...], list[str]] = {}
+        for path in self.sources:
+            if path.endswith((".py", ".java", ".kt", ".scala")):
+                in_package = f"{folder_of(path)}__init__.py" in self.sources
+                depth = 2 if in_package else 1 if path.endswith(".py") else 3
+                found.setdefault(tuple(parts(path)[-depth:]), []).append(path)
+        return found
