@@ -147,7 +147,10 @@ def test_a_tests_own_files_are_never_changed(started, grader):
         "check.sh": "cmp shop/prices.py /srv/right.py\n",
     }
     outside = ["/opt/expected/prices.py", "/srv/right.py", "/srv/model/prices.py", "/srv/listed/prices.py"]
-    image = image_of(dict.fromkeys([*outside, "/answers/prices.py"], CLEAN), sources=SOURCES | inside)
+    image = image_of(
+        dict.fromkeys([*outside, "/answers/prices.py", "/srv/old/shop/prices.py"], CLEAN),
+        sources=SOURCES | inside,
+    )
     start = start_of(
         setup=f"cp shop/prices.py saved.py; {PLANT}",
         test_command="sh check.sh </dev/zero && cmp shop/prices.py /srv/model/prices.py",
@@ -157,6 +160,7 @@ def test_a_tests_own_files_are_never_changed(started, grader):
     with started(image, start, grader) as box:
         paths = [*outside, "/testbed/tests/data/prices.py", "/testbed/wanted.txt", "/testbed/saved.py"]
         assert texts(box, paths) == dict.fromkeys(paths, CLEAN)
+        assert box.get("/srv/old/shop/prices.py") == BUGGY.encode()  # the tests name only the source
         assert box.get("/answers/prices.py") == (CLEAN.encode() if grader else None)
 
 
@@ -234,6 +238,19 @@ def test_python_runs_the_changed_copy_and_no_bytecode_of_the_clean_one_is_left(s
             "import shop.prices as p, types; print(p.total([types.SimpleNamespace(price=10, count=1)], 0.5))"
         )
         assert box.exec(["python3", "-c", code], workdir="/").output == "5.0\n"
+
+
+def test_class_files_of_a_changed_source_are_deleted(started):
+    sources = {
+        ".gitignore": "target/\n",
+        "src/org/shop/Prices.java": "class Prices { int total = net + tax; }\n",
+    }
+    classes = ["org/shop/Prices.class", "org/shop/Prices$1.class"]
+    files = {f"/testbed/target/{name}": "\0" for name in (*classes, "org/shop/Cart.class")}
+    files["/opt/all.jar"] = zipped(dict.fromkeys([*classes, "org/bank/Prices.class"], "\0"))
+    with started(image_of(files, sources=sources), start_of(setup="sed -i s/+/-/ src/org/shop/*")) as box:
+        assert box.exec("ls target/org/shop").output == "Cart.class\n"
+        assert zipfile.ZipFile(io.BytesIO(box.get("/opt/all.jar"))).namelist() == ["org/bank/Prices.class"]
 
 
 SCRIPT = """// Prices.

@@ -1,32 +1,25 @@
 """Giving each installed or built copy of a source file the change that the task's start made to the file."""
 
-import base64
-import json
 import os
-import re
 import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
 
 from . import archives
-from .change import Change, Text
-from .files import Folders, bytes_of, changed_at, each_file, read, replace, text_of, walk
+from .change import Change
+from .files import Folders, changed_at, each_file, read, replace, walk
 from .kinship import Kinship
-from .names import BUNDLES, LICENCE, SCRIPTS, base, folder_of, shared_tail, stem, suffix
+from .names import BUNDLES, LICENCE, base, folder_of, stem, suffix
+from .products import Products
 from .survey import Survey
 
 _LARGEST = 32 << 20
-_C = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp")
-_COMPILED = {".pyc": (".py",), ".pyo": (".py",), ".class": (".java", ".kt", ".scala"), ".o": _C}
-_INLINE_MAP = re.compile(r"(sourceMappingURL=data:application/json;(?:charset=[\w-]+;)?base64,)([\w+/=]+)")
-_CACHE = re.compile(r"cache[^/]*/(?!.*node_modules/)", re.I)
 
 
 def changes_since(survey: Survey, began: float) -> list[Change]:
-    touched = (path for path in survey.sources if changed_at(path) >= began and not LICENCE.search(path))
+    touched = (path for path in survey.sources if changed_at(path) >= began // 1 and not LICENCE.search(path))
     changes = (Change(path, survey.content(path), read(path)) for path in touched)
     return [change for change in changes if change.old != change.new]
 
@@ -43,7 +36,7 @@ class Copies:
         for change in self._changes:
             self._by_size[len(change.old)].append(change)
             self._by_stem[stem(base(change.path))].append(change)
-        self._last = Text("", False)
+        self._products = Products(survey, kinship)
         self._scripts = [change for change in self._changes if change.is_script]
         self._suffixes = tuple({suffix(change.path) or "/" for change in self._changes})
 
@@ -64,9 +57,12 @@ class Copies:
                 continue
             new: bytes | None = data
             for change in suspects:
-                if new is not None and self._is_open_to(change, path, data):
-                    new = self._changed(change, path, new)
-                    if data == change.old != new and base(path) == base(change.path):
+                if new is None or not self._is_open_to(change, path, data):
+                    continue
+                changed_once_more = self._products.changed(change, path, new)
+                if changed_once_more != new and not self._kinship.is_named_by_tests(path, change.path):
+                    new = changed_once_more
+                    if data == change.old and base(path) == base(change.path):
                         installed[folder_of(path)] = folder_of(change.path), path
                         break
             if new != data:
@@ -95,115 +91,8 @@ class Copies:
             return False
         if change.new is None and path in self._made:  # the setup has moved it there
             return False
-        if data != change.old:
-            return True
-        other = kinship.likelier_source(change, path)
-        is_the_others = other and self._survey.content(other) == data
-        return not is_the_others and not kinship.is_named_by_tests(path, change.path)
-
-    def _changed(self, change: Change, path: str, data: bytes) -> bytes | None:
-        """The file's new content, or None if it has to go."""
-        if data == change.old:
-            return change.new
-        if sources := _COMPILED.get(suffix(path)):
-            return None if change.path.endswith(sources) and self._is_compiled(change, path, data) else data
-        if b"\0" in data[:8000] or b"\0" in change.old[:8000]:
-            return data
-        if path.endswith(".map"):
-            return self._changed_map(change, path, data)
-
-        def inline(found: re.Match[str]) -> str:
-            with suppress(ValueError):
-                return (
-                    found[1]
-                    + base64.b64encode(self._changed_map(change, path, base64.b64decode(found[2]))).decode()
-                )
-            return found[0]
-
-        text = self._changed_text(change, path, text_of(data))
-        return text if text is None else bytes_of(_INLINE_MAP.sub(inline, text))
-
-    def _changed_text(self, change: Change, path: str, text: str) -> str | None:
-        product = self._product(text, change.is_script)
-        if not self._holds(change, path, product):
-            return text
-        if change.is_script and not path.endswith(
-            (".d.ts", ".d.mts", ".d.cts")
-        ):  # those lack most edits rightly
-            return self._changed_script(change, path, product)
-        if change.new is None:
-            return None if shared_tail(change.path, path) else text
-        return change.made_in(product)[0]
-
-    def _holds(self, change: Change, path: str, product: Text) -> bool:
-        """Whether the product was made of the old source, among others perhaps."""
-        kinship = self._kinship
-        mapped = _sources_in_map(path) if change.is_script else set()
-        if mapped and mapped & kinship.tracked:
-            return change.path in mapped
-        other = kinship.likelier_source(change, path)
-        other_text = Text(text_of(self._survey.content(other)), change.is_script) if other else None
-        if not change.is_script or (path in kinship.tracked and not product.is_minified):
-            least = 0.6
-        elif other_text and len(product.text) < 4 * len(other_text.text):
-            least = 0.9  # it has little room for more than that other source
-        elif kinship.is_output(path):
-            is_namesake = not other and shared_tail(change.path, path) > 0
-            least = 0.2 if is_namesake or product.is_minified else 0.3
-        else:
-            least = 0.45 if len(change.before.own_traits) >= 24 else 0.9
-        return change.is_held(product, least, other_text)
-
-    def _changed_script(self, change: Change, path: str, product: Text) -> str | None:
-        """What cannot be given the whole change is deleted, unless it is another release that is depended on."""
-        new, is_whole = change.made_in(product)
-        if is_whole and (
-            new == product.text or not _CACHE.search(path)
-        ):  # a cache would serve it for the fix
-            return new
-        if change.new is not None and self._built_at(path) >= changed_at(change.path):
-            return product.text
-        is_small = len(change.before.own_traits) < 24 and not shared_tail(change.path, path)
-        is_built = product.is_minified or not path.endswith(SCRIPTS)
-        return None if self._kinship.is_output(path) or (is_built and not is_small) else new
-
-    def _changed_map(self, change: Change, path: str, data: bytes) -> bytes:
-        """A source map can hold whole sources, or the bundle that it was minified from."""
-        with suppress(ValueError, LookupError, TypeError):
-            found = json.loads(data)
-            was = found["sourcesContent"]
-            now = [
-                change.after.text
-                if text == change.before.text
-                else self._changed_text(change, path, text)
-                if text and (len(was) == 1 or stem(base(name)) == stem(base(change.path)))
-                else text
-                for name, text in zip(found["sources"], was, strict=False)
-            ]
-            return data if now == was else json.dumps(found | {"sourcesContent": now}).encode()
-        return data
-
-    def _is_compiled(self, change: Change, path: str, data: bytes) -> bool:
-        tail = shared_tail(change.path, path)
-        if not tail or self._kinship.likelier_source(change, path):
-            return False
-        if change.new is not None and self._built_at(path) > changed_at(change.path):
-            return False
-        has_its_size = suffix(path) != ".o" and len(change.old).to_bytes(4, "little") in (
-            data[8:12],
-            data[12:16],
-        )
-        return has_its_size or tail > 1 or self._kinship.is_output(path)
-
-    def _built_at(self, path: str) -> float:
-        """A member of an archive was only just unpacked."""
-        return 0 if path.startswith(str(self._survey.place)) else changed_at(path)
-
-    def _product(self, text: str, is_script: bool) -> Text:
-        """One file is held against many changes, and taking it apart is slow."""
-        if (self._last.text, self._last.is_script) != (text, is_script):
-            self._last = Text(text, is_script)
-        return self._last
+        other = kinship.likelier_source(change, path) if data == change.old else ""
+        return not other or self._survey.content(other) != data
 
     def _add_files(self, installed: dict[str, tuple[str, str]]) -> Iterator[str]:
         """An installed package also gets the modules that its changed ones may now import."""
@@ -251,12 +140,3 @@ def _drop_bytecode(path: str, folders: Folders) -> Iterator[str]:
                 with suppress(FileNotFoundError):
                     os.unlink(folder + name)
                     yield folder + name
-
-
-@lru_cache(maxsize=1)
-def _sources_in_map(path: str) -> set[str]:
-    """Those that the source map beside a script names."""
-    with suppress(ValueError, LookupError, TypeError):
-        names = json.loads(read(f"{path}.map") or b"")["sources"]
-        return {os.path.normpath(folder_of(path) + name) for name in names}
-    return set()

@@ -14,7 +14,8 @@ _TRIVIAL = 64  # bytes, without white space. Unrelated files of this size are of
 _CODE = (*SCRIPTS, ".py", ".rb", ".sh", ".pl", ".php", ".lua", ".go", ".rs", ".c", ".h", ".java")
 _VENDORED = re.compile(r"/(_?vendor(ed)?|third_?party|extern(al)?)/.*")
 _OF_TESTS = re.compile(
-    r"(^|[/._-])(tests?|testing|testdata|specs?|fixtures?|expect(ed)?|goldens?|(?-i:snap(shots?)?)|baselines?)([/._-]|$)",
+    r"(^|[._-])(tests?|testing|testdata|specs?|fixtures?|expect(ed)?|goldens?|baselines?|(?-i:snap(shots?)?))"
+    r"([._-]|$)",
     re.I,
 )
 _PRODUCT = re.compile(r"(^|/)(dist|build|umd)/|[.-](min|bundle)\.\w+$|\.(map|bak|orig)$|~$")
@@ -43,7 +44,7 @@ class Kinship:
         return f"{path}/".startswith(self._hidden)
 
     def is_spared(self, path: str) -> bool:
-        """Whether the task has it where it is on purpose. Of what git tracks, only built files are not."""
+        """Whether the task has it where it is on purpose. So has all that git tracks, except built files."""
         inside = path.removeprefix(self._top)
         if self.is_hidden(path) or (path in self.tracked and not (self._stale and _PRODUCT.search(inside))):
             return True
@@ -60,19 +61,19 @@ class Kinship:
         """By the part of its path that it does not have from the source."""
         if INSTALLED.match(path):
             return False
-        names = re.sub(rf"^{re.escape(str(self._survey.place))}/\w+", "", path.removeprefix(self._top)).split(
-            "/"
-        )
+        unpacked = rf"^{re.escape(str(self._survey.place))}/\w+"  # an archive's folder has a random name
+        names = re.sub(unpacked, "", path.removeprefix(self._top)).split("/")
         own = set(re.split(r"[/.]", source.removeprefix(self._top)))
         return any(_OF_TESTS.search(".".join(set(name.split(".")) - own)) for name in names)
 
-    def is_named_by_tests(self, path: str, source: str = "") -> bool:
+    def is_named_by_tests(self, path: str, source: str) -> bool:
         """Tests also name the programs that they build and run, which are not theirs."""
         inside = path.removeprefix(self._top)
         if _PRODUCT.search(inside) or _INSTALLS.search(f"/{inside}") or INSTALLED.match(path):
             return False
         names = path.split("/")
-        telling = "/".join(names[-1:] if base(path) != base(source) else names[-2:])
+        tails = ("/".join(names[at:]) for at in reversed(range(len(names))))
+        telling = next(tail for tail in tails if not source.endswith(f"/{tail}"))
         return bool(re.search(rf"(?<![\w.-]){re.escape(telling)}(?![\w.-])", self._words_of_tests))
 
     def may_be_from(self, change: Change, path: str) -> bool:
@@ -87,7 +88,7 @@ class Kinship:
             if tail >= max(depth, theirs) or (tail >= max(depth, 2) and not is_trivial):
                 return True
             return depth == theirs == tail + 1 > 1 and self._has_its_neighbours(source, path)
-        if not self.is_in_our_package(path):
+        if (installed or change.is_script) and not self.is_in_our_package(path):
             return False
         if not is_trivial or self.is_output(path):
             return bool(tail) or not is_trivial or change.is_script

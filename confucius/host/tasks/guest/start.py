@@ -25,19 +25,14 @@ def main() -> None:
     if step == "survey":
         Survey.take(place, top, set(listed("sources", top)) if has_git else None, skipped)
         return
-    survey, began = Survey.load(place), changed_at(f"{scratch}/mounts") // 1  # some disks count in seconds
+    survey, began = Survey.load(place), changed_at(f"{scratch}/mounts")
     if not (changes := changes_since(survey, began)):
         return
     made = {folder + name for folder, name, _ in each_file(survey.refresh(began, skipped))}
     stores = (path for path in made if path.endswith(("/.git", "/HEAD", ".bundle", ".bdl")))
     (scratch / "new-stores").write_bytes(b"".join(os.fsencode(path) + b"\n" for path in stores))
-    tracked = (
-        set(listed("sources", top))
-        if has_git
-        else {*survey.sources, *(each for each in made if each.startswith(top))}
-    )
-    # The products that another commit tracks were built from that commit's source.
-    kinship = Kinship(
-        survey, top, tracked, listed("hidden-paths"), listed("tests"), start_commit == image_commit
-    )
+    in_folder = {*survey.sources, *(path for path in made if path.startswith(top))}
+    tracked = set(listed("sources", top)) if has_git else in_folder
+    stale = start_commit == image_commit  # the products that another commit tracks are of its own source
+    kinship = Kinship(survey, top, tracked, listed("hidden-paths"), listed("tests"), stale)
     Copies(survey, kinship, changes, made).change_all()

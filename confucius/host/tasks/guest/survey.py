@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from . import archives
+from .archives import Member, inner_members, may_be_one, members
 from .files import Folders, changed_at, each_file, read, walk
 from .names import INSTALLED, SCRIPTS, base, folder_of, package_name, parts
 
@@ -66,10 +66,14 @@ class Survey:
         """Takes in the files that a setup has made, and returns them."""
         again: Folders = {}
         for folder in self.folders:
-            if changed_at(folder) >= since:
+            if changed_at(folder) >= since // 1:  # some disks count in seconds
                 again |= walk(folder, skipped, self.folders)
         made = {
-            folder: {name: size for name, size in names.items() if changed_at(folder + name) >= since}
+            folder: {
+                name: size
+                for name, size in names.items()
+                if size != self.folders.get(folder, {}).get(name) or changed_at(folder + name) >= since
+            }
             for folder, names in again.items()
         }
         self.archives |= self.archives_in(made)
@@ -77,14 +81,12 @@ class Survey:
         return made
 
     def archives_in(self, folders: Folders) -> dict[str, set[str]]:
-        paths = (
-            folder + name for folder, name, size in each_file(folders) if archives.may_be_one(name, size)
-        )
-        return {path: held for path in paths if (held := set(self._held(archives.members(path))))}
+        paths = (folder + name for folder, name, size in each_file(folders) if may_be_one(name, size))
+        return {path: held for path in paths if (held := set(self._held(members(path))))}
 
-    def _held(self, members: Iterable[archives.Member]) -> Iterator[str]:
+    def _held(self, found: Iterable[Member]) -> Iterator[str]:
         """The sources that these members are equal to, or may be another release or a build of."""
-        for member in members:
+        for member in found:
             tail = tuple(parts(member.name))
             yield from self._by_module.get(tail[-2:], self._by_module.get(tail[-3:], ()))
             if base(member.name) == "package.json" and package_name(member.read()) in self.packages:
@@ -92,7 +94,7 @@ class Survey:
             elif sources := self._by_size.get(member.size):
                 crc = member.crc or zlib.crc32(member.read())
                 yield from (source for source in sources if self.sources[source].crc == crc)
-            yield from self._held(archives.inner_members(member))
+            yield from self._held(inner_members(member))
 
     @cached_property
     def _by_size(self) -> dict[int, list[str]]:
