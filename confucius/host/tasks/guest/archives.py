@@ -41,6 +41,8 @@ def may_be_one(name: str, size: int) -> bool:
 
 def members(path: str) -> Iterator[Member]:
     """The regular files in it. Anything but an archive has none."""
+    if "/testdata/" in path:  # Go's has tar files that are made to stall their reader
+        return
     with suppress(*_DAMAGED), open(path, "rb") as file:
         yield from _members(file)
 
