@@ -71,6 +71,11 @@ is_hidden() {
     done | grep -q yes
 }
 
+# A setup may itself have gone back in the history.
+is_earlier() {
+    ours merge-base --is-ancestor "$1" "$origin" 2>/dev/null && ours merge-base --is-ancestor "$1" HEAD
+}
+
 # Notes what each listed clone has, and deletes the files of those that are not from before the start.
 # The task's own store is still whole, so it can tell.
 empty_clones() {
@@ -84,7 +89,7 @@ empty_clones() {
         branch=$(in_store "$store" symbolic-ref -q HEAD) || branch=HEAD
         if [ "${store##*/}" != .git ]; then
             files=none
-        elif [ "$tip" != "$origin" ] && ours merge-base --is-ancestor "$tip" "$origin" 2>/dev/null; then
+        elif [ "$tip" != "$origin" ] && is_earlier "$tip"; then
             files=kept
         else
             files=ours
