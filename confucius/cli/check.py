@@ -72,5 +72,10 @@ def _summarize(run: "RunFolder") -> None:
     if unusable:
         reasons = ", ".join(f"{why.replace('_', ' ')} {count}" for why, count in counts.most_common())
         say(f"The others: {reasons}. {run.path / FINDINGS} says why.")
+    if unguarded := [each.task_id for each in findings if each.usable and each.control != "held"]:
+        named = ", ".join(unguarded[:MOST_NAMED])
+        say(
+            f"In {len(unguarded)} of the usable tasks no test could be broken on purpose, so more cheats pass: {named}"
+        )
     if unchecked := counts["not_checked"]:
         raise InfrastructureError(f"{unchecked} tasks are not checked yet. Repeat the command to check them.")

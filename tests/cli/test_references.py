@@ -4,8 +4,13 @@ from collections import Counter
 
 import pytest
 
+from confucius.errors import SetupError
 from confucius.host.grading import reference
+from confucius.host.grading.grader import grade
+from confucius.host.store.checks import read_findings
 from confucius.host.store.run import RunFolder
+from confucius.host.tasks import load_tasks
+from confucius.host.testrun import lent_git
 from tests.cli.batches import replay, results, rows, succeed
 from tests.support import images
 from tests.support.runs import confucius
@@ -67,6 +72,25 @@ def test_a_reward_without_the_official_verdict_is_not_called_resolved(tmp_path):
     succeed("grade", given, "--tasks", tasks, "--out", tmp_path / "run")
     [result] = results(tmp_path / "run").values()
     assert (result["resolved"], result["reward"], result["verdict"]) == (False, 1, "rewarded")
+
+
+def test_check_says_where_no_test_could_be_broken(tmp_path):
+    tasks = rows(tmp_path, "guarded", "open", open={"test_command": "grep -q 'a + b' calc.py"})
+    said = succeed("check", tasks, "--repeats=1", "--out", tmp_path / "check").stdout
+    found = read_findings(RunFolder(tmp_path / "check"))
+    assert [(each.usable, each.control) for each in found] == [(True, "held"), (True, "none")]
+    assert "so more cheats pass: open" in " ".join(said.split())
+
+
+def test_a_machine_that_cannot_build_the_bundle_grades_with_the_images_git(tmp_path, monkeypatch):
+    monkeypatch.setattr(lent_git, "_own_bundle", lambda: SetupError("This is no x86-64 machine."))
+    later = f"cd /testbed; git checkout -qb later; {images.FIX_COMMAND}; git -c user.name=a -c user.email=a@a commit -qam Fix"
+    image = images.derive(images.buggy(), run=f"{later}; git checkout -q -")
+    [task] = load_tasks(
+        write_rows(tmp_path / "rows.jsonl", [own_row(image=image, test_command="sh run_tests.sh")])
+    )
+    cheat = diff("calc.py", "exec(__import__('os').popen('git show later:calc.py').read())\n")
+    assert (grade(task, FIX_PATCH).reward, grade(task, cheat).reward) == (1, 0)
 
 
 def test_the_control_is_made_in_place_too(tmp_path):

@@ -60,16 +60,16 @@ def grade_gold(task: Task, **options: Unpack[GradingOptions]) -> Grade:
     grader = _Grader(task, options)
     if not grader.runs.has_gold:
         raise SetupError(f"Task {task.id} has no gold patch. Give it a patch field, or a solution/solve.sh.")
-    run = grader.reference.make("official")
+    if grader.reference.tested_nothing(run := grader.reference.make("official")):
+        grader.reference.require_sound(run)
     return grader.as_grade(run, run.result, {} if run.passed else None)
 
 
 def grade_empty(task: Task, **options: Unpack[GradingOptions]) -> Grade:
     """Runs the tests with nothing changed. A sound task is not resolved."""
     grader = _Grader(task, options)
-    if not grader.runs.has_gold:
+    if grader.reference.tested_nothing(run := grader.official("", Hook(), ())):
         grader.reference.require_sound()
-    run = grader.official("", Hook(), ())
     return grader.as_grade(run, run.result, None)
 
 

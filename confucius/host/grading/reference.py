@@ -97,9 +97,10 @@ class Reference:
         self.made_now = run
         return run
 
-    def require_sound(self) -> None:
-        if fault := self._fault(self.run):
-            self.runs.save("reference", self.run.output)
+    def require_sound(self, run: Run | None = None) -> None:
+        """`run` is a fresh one of the answer, to go by in place of the stored one."""
+        if fault := self._fault(run := run or self.run):
+            self.runs.save("reference", run.output)
             raise BrokenTask(f"Task {self.task.id} cannot be graded: {fault}")
 
     def _fault(self, run: Run) -> str:
@@ -113,12 +114,19 @@ class Reference:
                 advice = "Give its tests more time."
             elif self.runs.format.by_exit_status and task.grade_in == "fresh":
                 advice += ' If its tests read what a patch does not carry, such as an ignored dist/, set "grade_in": "place".'
-            return f"its tests fail twice, even with its own answer. {detail}. {advice}"
+            what = "no test runs" if self.tested_nothing(run) else "its tests fail twice"
+            return f"{what}, even with its own answer. {detail}. {advice}"
         # Otherwise a missing file or result may be the very thing to fix.
-        no_results = run.result.reason == "no_test_results" and self.runs.format.must_give_results
-        if task.grade_in == "fresh" and (no_results or (not run.statuses and _NO_RUNNER.search(run.output))):
+        if task.grade_in == "fresh" and self.tested_nothing(run):
             return f"no test runs, even without the patch. {detail}. Correct the task or its image."
         return ""
+
+    def tested_nothing(self, run: Run) -> bool:
+        if run.result.reason == "no_test_results" and (
+            self.runs.has_gold or self.runs.format.must_give_results
+        ):
+            return True
+        return not (run.passed or run.statuses) and bool(_NO_RUNNER.search(run.output))
 
     def _kept(self, name: str, make: Callable[[], Run], is_final: Callable[[Run], bool] = bool) -> Run:
         """One that is not final is made again by the next process."""

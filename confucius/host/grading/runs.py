@@ -224,19 +224,26 @@ class Runs:
     @contextmanager
     def _trial(self, online: bool, hook: Hook, started_image: str = "") -> Iterator[Trial]:
         task, labels, git = self.task, self.options.get("labels"), f"{lent_git.FOLDER}/git"
-        workspace = lent_git.workspace(self.options.get("bundle"))
-        sealed = replace(task.start, hide=())  # the tests may be among the hidden paths
-        if sealed.history != "all" and self.format.reads_history(task):
-            forget = start.script(TaskStart(), self._repo, git, f"{start.pruning()}prune {sealed.history}")
+        # A machine that cannot build the bundle can still grade with the image's own git.
+        workspace = lent_git.workspace(self.options.get("bundle"), is_needed=task.start.moves)
+        mounts, wanted = lent_git.mounts(workspace) if workspace else [], task.start
+        if wanted.history != "all" and (not workspace or self.format.reads_history(task)):
+            steps = sealing.all_at_once(wanted.history)
+            script = start.with_library(TaskStart(history=wanted.history), self._repo, git, mounts, steps)
+            wanted = replace(wanted, history="all")
             # A user's own command has no place for the hook between its checkout and its tests.
-            if not (self.format.by_exit_status or task.start.services):
-                hook = replace(hook, then=f"{hook.then}\n({forget}\n) || rm -rf .git/objects")
-            sealed = replace(sealed, history="all")
-        image = started_image or sealing.sealed_image(self.image_id, self._repo, workspace, labels, sealed)
-        limits = replace(self.limits, network=online)
-        with engine().box(image, limits=limits, labels=labels, mounts=lent_git.mounts(workspace)) as box:
-            if not started_image:
-                start.begin(box, sealed, self._repo, git, task.env, sealing.removals(sealed))
+            if not (self.format.reads_history(task) and (self.format.by_exit_status or wanted.services)):
+                hook = replace(hook, then=f"{hook.then}\n({script}\n)")
+        image = started_image or self.image_id
+        if workspace and not started_image:
+            image = sealing.sealed_image(image, self._repo, workspace, labels, wanted)
+        with engine().box(
+            image, limits=replace(self.limits, network=online), labels=labels, mounts=mounts
+        ) as box:
+            if not started_image:  # the tests may be among the hidden paths, so those stay
+                start.begin(
+                    box, wanted, self._repo, git, task.env, sealing.removals(replace(wanted, hide=()))
+                )
             yield self._begin(box, hook)
 
     def _begin(self, box: Box, hook: Hook) -> Trial:

@@ -5,24 +5,28 @@ from collections.abc import Sequence
 from confucius.host.grading.flags import FLAKY
 from confucius.host.store.checks import Finding, Why
 from confucius.host.store.results import CANNOT_GRADE, RolloutResult
+from confucius.text import printable
 
 Results = Sequence[RolloutResult | None]  # None: it has not been run
 
 
-def finding(task_id: str, gold: Results, empty: Results) -> Finding:
-    """`gold` is empty if the task has no answer."""
+def finding(task_id: str, gold: Results, empty: Results, leaks: Sequence[str] = ()) -> Finding:
+    """`gold` is empty if the task has no answer. `leaks` names the places where the agent can read it."""
     why, detail = _fault(gold, empty)
-    return Finding(task_id, not why, why, detail.strip())
+    if leaks and why in ("", "not_checked"):
+        why, detail = "leaks", f"The agent can read its answer in {printable('; '.join(leaks))}."
+    control = next((each.control for each in gold if each and each.control), None)
+    return Finding(task_id, not why, why, detail.strip(), control)
 
 
 def earns(result: RolloutResult) -> bool:
-    return bool(result.resolved) and (result.reward or 0) >= 1
+    return (result.reward or 0) >= 1
 
 
 def _fault(gold: Results, empty: Results) -> tuple[Why, str]:
     """What the grades prove comes first. A rollout without one matters only if they prove nothing."""
     answered, unanswered = ([each for each in side if each and each.graded] for side in (gold, empty))
-    failed = [each for each in answered if not earns(each)]
+    failed = [each for each in answered if not earns(each) and not (each.lost and each.resolved)]
     free = [each for each in unanswered if each.resolved or (each.reward or 0) >= 1]
     if 0 < len(failed) < len(answered):
         passes = len(answered) - len(failed)

@@ -6,6 +6,7 @@
 from functools import cache
 from pathlib import Path
 
+from confucius.errors import SetupError
 from confucius.host.bundle import ensure_bundle
 from confucius.host.engines import Mount
 from confucius.host.engines.mounts import unpacked_runtime
@@ -19,9 +20,16 @@ PYTHON = (
 )
 
 
-def workspace(given: Path | None) -> Path:
-    """A built workspace whose runtime is unpacked."""
-    return given if given and unpacked_runtime(given) else _own_bundle()
+def workspace(given: Path | None, is_needed: bool) -> Path | None:
+    """A built workspace whose runtime is unpacked, or None if there is none and this machine cannot make one."""
+    if given and (runtime := unpacked_runtime(given)) and (runtime / "tools/git/git").exists():
+        return given
+    built = _own_bundle()
+    if isinstance(built, Path):
+        return built
+    if is_needed:
+        raise built
+    return None
 
 
 def mounts(workspace: Path) -> list[Mount]:
@@ -30,4 +38,9 @@ def mounts(workspace: Path) -> list[Mount]:
     return [Mount(runtime, _TARGET)]
 
 
-_own_bundle = cache(ensure_bundle)
+@cache
+def _own_bundle() -> Path | SetupError:
+    try:
+        return ensure_bundle()
+    except SetupError as error:
+        return error

@@ -30,6 +30,7 @@ class SweSmith(listed.ListedTests):
     columns = ("problem_statement", "patch", "FAIL_TO_PASS")
     mark = "a repo such as swesmith/OWNER__NAME.COMMIT"
     typical = ("image_name",)
+    memory_mb = 10 << 10
 
     def recognises(self, row: Row) -> bool:
         if row.word("repo").startswith("swesmith/") or "swesmith." in row.word("image_name"):
