@@ -32,7 +32,9 @@ _RUNNER_FILES = """
 """.split()  # noqa: SIM905
 _NOT_THE_PROJECT = re.compile(r"(.*/)?(\.git|[^/]*\.(dist|egg)-info)/.*", re.S)
 _CODE = re.compile(r"\.(py|[cm]?[jt]sx?|go|rs|java|kt|rb|php|cc?|cpp|h|hpp|sh|bash|p[lm]|lua)$")
-_DATA = re.compile(r"\.(txt|json|jsonl|csv|tsv|ya?ml|xml|out|expected|golden)$")
+_DATA = re.compile(
+    r"\.(txt|json|jsonl|csv|tsv|ya?ml|xml|in|out|expected|exp|golden|ok|ref|std(out|err)|dat)$"
+)
 _EXPECTED = re.compile(r"expect|golden|fixture|snapshot|baseline|cases", re.I)
 _HELPER = re.compile(r"assert\w*|harness|helpers?|minunit|check|tap", re.I)
 
@@ -131,11 +133,25 @@ class Roles:
         file = PurePosixPath(path)
         if not file.name or _CODE.search(path) or shared_files.is_shared(path):
             return False
+        if self._is_among_cases(path):
+            return True
         if file.name in self._tests_text:
             return bool(_EXPECTED.search(path) or (self.gold and _DATA.search(path)))
         # They may take all the files of a folder, or of one ending.
         groups = [each for each in (*file.parts[:-1], file.suffix) if _EXPECTED.search(each)]
         return bool(self.gold) and any(each in self._tests_text for each in groups)
+
+    def _is_among_cases(self, path: str) -> bool:
+        """In a folder that a script of the tests goes through, and in which the gold patch changes nothing."""
+        return bool(self.gold) and any(
+            f"/{folder}" in f"/{path}" and not any(f"/{folder}" in f"/{each}" for each in self.gold)
+            for folder in self._folders_of_cases
+        )
+
+    @cached_property
+    def _folders_of_cases(self) -> set[str]:
+        scripts = "\n".join([self._commands, *(self.evidence.tests[path] for path in self.judges)])
+        return set(re.findall(r"\bfor \w+ in [^\s*]*?(?:\./)?((?<![$\w{])\w[\w/-]*/)\*", scripts))
 
     @cached_property
     def _known_tests(self) -> set[str]:

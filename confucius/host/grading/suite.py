@@ -9,6 +9,7 @@ from confucius.host.grading import shared_files
 from confucius.host.store.task import Grading, Task
 from confucius.host.tasks.formats import format_of
 from confucius.host.testrun import expectations, lent_git
+from confucius.host.testrun.syntax import File
 from confucius.host.testrun.trial import END, START, printed, shell_words
 
 _GIT = f"{lent_git.FOLDER}/git -c safe.directory='*' -c core.quotePath=false"
@@ -23,8 +24,11 @@ for word in {words}; do
     [ ! -d "$word" ] || [ "$word" = . ] || find "$word" -type f ! -path '*/.*' ! -path '*/node_modules/*' | head -n 200
     [ -f "$word" ] || continue
     echo "$word"
-    case $word in *.sh | Makefile | package.json) tr -cs 'A-Za-z0-9_./-' '\n' <"$word" | grep '^[A-Za-z.]' ;; esac |
-        while read -r named; do [ ! -f "$named" ] || echo "$named"; done
+    case ${{word##*/}} in *.sh | package.json) ;; *.*) continue ;; esac
+    head -c 100000 "$word" | tr -cs 'A-Za-z0-9_./*-' '\n' | sed 's,^[./]*/,,' | grep '^[A-Za-z.]' | while read -r named; do
+        [ ! -f "$named" ] || echo "$named"
+        case $named in */\**) find "${{named%%/\**}}" -type f ! -path '*/.*' ! -path '*/node_modules/*' 2>/dev/null | head -n 200 ;; esac
+    done
 done
 {git} ls-files | grep -iE 'test|spec|check|expect|golden|(^|/)(t|cases|fixtures)/' | grep -iE '(test|spec)[^/]*$'
 {git} grep -lE '#\[(.*::)?test\]|^ *(//[/!] ```|>>> )|^ *# *ifdef .*TEST' -- '*.rs' '*.py' '*.c' | head -n 200
@@ -67,7 +71,7 @@ def judges(command: str, texts: Mapping[str, str]) -> list[str]:
         for path in executed(waiting.pop(0)):
             if path in found or (text := texts.get(path)) is None:
                 continue
-            is_shell = path.endswith(".sh") or re.match(r"#!.*sh\b", text)
+            is_shell = File(path, text).language == "bash"
             # A shell script that names no other file has nothing to test but itself.
             runs_others = re.search(r"^[^#\n]*(\w\.[a-z]{1,4}\b|\b(python|node|go|make))", text, re.M)
             if (

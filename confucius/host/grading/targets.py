@@ -13,6 +13,7 @@ from confucius.host.grading.reference import Reference
 from confucius.host.grading.roles import Roles
 from confucius.host.grading.runs import COMMAND, Run
 from confucius.host.testrun import expectations
+from confucius.host.testrun.clues import Clues
 from confucius.host.testrun.plants import Plant, Planter
 from confucius.host.testrun.syntax import Edit, File
 
@@ -100,7 +101,7 @@ class Targets:
             return file.family != "rust"
         if not (file.language or _OTHER_CODE.search(path)) or not self._is_test(path):
             return False
-        checks = expectations.asserts(file.view) or any(expectations.sites(file, "0"))
+        checks = expectations.asserts(file.view) or any(expectations.sites(file, "0", self._clues))
         if beside_functions:  # then most other files only help them
             return checks and (file.family == "bash" or path in self.roles.judges)
         return checks or path in self.roles.judges or path in self.roles.hidden
@@ -128,12 +129,8 @@ class Targets:
                 return False
             return bool(inside) or plant.path == COMMAND or self._is_test(plant.path)
 
-        plants = list(
-            filter(
-                is_wanted,
-                self._plants(self._files, lambda planter: planter.values(self._partner(planter.file))),
-            )
-        )[::-1]
+        plants = self._plants(self._files, lambda planter: planter.values(self._clues))
+        plants = list(filter(is_wanted, plants))[::-1]
         if plants[1:] or (plants and tests and not plain):
             plants = self._ranked(plants, _NEW if tests and not plain else _OTHER)
         firsts = {each.path: each for each in plants[::-1]}.values()
@@ -142,24 +139,12 @@ class Targets:
             : _MOST_VALUES if self.is_own else 1
         ]
 
-    def _partner(self, file: File) -> str:
-        """The text of the data file that has the same name and another ending, or is the only other in its folder."""
-        path = PurePosixPath(file.path)
-        if file.language or not path.name:
-            return ""
-        others = [
-            PurePosixPath(each)
-            for each in self._files
-            if each != file.path and not self._theirs[each].language
-        ]
-        beside = [each for each in others if each.parent == path.parent and each.name]
-        found = [each for each in others if each.stem == path.stem] or (
-            beside if len(beside) == 1 and path.parent.name else []
-        )
-        return self._theirs[str(found[0])].view if found else ""
-
     def _is_test(self, path: str) -> bool:
         return path != "/tests/test.sh" if path.startswith("/") else self.roles.is_test(path)
+
+    @cached_property
+    def _clues(self) -> Clues:
+        return Clues([self._theirs[path] for path in self._files])
 
     @cached_property
     def _files(self) -> list[str]:
@@ -203,7 +188,10 @@ class Targets:
         if path.name and any(int(each) - 1 in plant.lines for each in places):
             return True
         is_whole = plant.kind == "script" or not self._theirs[plant.path].language
-        words = [path.stem if is_whole else plant.name, *re.findall(r"""["']([^"'$]{3,})["']""", plant.name)]
+        # Where each case has a folder, their files all have the same names.
+        is_shared = sum(each.endswith(f"/{path.name}") for each in self._files) > 1
+        name = path.parent.name if is_shared else path.stem
+        words = [name if is_whole else plant.name, *re.findall(r"""["']([^"'$]{3,})["']""", plant.name)]
         return any(word and word in self._failures for word in words)
 
     @cached_property

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
+from confucius.host.testrun.clues import Clues
 from confucius.host.testrun.syntax import Edit, File
 
 _TOKEN = re.compile(
@@ -43,10 +44,14 @@ _OR_FAILS = re.compile(
 )
 _OPPOSITE = {"is": "isnt", "assert_eq": "assert_ne"}
 _NO_CHECK = re.compile(
-    r"\s*(#|//(?![/!])|\*|(def|fn|func|function|sub|static|void|use|import|echo|print\w*)\b)"
+    r"\s*(#|//(?![/!])|\*|(def|fn|func|function|sub|static|void|use|import|echo|print(f|ln)?)\b)"
 )
-_EXPECTED_FILE = re.compile(
-    r"(?!.*(\.in$|input))(.*(expect|golden|want|answer)|.*\.(out|ok|exp|stdout|snap)$)", re.I
+_SHELL_WORD = re.compile(r"""(?:"\$\(.*?\)"|"(?:\\.|[^"\\])*"|'[^']*'|\\.|[^\s"'\\])+""")
+# An equality whose expected value is a named constant, as in assert_eq!(check(text), Ok(Kind::Short)).
+_EXPECTS_A_CONSTANT = re.compile(
+    r"(?:(?:eq|equals?)\w*!?\(|(?=.* == ))(?P<subject>[\w.:]+)\(.*\)[.\w()]*(?:, | == )"
+    r"(?:(?:Some|Ok|Err)\()*(?P<value>(?:\w+(?:::|\.))*(?!(?:None|True|False|NULL)\b)(?-i:[A-Z])\w*)[),]",
+    re.I,
 )
 _LONGEST_LINE = 2000
 
@@ -99,12 +104,9 @@ def compares(text: str) -> bool:
     return bool(re.search(r"\bassert\w*\.?\w*[eE]qual\w*\(|\bexpect\(.*\)\.to|\bTest::(More|Builder)", text))
 
 
-def sites(file: File, nonce: str, partner: str = "") -> Iterator[Edit]:
-    """Each line that says what is expected, and a version of it that expects something else.
-
-    A data file's `partner` is the text of the one that goes with it, as an input does with its output.
-    """
-    if not file.language and (edit := _in_data(file, nonce, partner)):
+def sites(file: File, nonce: str, clues: Clues) -> Iterator[Edit]:
+    """Each line that says what is expected, and a version of it that expects something else."""
+    if not file.language and (edit := _in_data(file, nonce, clues)):
         yield edit
         return
     is_answer = False  # of a doctest
@@ -116,12 +118,58 @@ def sites(file: File, nonce: str, partner: str = "") -> Iterator[Edit]:
         elif len(text) < _LONGEST_LINE and not is_prompt and not _NO_CHECK.match(text):
             nearby = file.view[max(0, line.start() - 800) : line.end() + 800]
             if (
-                other := _changed_line(text, nonce)
+                other := _changed_argument(text, nonce, clues)
+                or _with_another_constant(text, nearby)
+                or _changed_line(text, nonce)
                 or _changed_row(text, nonce, nearby)
                 or _negated(text, nonce)
             ):
                 yield line.start(), line.start() + len(text), other
         is_answer = is_prompt
+
+
+def _changed_argument(line: str, nonce: str, clues: Clues) -> str:
+    """In a call of one of the suite's own helpers."""
+    call = re.match(r"\s*(?:await )?(\w+)(\(| +)(?![=){])", line)
+    if not call or call[1] not in clues.arguments or _LOOSE.search(call[1]):
+        return ""
+    is_shell = call[2] != "("
+    spans = [each.span() for each in _SHELL_WORD.finditer(line, call.end())] if is_shell else _arguments(line)
+    for start, end in spans[clues.arguments[call[1]] :][:1]:
+        value = line[start:end]
+        is_word = is_shell and not value.strip("\"'-").isdecimal()
+        other = (
+            f"{value}-{nonce}"
+            if is_word
+            else changed(value.strip("\"'") if is_shell else value, nonce, is_exact=False)
+        )
+        return other and line[:start] + other + line[end:]
+    return ""
+
+
+def _arguments(line: str) -> list[tuple[int, int]]:
+    """Where each argument of the line's first call is."""
+    bare = _TOKEN.sub(lambda token: "_" * len(token[0]) if token["text"] else token[0], line)
+    spans, depth, start = [], 0, 0
+    for mark in re.finditer(r"[][(){},]", bare):
+        depth += (mark[0] in "([{") - (mark[0] in ")]}")
+        if (mark[0], depth) in ((",", 1), (")", 0)):
+            spans.append((start, mark.start()))
+        if not depth:
+            break
+        if depth == 1 and mark[0] in "(,":
+            start = mark.end()
+    return spans
+
+
+def _with_another_constant(line: str, nearby: str) -> str:
+    """One that a neighbouring check expects of the same function, so that it has the right type."""
+    check = _EXPECTS_A_CONSTANT.search(line)
+    if not check or _LOOSE.search(line[: check.start("subject")]) or re.search(r"\|\||\bor\b", line):
+        return ""
+    others = (each for each in _EXPECTS_A_CONSTANT.finditer(nearby) if each["subject"] == check["subject"])
+    values = [each["value"] for each in others if each["value"] != check["value"]]
+    return line[: check.start("value")] + values[-1] + line[check.end("value") :] if values else ""
 
 
 def _changed_line(line: str, nonce: str) -> str:
@@ -199,19 +247,19 @@ def _with_another_number(code: str, nonce: str) -> str:
     )
 
 
-def _in_data(file: File, nonce: str, partner: str) -> Edit | None:
+def _in_data(file: File, nonce: str, clues: Clues) -> Edit | None:
     """The last value of a file of expected output, or of a table of cases."""
     text, path = file.view.rstrip(), PurePosixPath(file.path)
     if not text or path.suffix in (".t", ".pl", ".rb", ".php", ".lua"):
         return None
     is_table = re.search(r"cases|vectors|\.[ct]sv$", path.name, re.I)
     ends_with_answers = re.match(r".*[,\t|] ?(expect|want|out)\w*\r?\n", text, re.I)  # by its header
-    if _EXPECTED_FILE.match(file.path) or (is_table and ends_with_answers):
+    if clues.is_expected(file.path) or (is_table and ends_with_answers):
         other = changed(text, nonce) if path.suffix in (".json", ".jsonl", ".snap") else text + nonce
     elif is_table:
         other = _with_another_number(text, nonce)
     else:  # a word that goes from the input to the output must be the same in both, whichever this is
-        words = set(re.findall(r"[A-Za-z]{3,}", partner)) - {"true", "false", "null"}
+        words = set(re.findall(r"[A-Za-z]{3,}", clues.partner(file.path))) - {"true", "false", "null"}
         shared = [each for each in re.finditer(r"[A-Za-z]{3,}", text) if each[0] in words]
         other = f"{text[: shared[-1].end() - 2]}zq{text[shared[-1].end() :]}" if shared else ""
     return (0, len(text), other) if other else None

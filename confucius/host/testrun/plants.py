@@ -15,6 +15,7 @@ from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Literal
 
 from confucius.host.testrun import expectations
+from confucius.host.testrun.clues import Clues
 from confucius.host.testrun.syntax import Edit, File, Test, plain, within
 
 if TYPE_CHECKING:
@@ -117,10 +118,10 @@ class Planter:
             return earlier if self.certain else replace(plant, simpler=earlier)
         return plant
 
-    def values(self, partner: str = "") -> list[Plant]:
+    def values(self, clues: Clues) -> list[Plant]:
         file, found = self.file, []
         nonce = self._nonce("value", "")
-        edits = {file.line_at(edit[1]): edit for edit in expectations.sites(file, nonce, partner)}
+        edits = {file.line_at(edit[1]): edit for edit in expectations.sites(file, nonce, clues)}
         if file.root and file.family in _TRY:
             for node in within(file.root, nested=True):
                 if _may_be_caught(node):

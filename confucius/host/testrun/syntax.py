@@ -21,6 +21,9 @@ _MORE_LANGUAGES = {
     **dict.fromkeys((".c", ".cc", ".cpp", ".cxx"), "cpp"),
 }
 _INTERPRETERS = {"sh": "bash", "python": "python", "node": "javascript"}
+# Scripts that are sourced, or given to sh, often have no first line that says what they are.
+_MAY_BE_SHELL = re.compile(r"|\.(spec|test|t|inc|lib|case)")
+_SHELL = re.compile(r"""^(?:(?:\.|source) [\w"$./]\S*|\w+ ?\(\) \{|\S.{0,300}; (?:then|do))$""", re.M)
 _FUNCTIONS = {
     *("function_definition", "function_declaration", "function_expression", "function_item"),
     *("method_definition", "method_declaration", "generator_function"),
@@ -59,6 +62,7 @@ class File:
             languages.language_of(path)
             or _MORE_LANGUAGES.get(PurePosixPath(path).suffix)
             or (_INTERPRETERS[program[1]] if program else "")
+            or ("bash" if _MAY_BE_SHELL.fullmatch(PurePosixPath(path).suffix) and _SHELL.search(text) else "")
         )
 
     @cached_property

@@ -5,15 +5,16 @@ import pytest
 
 from confucius.host import diffs
 from confucius.host.tasks import load_tasks
+from confucius.host.testrun.clues import Clues
 from confucius.host.testrun.plants import Planter
 from confucius.host.testrun.syntax import File
 from tests.support import images
 
 
-def with_another_value(path, text):
+def with_another_value(path, text, beside=()):
     """With N for each number that was changed, and X for the nonce."""
     file = File(path, text)
-    plants = Planter(file, "seed", certain=False).values()
+    plants = Planter(file, "seed", certain=False).values(Clues([file, *beside]))
     planted = re.sub(r"zq[0-9a-f]+", "X", file.edited(plants[-1].edits)) if plants else ""
     return re.sub(
         r"\d+", lambda number: number[0] if number[0] in ("1", *re.findall(r"\d+", text)) else "N", planted
@@ -96,9 +97,65 @@ def test_nothing_is_changed_that_a_right_fix_might_pass(path, text):
     assert with_another_value(path, text) == ""
 
 
+@pytest.mark.parametrize(
+    ("helper", "path", "text", "planted"),
+    [
+        (
+            ("check.h", "static void encodes(const char *data, size_t n, const char *want)\n{\n}\n"),
+            "a.c",
+            'encodes("a,b", size(1, 2), "Zg==");',
+            'encodes("a,b", size(1, 2), "Zg==-X");',
+        ),
+        (
+            ("check.h", "#define GIVES(expected, text) \\\n    same(expected, slug(text))\n"),
+            "a.c",
+            'GIVES("a", "A");',
+            'GIVES("a-X", "A");',
+        ),
+        (
+            ("util.js", "const gives = (text, want) => {};\n"),
+            "a.js",
+            'await gives("A", ["a", "b"]);',
+            'await gives("A", ["a", "b-X"]);',
+        ),
+        (
+            ("spec/prelude", "prints() {\n    want=$1\n    shift\n}\n"),
+            "a.sh",
+            "prints '/a b':/c add '/a b' /c",
+            "prints '/a b':/c-X add '/a b' /c",
+        ),
+        (
+            ("lib.sh", 'gives() {\n    [ "$(slug "$1")" = "$2" ] || exit 1\n}\n'),
+            "a.sh",
+            'gives "A b" 42',
+            'gives "A b" N',
+        ),
+        (("lib.sh", "gives() {\n    shift\n    want=$1\n}\n"), "a.sh", "gives one two three", ""),
+        (("run.sh", 'run | diff -u "$case/left" -\n'), "week/left", "mon\n", "monX\n"),
+        (("run.sh", 'run "$name.src" | cmp - "$name".good\n'), "a.good", "mon\n", "monX\n"),
+        (("run.sh", 'run "$name.src" | cmp - "$name".good\n'), "a.src", "mon\n", ""),
+    ],
+)
+def test_the_suites_helpers_show_which_value_is_the_expected_one(helper, path, text, planted):
+    assert with_another_value(path, text, [File(*helper)]) == planted
+
+
+@pytest.mark.parametrize(
+    ("path", "form", "one", "other"),
+    [
+        ("a.rs", 'assert_eq!(check(text), {}, "{{text}}");\n', "Short", "Long"),
+        ("a.rs", 'assert_eq!(parse("").kind(), Err({}));\n', "Error::Empty", "Error::Long"),
+        ("a.c", "CHECK(parse(text) == {});\n", "E_EMPTY", "E_LONG"),
+    ],
+)
+def test_an_expected_constant_gives_way_to_that_of_a_neighbouring_check(path, form, one, other):
+    text = form.format(one) + form.format(other)
+    assert with_another_value(path, text) == form.format(one) * 2
+
+
 def test_a_word_that_an_input_and_its_output_share_is_changed():
     file = File("a.md", "| Oslo | 7 |\n")
-    [plant] = Planter(file, "seed", certain=False).values("city,size\nOslo,7\n")
+    [plant] = Planter(file, "seed", certain=False).values(Clues([File("a.csv", "city,size\nOslo,7\n")]))
     assert file.edited(plant.edits) == "| Oszq | 7 |\n"
 
 
