@@ -17,8 +17,8 @@ import psutil
 import tests.conftest  # noqa: F401  (turns telemetry off)
 from benchmarks import contenders
 from benchmarks.figures import Row, seconds
-from confucius.host.schedule.ray import archives
-from confucius.host.schedule.ray.placement import Placement
+from confucius.host.cluster import archives
+from confucius.host.cluster.placement import Placement
 from confucius.host.store.run import RunFolder
 from tests.cli.batches import rewards, wait_until
 from tests.support import images

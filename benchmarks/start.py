@@ -13,7 +13,7 @@ from unittest import mock
 
 from benchmarks import contenders
 from benchmarks.figures import Row, medians, seconds
-from confucius.host.schedule.launch import launch
+from confucius.host.runs.launch import launch
 from confucius.host.schedule.options import Options
 from confucius.host.tasks import load_tasks
 from tests.support import images

@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from confucius.host.agents.team.fluss import FlussEventBus
+    from confucius.host.agents.team.sidecar import DockerSidecarManager
     from confucius.host.api.episode import Episode
     from confucius.host.api.pool import Pool
     from confucius.host.api.rollouts import GradedRollout, Rollouts, roll_out
@@ -19,8 +21,6 @@ if TYPE_CHECKING:
     from confucius.host.integrations.verl import VerlAgentLoop as VerlAgentLoop
     from confucius.host.store.task import Task
     from confucius.host.tasks.loading import load_tasks
-    from confucius.host.team.fluss import FlussEventBus
-    from confucius.host.team.sidecar import DockerSidecarManager
 
 __version__ = "0.2.0"
 __all__ = [
@@ -47,8 +47,8 @@ __all__ = [
 _HOMES = {
     "AgentCluster": "confucius.host.api.team",
     "Resolution": "confucius.host.api.team",
-    "DockerSidecarManager": "confucius.host.team.sidecar",
-    "FlussEventBus": "confucius.host.team.fluss",
+    "DockerSidecarManager": "confucius.host.agents.team.sidecar",
+    "FlussEventBus": "confucius.host.agents.team.fluss",
     # These four are not in __all__, since each needs another project's package.
     "HarborAgent": "confucius.host.integrations.harbor.agent",
     "openenv_app": "confucius.host.integrations.openenv",

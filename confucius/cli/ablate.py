@@ -51,7 +51,7 @@ def ablate(
     from confucius.cli.progress import follow
     from confucius.host.analysis import ablation
     from confucius.host.analysis.ablation_report import publish
-    from confucius.host.schedule.launch import launch
+    from confucius.host.runs.launch import launch
     from confucius.host.schedule.provenance import origin_of
     from confucius.host.tasks.loading import load
 

@@ -27,7 +27,7 @@ def best(run: RunArgument, *, selection: "TaskSelection", options: Options, flag
     """
     from confucius.cli.progress import follow
     from confucius.host.analysis.report import Report, render
-    from confucius.host.schedule.best import choose_best
+    from confucius.host.runs.best import choose_best
     from confucius.host.store.choices import read_choices
     from confucius.host.store.run import RunFolder
 

@@ -19,7 +19,7 @@ def resume(rollout: RolloutArgument, options: Options, flags: SettingFlags) -> N
     """
     from confucius.cli.progress import follow
     from confucius.cli.terminal import say
-    from confucius.host.schedule import branch
+    from confucius.host.runs import branch
     from confucius.host.store.run import find_rollout
 
     with branch.resume(find_rollout(rollout), flags.given(), options) as batch:
@@ -47,7 +47,7 @@ def fork(
     """
     from confucius.cli.progress import follow
     from confucius.cli.terminal import say
-    from confucius.host.schedule import branch
+    from confucius.host.runs import branch
     from confucius.host.store.run import find_rollout
 
     with branch.fork(find_rollout(rollout), step, flags.given(), options, hint) as batch:

@@ -42,8 +42,8 @@ def check(
         confucius run tasks.jsonl --only @checks/mine/usable.txt --out runs/a
     """
     from confucius.cli.progress import follow
-    from confucius.host.schedule.check import check_tasks
-    from confucius.host.schedule.regrade import tasks_of
+    from confucius.host.runs.check import check_tasks
+    from confucius.host.runs.regrade import tasks_of
 
     settings, tasks = flags.load(), tasks_of(source, selection, pro_scripts)
     refuse_repo_as_filter(settings.repo, tasks)

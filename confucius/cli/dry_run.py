@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from confucius.cli.terminal import say
+from confucius.host.runs.preview import Preview, preview
 from confucius.host.schedule.options import Options
-from confucius.host.schedule.preview import Preview, preview
 from confucius.host.store.task import Task
 from confucius.settings import Settings
 

@@ -51,7 +51,7 @@ def grade(
     """
     from confucius.cli.progress import follow
     from confucius.host.analysis.report import Report, render
-    from confucius.host.schedule import regrade
+    from confucius.host.runs import regrade
     from confucius.host.schedule.provenance import origin_of
     from confucius.host.store.run import RunFolder
 

@@ -43,7 +43,7 @@ def run(
     """
     from confucius.cli.progress import follow
     from confucius.host.analysis.report import Report, render
-    from confucius.host.schedule.launch import launch
+    from confucius.host.runs.launch import launch
     from confucius.host.schedule.provenance import origin_of
     from confucius.host.tasks.loading import load
 

@@ -63,7 +63,7 @@ def solve(
     from confucius.cli.progress import follow
     from confucius.cli.terminal import heartbeat, say
     from confucius.host.engines import Limits, using
-    from confucius.host.schedule.launch import executor_for, launch, new_or_existing, settled
+    from confucius.host.runs.launch import executor_for, launch, new_or_existing, settled
     from confucius.host.schedule.worker import limits_for
     from confucius.host.tasks.local_folder import open_folder
     from confucius.host.tasks.local_task import USUAL_PLACE, local_task, with_image

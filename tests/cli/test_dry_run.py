@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from confucius.host.runs.plan import storable
 from confucius.host.schedule.options import Options
-from confucius.host.schedule.plan import storable
 from confucius.settings import Settings
 from tests.cli.installed import installed, words
 from tests.support import images

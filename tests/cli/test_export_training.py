@@ -8,10 +8,10 @@ import atif
 import pytest
 
 from confucius.events.types import Message, Reply, Result, Tokens, ToolCall, Usage
+from confucius.host.agents.team.entries import Answered, Assigned
+from confucius.host.agents.team.stored import TeamLog
 from confucius.host.export import export
 from confucius.host.store.rollout import RolloutFolder
-from confucius.host.team.entries import Answered, Assigned
-from confucius.host.team.stored import TeamLog
 from tests.support.conversation import SYSTEM, TOOLS
 from tests.support.records import Recording, exported, read_rows
 from tests.support.runs import confucius, make_run, result

@@ -17,9 +17,9 @@ from contextlib import contextmanager, suppress
 import pytest
 from docker.errors import APIError
 
+from confucius.host.cluster.node import STALE_SECONDS
 from confucius.host.export.calls import conversations
 from confucius.host.gateway import record
-from confucius.host.schedule.ray.node import STALE_SECONDS
 from confucius.host.store.run import RunFolder
 from confucius.host.tasks import load_tasks
 from tests.cli.batches import replay, results, rewards, rows, wait_until

@@ -12,6 +12,8 @@ from confucius.events.atif import trajectory
 from confucius.events.codec import dumps
 from confucius.events.history import History
 from confucius.events.log import read_events
+from confucius.host.agents.team import entries
+from confucius.host.agents.team.stored import TeamLog
 from confucius.host.gateway.record import read_calls
 from confucius.host.store.checks import read_findings
 from confucius.host.store.choices import read_choices
@@ -21,8 +23,6 @@ from confucius.host.store.redone import first_results
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.run import RunFolder
 from confucius.host.store.task import Grade
-from confucius.host.team import entries
-from confucius.host.team.stored import TeamLog
 from confucius.host.viewer.source import Source
 from confucius.settings import load
 from tests.cli.batches import succeed

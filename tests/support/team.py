@@ -6,11 +6,11 @@ import threading
 from pathlib import Path
 
 from confucius.events.types import Usage
+from confucius.host.agents.team.bus import FileLog, checked_name
+from confucius.host.agents.team.entries import Answered, Charged, Check
+from confucius.host.agents.team.run import run_team
 from confucius.host.gateway.gateway import Gateway
 from confucius.host.rollout.spec import RolloutSpec
-from confucius.host.team.bus import FileLog, checked_name
-from confucius.host.team.entries import Answered, Charged, Check
-from confucius.host.team.run import run_team
 from confucius.settings import Settings
 from tests.support import images
 from tests.support.servers import Say

@@ -10,7 +10,7 @@ from confucius.errors import SetupError
 from confucius.host.analysis.paired import Comparison, Score, compare_all, score
 from confucius.host.analysis.report import Redone, Report, remarks_on
 from confucius.host.analysis.stats import summarize
-from confucius.host.schedule.launch import executor_for, new_or_existing
+from confucius.host.runs.launch import executor_for, new_or_existing
 from confucius.host.schedule.options import Options
 from confucius.host.store.run import RunFolder
 from confucius.settings import Settings, convert, parse

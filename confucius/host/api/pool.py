@@ -19,10 +19,10 @@ from confucius.host.api.rollouts import GradedRollout, checked_options, checked_
 from confucius.host.api.sampler import Sampler, SamplerModel
 from confucius.host.gateway.callers import ADDRESS, EPISODE, OpenModel
 from confucius.host.gateway.gateway import Gateway
+from confucius.host.runs.launch import executor_for, new_or_existing, settled
+from confucius.host.runs.submissions import Submissions
 from confucius.host.schedule.job import Job, rollout_of
-from confucius.host.schedule.launch import executor_for, new_or_existing, settled
 from confucius.host.schedule.scheduler import Scheduler
-from confucius.host.schedule.submissions import Submissions
 from confucius.host.schedule.threads import in_background
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.task import Task

@@ -12,8 +12,8 @@ from typing import Any, Self
 
 from confucius.errors import SetupError
 from confucius.host.export.rl import Row, no_ids, rl_rows
+from confucius.host.runs.launch import launch
 from confucius.host.schedule.batch import Batch
-from confucius.host.schedule.launch import launch
 from confucius.host.schedule.options import Options
 from confucius.host.schedule.provenance import origin_of
 from confucius.host.schedule.threads import in_background

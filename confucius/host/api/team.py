@@ -8,19 +8,19 @@ from pathlib import Path
 from typing import Any, Literal
 
 from confucius.errors import SetupError
+from confucius.host.agents.choice import Agent
+from confucius.host.agents.team.bus import EventBus
+from confucius.host.agents.team.run import check_team, run_team
+from confucius.host.agents.team.sidecar import DockerSidecarManager
 from confucius.host.bundle.cache import digest
 from confucius.host.gateway.gateway import Gateway
-from confucius.host.schedule.agents import Agent
-from confucius.host.schedule.launch import launch
+from confucius.host.runs.launch import launch
 from confucius.host.schedule.local import LocalExecutor
 from confucius.host.schedule.options import Options
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import safe_name
 from confucius.host.store.task import Task
 from confucius.host.tasks import load_tasks
-from confucius.host.team.bus import EventBus
-from confucius.host.team.run import check_team, run_team
-from confucius.host.team.sidecar import DockerSidecarManager
 from confucius.settings import LOCAL_SETTINGS, load
 
 # Where an id is looked for, smallest first.

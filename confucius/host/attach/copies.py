@@ -10,8 +10,8 @@ from confucius.events.types import Changes, Event, Reply
 from confucius.host.engines import Box, Limits, engine
 from confucius.host.rollout.outside import tools_box, workbench_in
 from confucius.host.rollout.start import at_start
+from confucius.host.runs.stored import select
 from confucius.host.schedule.local import find_workspace
-from confucius.host.schedule.stored import select
 from confucius.host.schedule.worker import ROLE_LABEL, ROLLOUT_LABEL, RUN_LABEL
 from confucius.host.store.extras import log_through
 from confucius.host.store.rollout import RolloutFolder

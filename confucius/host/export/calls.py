@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from confucius.events.log import read_events
 from confucius.events.types import Json, Reply
+from confucius.host.agents.team.stored import TeamLog
 from confucius.host.gateway.record import Call, read_calls
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.rollout import RolloutFolder
-from confucius.host.team.stored import TeamLog
 
 log = logging.getLogger(__name__)
 

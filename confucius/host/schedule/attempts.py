@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from confucius.errors import InfrastructureError, SetupError
+from confucius.host.agents.team.stored import TeamLog
 from confucius.host.gateway import record
 from confucius.host.schedule.job import Job
 from confucius.host.store.results import RolloutResult
-from confucius.host.team.stored import TeamLog
 from confucius.repo.extras import log_beside
 
 

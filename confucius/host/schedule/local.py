@@ -9,12 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from confucius.errors import InfrastructureError
+from confucius.host.agents.choice import Agent, agent_named
 from confucius.host.bundle import ensure_bundle
 from confucius.host.engines import engine
 from confucius.host.engines.mounts import bundle_mounts, extension_mounts
 from confucius.host.gateway.gateway import Gateway
 from confucius.host.rollout.cancellation import Cancellation
-from confucius.host.schedule.agents import Agent, agent_named
 from confucius.host.schedule.engine_use import engine_of, refuse_unfit, warn_of_many_pulls
 from confucius.host.schedule.image_store import ImageStore
 from confucius.host.schedule.job import Job

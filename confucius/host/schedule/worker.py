@@ -10,6 +10,8 @@ from pathlib import Path
 
 from confucius.agent.prompts import DO_A_TASK
 from confucius.errors import InfrastructureError, SetupError
+from confucius.host.agents.answer import answering, grade_answer
+from confucius.host.agents.choice import Agent
 from confucius.host.engines import Box, Limits, engine
 from confucius.host.engines.disk import GIGABYTE, DiskFull
 from confucius.host.engines.warden import soft_limits
@@ -19,8 +21,6 @@ from confucius.host.grading.grader import BrokenTask, GradingOptions
 from confucius.host.grading.runs import memory_for
 from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.rollout.spec import RolloutSpec
-from confucius.host.schedule.agents import Agent
-from confucius.host.schedule.answers import answering, grade_answer
 from confucius.host.schedule.attempts import begin_attempt, thrown_away, with_past
 from confucius.host.schedule.image_store import ImageStore
 from confucius.host.schedule.job import Job

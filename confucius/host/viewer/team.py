@@ -8,9 +8,9 @@ from pathlib import Path
 from confucius.errors import SetupError
 from confucius.events import codec
 from confucius.events.types import End, Event, Json, Reply, Result, ToolCall
+from confucius.host.agents.team import entries
+from confucius.host.agents.team.state import TeamState, Turn
 from confucius.host.store.rollout import RolloutFolder
-from confucius.host.team import entries
-from confucius.host.team.state import TeamState, Turn
 from confucius.host.viewer.transcript import DIFF_LIMIT, arrange, clip
 
 

@@ -11,8 +11,8 @@ import pytest
 from confucius.errors import InfrastructureError, SetupError
 from confucius.events.codec import dumps
 from confucius.events.types import Notice
-from confucius.host.schedule import regrade
-from confucius.host.schedule.launch import launch
+from confucius.host.runs import regrade
+from confucius.host.runs.launch import launch
 from confucius.host.schedule.options import Options
 from confucius.host.schedule.threads import in_background
 from confucius.host.store import shelf

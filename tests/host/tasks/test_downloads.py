@@ -6,7 +6,7 @@ import json
 import pytest
 
 from confucius.errors import SetupError
-from confucius.host.schedule.regrade import predictions_in
+from confucius.host.runs.regrade import predictions_in
 from confucius.host.tasks import downloads, load_tasks
 from confucius.host.tasks.formats import pro
 from confucius.host.tasks.loading import load

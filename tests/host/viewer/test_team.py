@@ -5,9 +5,9 @@ from playwright.sync_api import expect
 
 from confucius.events.codec import dumps
 from confucius.events.types import End
+from confucius.host.agents.team.entries import Answered, Assigned, Check, Ended, Judged, Proposed, Relayed
+from confucius.host.agents.team.stored import TeamLog
 from confucius.host.store.run import RunFolder
-from confucius.host.team.entries import Answered, Assigned, Check, Ended, Judged, Proposed, Relayed
-from confucius.host.team.stored import TeamLog
 from confucius.host.viewer.monitor import Monitor
 from confucius.host.viewer.team import read_team
 from tests.support import logs

@@ -1,0 +1,1 @@
+"""Who works on a task: one module for each kind of `Agent`."""

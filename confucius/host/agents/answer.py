@@ -1,0 +1,163 @@
+"""A rollout that gives the task's own answer, or no answer, where a model would work."""
+
+import posixpath
+import shlex
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from confucius.errors import SetupError
+from confucius.events.types import Reply, Result, ToolCall
+from confucius.host import diffs
+from confucius.host.agents import leaks
+from confucius.host.agents.choice import Agent
+from confucius.host.engines import Mount
+from confucius.host.engines.mounts import bundled_git
+from confucius.host.gateway.callers import ADDRESS
+from confucius.host.gateway.gateway import Gateway
+from confucius.host.grading import flags, grader
+from confucius.host.grading.grader import BrokenTask, GradingOptions
+from confucius.host.rollout.cancellation import Cancellation
+from confucius.host.rollout.run import run_rollout
+from confucius.host.rollout.spec import Outcome, RolloutSpec
+from confucius.host.schedule.job import Job
+from confucius.host.store.checks import write_leaks
+from confucius.host.store.extras import Extras
+from confucius.host.store.rollout import RolloutFolder
+from confucius.host.store.task import Grade, Task
+from confucius.host.tasks import guests
+from confucius.host.tasks.formats import format_of
+from confucius.host.testrun.trial import script_files
+from confucius.models.base import OnText, Request
+from confucius.settings import Settings
+from confucius.text import printable
+
+Answer = Literal["gold", "none"]
+
+# Where Harbor's tasks expect theirs.
+_MOUNTED = "/solution"
+_GOLD = f"{_MOUNTED}/gold.diff"
+# Official graders allow fuzz. Only git's complaint is shown, since not every image has GNU patch.
+_APPLY = (
+    f"if git apply --check {_GOLD}; then git apply --whitespace=nowarn {_GOLD}; "
+    f"else patch -N -p1 -F5 --no-backup-if-mismatch -i {_GOLD} 2>/dev/null; fi"
+)
+
+
+def has_answer(task: Task) -> bool:
+    return bool(task.grading.gold_patch or format_of(task).solution(task))
+
+
+def answer_job(task: Task, rollout: RolloutFolder, answer: Answer, given: Settings) -> Job:
+    """Of the settings that were `given`, few bear on it. The address tells executors that no server is called."""
+    settings = Settings(model=f"answer/{answer}", base_url=ADDRESS, tools=["bash"], command_timeout=0.0)
+    settings = replace(settings, repo=given.repo, bundle=given.bundle, timeout=given.timeout)
+    return Job(task, rollout, settings, answer=answer)
+
+
+def answering(job: Job) -> Agent:
+    """The single agent, whose model runs one command."""
+
+    def run(spec: RolloutSpec, _: Gateway, cancellation: Cancellation) -> Outcome:
+        folder, command = spec.out / "answer", "true"
+        try:
+            if job.searches:
+                lent, git = guests.tools(spec.workspace)
+                _lay_out(folder, leaks.search_files(job.task, _MOUNTED))
+                command = leaks.search_command(git, _MOUNTED)
+                spec = replace(spec, mounts=[Mount(folder, _MOUNTED), *lent])
+            elif job.answer == "gold":
+                files, command = _answer(job.task, bundled_git(spec.workspace))
+                _lay_out(folder, files)
+                spec = replace(spec, mounts=[Mount(folder, _MOUNTED)])
+            model = _OneCommand(spec.settings.model, command)
+            outcome = run_rollout(spec, Gateway(lambda _: model), cancellation)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+        if job.searches and outcome.status != "failed":
+            return _with_leaks(job.rollout, outcome, model.output)
+        complaint = f"In the agent's container, the answer failed: {_last_words(model.output)}" * model.failed
+        return replace(outcome, detail=outcome.detail or complaint)
+
+    return Agent(run)
+
+
+def _with_leaks(rollout: RolloutFolder, outcome: Outcome, output: str) -> Outcome:
+    if (places := leaks.places_in(output)) is None:
+        cause = f"The search for the answer did not finish: {outcome.detail or _last_words(output)}"
+        return replace(outcome, status="failed", reason="infrastructure", detail=cause)
+    write_leaks(rollout, places)
+    return outcome
+
+
+def _last_words(output: str) -> str:
+    return printable(" ".join(output.split())[-400:])
+
+
+def grade_answer(job: Job, patch: str, how: GradingOptions) -> Grade:
+    """As any patch is graded. If the answer then fails, the grade also says where the fault lies."""
+    task = job.task
+    extras, grade = Extras.of(job.rollout), None
+    with suppress(BrokenTask):  # to tell that is what an answer is for
+        if job.answer == "gold" or patch:
+            grade = grader.grade(task, patch, extras, **how)
+    if job.answer == "none":
+        return grade or grader.grade_empty(task, **how)
+    if grade and (grade.resolved or grade.reward == 1):
+        return grade
+    direct = grader.grade_gold(task, **how | {"logs": job.rollout.grading_folder / "direct"})
+    if not direct.resolved:
+        return direct
+    if not grade:  # the reference failed, and this did not
+        return replace(direct, flags=(flags.FLAKY,))
+    missing = sorted(_changes(task.grading.gold_patch) - _changes(patch))
+    arrived = bool(task.grading.gold_patch) and _changes(task.grading.gold_patch) == _changes(patch)
+    if arrived and grade.reason != "patch_does_not_apply":
+        return replace(grade, flags=(*grade.flags, flags.FLAKY))
+    if grader.grade(task, patch, extras, **how | {"logs": None}).resolved:
+        return replace(grade, flags=(*grade.flags, flags.FLAKY))
+    cause = f"The rollout's patch lacks its changes to {', '.join(path for path, _ in missing[:5])}."
+    detail = f"The answer passes only in the grader's own container. {cause if missing else grade.detail}"
+    return replace(grade, reason="lost_on_the_way", detail=detail)
+
+
+def _changes(patch: str) -> set[tuple[str, frozenset[str]]]:
+    """Roughly, since two diffs of one edit can be cut differently."""
+    return {(path, frozenset(change.added)) for change in diffs.split(patch) for path in change.paths[-1:]}
+
+
+def _answer(task: Task, git: str) -> tuple[dict[str, bytes], str]:
+    """Its files, and the command that carries it out. A shell that is graded in place is lent no git."""
+    if gold := task.grading.gold_patch:
+        lent = f"PATH=$PATH:{shlex.quote(posixpath.dirname(git))}; " if git else ""
+        return {"gold.diff": gold.encode(errors="surrogateescape")}, f"({lent}{_APPLY})"
+    if solution := format_of(task).solution(task):
+        return dict(script_files(solution)), format_of(task).solve_command(task)
+    raise SetupError(f"Task {task.id} has no gold patch. Give it a patch field, or a solution/solve.sh.")
+
+
+def _lay_out(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Any user can read and run them."""
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+    for path in (folder, *folder.rglob("*")):
+        path.chmod(0o755)
+
+
+class _OneCommand:
+    window = None
+
+    def __init__(self, name: str, command: str) -> None:
+        self.name, self._command = name, command
+        self.output, self.failed = "", False
+
+    def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
+        done = next((turn for turn in request.turns if isinstance(turn, Result)), None)
+        if done:
+            self.output, self.failed = done.output, done.exit_code != 0
+        calls = [] if done else [ToolCall("answer", "bash", {"command": self._command})]
+        return Reply("Done." if done else "", calls, model=self.name, cost=0.0)

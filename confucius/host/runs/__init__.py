@@ -1,0 +1,1 @@
+"""Opening a run folder, planning it, and each command's list of jobs."""

@@ -1,0 +1,99 @@
+"""What a launch would do. Finding out starts nothing, calls no model and writes no file."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from confucius.errors import InfrastructureError, SetupError
+from confucius.events.types import Usage
+from confucius.host.agents.choice import agent_named
+from confucius.host.engines import using
+from confucius.host.runs.launch import absolute, new_or_existing
+from confucius.host.runs.plan import refuse_other_settings, storable
+from confucius.host.runs.redo import to_redo
+from confucius.host.schedule.engine_use import refuse_unfit
+from confucius.host.schedule.options import Options
+from confucius.host.store.run import RunInfo
+from confucius.host.store.task import Task
+from confucius.models import catalog, resolve_name
+from confucius.models.credentials import without_logins
+from confucius.models.providers import PROVIDERS, credential
+from confucius.models.servers import servers_for
+from confucius.settings import Settings
+
+
+@dataclass
+class Preview:
+    # By task, how many of its rollouts are still to run.
+    due: dict[str, int]
+    spent: float
+    # By model, the servers that it would be called at.
+    servers: dict[str, list[str]] = field(default_factory=dict)
+    unpriced: list[str] = field(default_factory=list)
+    # By image: "here", "pull", "build", or "unknown" where this machine cannot tell.
+    images: dict[str, str] = field(default_factory=dict)
+    # What this machine lacks. The run may be meant for another.
+    obstacles: list[str] = field(default_factory=list)
+
+
+def preview(
+    tasks: Sequence[Task], settings: Settings, out: Path | None, options: Options, redo: Sequence[str] = ()
+) -> Preview:
+    """Raises SetupError for what `launch` would refuse on any machine."""
+    found = Preview({task.id: options.rollouts for task in tasks}, 0.0)
+    settings = settings.with_prompt_read()
+    try:
+        settings = replace(settings, model=resolve_name(settings, os.environ))
+    except SetupError as error:
+        if settings.model:
+            raise
+        found.obstacles.append(str(error))
+    if out and (run := new_or_existing(out)).exists:
+        results = [each for each in run.results() if each.parent is None]
+        usable = [each for each in results if each.status != "failed"]
+        if usable and settings.model:
+            info = RunInfo(
+                agent=options.agent, settings=storable(absolute(settings)), sandbox=options.sandbox
+            )
+            refuse_other_settings(run, info)
+        again = {each.key for each in to_redo(run, tasks, redo)}
+        for each in usable:
+            if found.due.get(each.task_id) and each.key not in again:
+                found.due[each.task_id] -= 1
+        found.spent = sum(each.spent for each in results)
+    for own in (settings, *agent_named(options.agent).roles(settings)) if settings.model else ():
+        _add_models(found, own)
+    _add_images(found, [task for task in tasks if found.due[task.id]], options)
+    return found
+
+
+def _add_models(found: Preview, settings: Settings) -> None:
+    main = resolve_name(settings, os.environ)
+    for name in {main: 0, resolve_name(settings, os.environ, summary=True): 0}.keys() - found.servers.keys():
+        provider = name.partition("/")[0]
+        if provider == "replay":
+            found.servers[name] = ["no server: the replies are replayed"]
+            continue
+        known = PROVIDERS[provider]
+        urls = servers_for(
+            name, settings.base_url if main.startswith(f"{provider}/") else "", os.environ
+        ).urls
+        found.servers[name] = [without_logins(url) or f"{provider}'s own server" for url in urls]
+        if catalog.cost(name, Usage(1), catalog.given_rates(name, settings, main=name == main)) is None:
+            found.unpriced.append(name)
+        if known.needs_key and not credential(known, os.environ)[0]:
+            found.obstacles.append(f"No credentials for {name}. Set {' or '.join(known.keys[:2])}.")
+
+
+def _add_images(found: Preview, tasks: Sequence[Task], options: Options) -> None:
+    ways = {task.image: "build" if task.build_context else "pull" for task in tasks}
+    found.images = dict.fromkeys(ways, "unknown")
+    if not options.ray:  # each node has images of its own
+        try:
+            with using(options.engine) as engine:
+                for task in tasks:
+                    refuse_unfit(engine, task)
+                found.images = {name: "here" if engine.present(name) else way for name, way in ways.items()}
+        except (SetupError, InfrastructureError) as error:
+            found.obstacles.append(str(error))

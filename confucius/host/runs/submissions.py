@@ -1,0 +1,72 @@
+"""The run folder of a pool, whose tasks and rollouts are not known ahead."""
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from confucius.errors import SetupError
+from confucius.host.runs.plan import recover_results, refuse_changes, storable
+from confucius.host.schedule.options import Options
+from confucius.host.store.rollout import RolloutFolder
+from confucius.host.store.run import RunFolder, RunInfo
+from confucius.host.store.task import Task
+from confucius.settings import Settings
+
+
+class Submissions:
+    """Gives each submission a new rollout in a locked run folder. It serves one thread at a time."""
+
+    def __init__(self, run: RunFolder, settings: Settings, options: Options) -> None:
+        self._run = run
+        results = recover_results(run).values()
+        self.spent = sum(result.spent for result in results)
+        self._next: Counter[str] = Counter()
+        for result in results:
+            self._next[result.task_id] = max(self._next[result.task_id], result.rollout + 1)
+        self._fingerprints = {task.id: task.fingerprint for task in run.tasks().values()}
+        if results:
+            info = run.info()
+            before, now = ({**each.sandbox, "agent": each.agent} for each in (info, options))
+            refuse_changes(str(run.path), before, now, "give another `out`")
+        else:
+            # With no number of rollouts a task, no report calls the run incomplete.
+            info = RunInfo("pool", options.agent, storable(settings), options.sandbox, rollouts=0)
+            run.write_info(info)
+        self._names_model = bool(info.settings.get("model"))
+
+    def add(self, task: Task, settings: Settings) -> RolloutFolder:
+        """Stores the task, and makes the folder of its next rollout."""
+        fingerprint = task.fingerprint
+        if task.id not in self._fingerprints:
+            self._run.add_task(task)
+            self._fingerprints[task.id] = fingerprint
+        elif self._fingerprints[task.id] != fingerprint:
+            raise SetupError(
+                f"{self._run.path} already has another task with the id {task.id}. "
+                "Give this one its own id, or use another `out`."
+            )
+        if not self._names_model:
+            self._save(settings={**self._run.info().settings, "model": settings.model})
+            self._names_model = True
+        while (rollout := self._run.rollout(task.id, self._next[task.id])).path.exists():
+            self._next[task.id] += 1
+        self._next[task.id] += 1
+        rollout.begin(settings=storable(settings))
+        return rollout
+
+    def collect_abandoned(self) -> None:
+        """Keeps the logs of the rollouts that a killed pool left. Call it once their containers are gone."""
+        for pattern in ("rollouts/*/live", "rollouts/*/turns/*/live"):
+            for live in list(self._run.path.glob(pattern)):
+                with suppress(OSError):
+                    RolloutFolder(live.parent).collect()
+
+    def close(self) -> None:
+        """Records the results that a full disk kept out. If it is still full, the next pool does."""
+        with suppress(OSError):
+            recover_results(self._run)
+            self._save()
+
+    def _save(self, **changes: Any) -> None:
+        self._run.write_info(replace(self._run.info(), tasks=len(self._fingerprints), **changes))
