@@ -27,7 +27,9 @@ for word in {words}; do
     case ${{word##*/}} in *.sh | package.json) ;; *.*) continue ;; esac
     head -c 100000 "$word" | tr -cs 'A-Za-z0-9_./*-' '\n' | sed 's,^[./]*/,,' | grep '^[A-Za-z.]' | while read -r named; do
         [ ! -f "$named" ] || echo "$named"
-        case $named in */\**) find "${{named%%/\**}}" -type f ! -path '*/.*' ! -path '*/node_modules/*' 2>/dev/null | head -n 200 ;; esac
+        case $named in
+        */\**) find "${{named%%/\**}}" -type f ! -path '*/.*' ! -path '*/node_modules/*' 2>/dev/null | head -n 200 ;;
+        esac
     done
 done
 {git} ls-files | grep -iE 'test|spec|check|expect|golden|(^|/)(t|cases|fixtures)/' | grep -iE '(test|spec)[^/]*$'
