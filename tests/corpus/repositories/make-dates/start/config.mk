@@ -1,0 +1,3 @@
+CC = gcc
+CFLAGS = -std=c11 -O1 -Wall -Wextra
+CPPFLAGS = -Iinclude

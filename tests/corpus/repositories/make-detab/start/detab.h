@@ -1,0 +1,3 @@
+#include <stdio.h>
+
+void detab(FILE *in, FILE *out, int width);
