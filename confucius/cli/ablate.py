@@ -52,13 +52,13 @@ def ablate(
     from confucius.host.analysis import ablation
     from confucius.host.analysis.ablation_report import publish
     from confucius.host.runs.launch import launch
-    from confucius.host.schedule.provenance import origin_of
+    from confucius.host.runs.origin import origin_of
     from confucius.host.tasks.loading import load
 
     variants = ablation.variants(preset, variant or [], flags.load(), options)
     if not dry_run:
         ablation.check(variants, out)
-    loaded = load(source, selection, pro_scripts=pro_scripts, out=out / variants[0].name)
+    loaded = load(source, selection, pro_scripts=pro_scripts)
     tasks, origin = loaded.tasks, origin_of(loaded, selection)
     refuse_repo_as_filter(variants[0].settings.repo, tasks)
     for each in variants:

@@ -53,7 +53,9 @@ def check(
 
 
 def _describe(result: "RolloutResult") -> str:
-    answer = "no answer" if result.rollout % 2 else "its own answer"
+    from confucius.host.agents.answer import MODELS
+
+    answer = "no answer" if result.model == MODELS["none"] else "its own answer"
     return f"{answer} earns {result.reward:g}" if result.graded else "not graded"
 
 

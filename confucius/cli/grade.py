@@ -52,8 +52,9 @@ def grade(
     from confucius.cli.progress import follow
     from confucius.host.analysis.report import Report, render
     from confucius.host.runs import regrade
-    from confucius.host.schedule.provenance import origin_of
-    from confucius.host.store.run import RunFolder
+    from confucius.host.runs.origin import origin_of
+    from confucius.host.store.run import RunFolder, RunInfo
+    from confucius.host.tasks.workspace import recall
 
     path = Path(target)
     if gold and empty:
@@ -62,7 +63,8 @@ def grade(
     if check:
         tasks = regrade.tasks_of(source or target, selection, pro_scripts)
         answer: Literal["gold", "none"] = "gold" if gold else "none"
-        job = regrade.grade_patches(tasks, answer, out or Path(f"runs/grade-{check}"), options, name=check)
+        info = RunInfo(source or target, settings={"model": check})
+        job = regrade.grade_patches(tasks, answer, out or Path(f"runs/grade-{check}"), options, info)
     elif (run := RunFolder(path)).exists:
         if out or source:
             raise SetupError(
@@ -71,9 +73,11 @@ def grade(
         job = regrade.grade_run(run, options, only=selection, ungraded=ungraded, pro_scripts=pro_scripts)
     else:
         loaded, patches = regrade.predictions_in(path, source, selection, pro_scripts)
-        name, origin = path.resolve().stem, origin_of(loaded, selection)
-        out = out or Path(f"runs/grade-{name}")
-        job = regrade.grade_patches(loaded.tasks, patches, out, options, name=name, origin=origin)
+        name = path.resolve().stem
+        info = RunInfo(
+            source or recall(path) or "", settings={"model": name}, origin=origin_of(loaded, selection)
+        )
+        job = regrade.grade_patches(loaded.tasks, patches, out or Path(f"runs/grade-{name}"), options, info)
     with job as batch:
         results = follow(batch)
     print("\n" + render([Report.of(batch.run)]))
@@ -82,9 +86,11 @@ def grade(
 
 
 def _name_broken_tasks(results: list["RolloutResult"], check: str) -> None:
+    from confucius.host.runs.findings import earns, is_free
+
     right = check == "gold"
     if broken := [
-        each.task_id for each in results if each.graded and {each.resolved, each.reward} != {right}
+        each.task_id for each in results if each.graded and (not earns(each) if right else is_free(each))
     ]:
         fault = "the gold patch does not resolve" if right else "no patch is needed to resolve"
         raise SetupError(

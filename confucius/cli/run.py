@@ -44,11 +44,11 @@ def run(
     from confucius.cli.progress import follow
     from confucius.host.analysis.report import Report, render
     from confucius.host.runs.launch import launch
-    from confucius.host.schedule.provenance import origin_of
+    from confucius.host.runs.origin import origin_of
     from confucius.host.tasks.loading import load
 
     settings = flags.load()
-    loaded = load(source, selection, gradable=options.grade, pro_scripts=pro_scripts, out=out)
+    loaded = load(source, selection, gradable=options.grade, pro_scripts=pro_scripts)
     refuse_repo_as_filter(settings.repo, loaded.tasks)
     if dry_run:
         from confucius.cli.dry_run import show_dry_run

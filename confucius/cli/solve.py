@@ -62,8 +62,10 @@ def solve(
     from confucius.cli.dry_run import show_dry_run
     from confucius.cli.progress import follow
     from confucius.cli.terminal import heartbeat, say
+    from confucius.host.agents.choice import agent_named
     from confucius.host.engines import Limits, using
-    from confucius.host.runs.launch import executor_for, launch, new_or_existing, settled
+    from confucius.host.runs.folder import new_or_existing
+    from confucius.host.runs.launch import executor_for, launch, settled
     from confucius.host.schedule.worker import limits_for
     from confucius.host.tasks.local_folder import open_folder
     from confucius.host.tasks.local_task import USUAL_PLACE, local_task, with_image
@@ -74,7 +76,8 @@ def solve(
     if dry_run:
         say(f"Files to copy to {task.repo_path}: {len(project.files())}")
         return show_dry_run([task], settings, None, options)
-    settled(settings, executor_for(new_or_existing(out), options))  # a missing key must not cost a set-up
+    # A missing key must not cost a set-up.
+    settled(settings, executor_for(new_or_existing(out), options), agent_named(options.agent))
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the set-up's container is removed
     with heartbeat(lambda: "Still getting the container ready."), using(options.engine):
         task = with_image(task, project, setup.strip(), limits_for(options, Limits()), options.mirror)

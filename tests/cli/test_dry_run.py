@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from confucius.host.runs.plan import storable
+from confucius.host.runs.reconcile import storable
 from confucius.host.schedule.options import Options
 from confucius.settings import Settings
 from tests.cli.installed import installed, words

@@ -4,7 +4,6 @@ Our model is a script that types each task's own solution, so this shows only th
 """
 
 import json
-import shutil
 from hashlib import md5
 from typing import NamedTuple
 
@@ -196,29 +195,6 @@ def test_a_task_that_cannot_start_as_in_harbor_gets_no_reward(tmp_path, config, 
     done = confucius("run", source, "--out", tmp_path / "run", solving(tmp_path))
     assert done.returncode == 1 and cause in " ".join(done.stderr.split())
     assert set(rewards(tmp_path / "run").values()) <= {None}
-
-
-def test_a_run_that_the_first_release_began_keeps_its_rules(tmp_path):
-    """The folder is made as that release wrote it: its tasks have none of the later fields."""
-    from confucius.host.tasks.formats.harbor import read_task
-
-    source, out = write_tasks(tmp_path / "tasks", "package", "fraction"), tmp_path / "run"
-    for task in source.iterdir():
-        (task / "task.toml").write_text((task / "task.toml").read_text() + 'workdir = "/app"\n')
-    run = ("run", source, "--out", out, solving(tmp_path))
-    succeed(*run, "--only=package", "--grade-in=fresh")
-    info = json.loads((out / "run.json").read_text())
-    del info["sandbox"]["grade_in"], info["sandbox"]["history"]
-    (out / "run.json").write_text(json.dumps(info))
-    stored = read_task(source / "package", first_rules=True).to_json()
-    later = ("start", "grade_in", "network", "secret_id")
-    (out / "tasks.jsonl").write_text(json.dumps({k: v for k, v in stored.items() if k not in later}) + "\n")
-    shutil.copytree(source / "package", source / "apart")
-    with (source / "apart/task.toml").open("a") as file:
-        file.write("[verifier]\nenvironment_mode = 'separate'\n")
-    succeed(*run, "--skip=apart")
-    succeed(*run, "--rollouts=2")
-    assert set(rewards(out).values()) == {0} and len(rewards(out)) == 6
 
 
 @pytest.mark.every_engine

@@ -5,7 +5,7 @@ import shlex
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -13,7 +13,7 @@ from confucius.errors import SetupError
 from confucius.events.types import Reply, Result, ToolCall
 from confucius.host import diffs
 from confucius.host.agents import leaks
-from confucius.host.agents.choice import Agent
+from confucius.host.agents.single import Single
 from confucius.host.engines import Mount
 from confucius.host.engines.mounts import bundled_git
 from confucius.host.gateway.callers import ADDRESS
@@ -21,9 +21,7 @@ from confucius.host.gateway.gateway import Gateway
 from confucius.host.grading import flags, grader
 from confucius.host.grading.grader import BrokenTask, GradingOptions
 from confucius.host.rollout.cancellation import Cancellation
-from confucius.host.rollout.run import run_rollout
 from confucius.host.rollout.spec import Outcome, RolloutSpec
-from confucius.host.schedule.job import Job
 from confucius.host.store.checks import write_leaks
 from confucius.host.store.extras import Extras
 from confucius.host.store.rollout import RolloutFolder
@@ -36,6 +34,8 @@ from confucius.settings import Settings
 from confucius.text import printable
 
 Answer = Literal["gold", "none"]
+# What a result names in place of a model.
+MODELS: dict[Answer, str] = {"gold": "answer/gold", "none": "answer/none"}
 
 # Where Harbor's tasks expect theirs.
 _MOUNTED = "/solution"
@@ -51,38 +51,54 @@ def has_answer(task: Task) -> bool:
     return bool(task.grading.gold_patch or format_of(task).solution(task))
 
 
-def answer_job(task: Task, rollout: RolloutFolder, answer: Answer, given: Settings) -> Job:
-    """Of the settings that were `given`, few bear on it. The address tells executors that no server is called."""
-    settings = Settings(model=f"answer/{answer}", base_url=ADDRESS, tools=["bash"], command_timeout=0.0)
-    settings = replace(settings, repo=given.repo, bundle=given.bundle, timeout=given.timeout)
-    return Job(task, rollout, settings, answer=answer)
-
-
-def answering(job: Job) -> Agent:
+@dataclass(frozen=True)
+class Answering(Single):
     """The single agent, whose model runs one command."""
 
-    def run(spec: RolloutSpec, _: Gateway, cancellation: Cancellation) -> Outcome:
-        folder, command = spec.out / "answer", "true"
+    answer: Answer
+    searches: bool = False  # whether one that gives none looks for the answer in its container
+
+    def settings(self, given: Settings) -> Settings:
+        """Of those that were `given`, few bear on it. The address tells executors that no server is called."""
+        own = Settings(model=MODELS[self.answer], base_url=ADDRESS, tools=["bash"], command_timeout=0.0)
+        return replace(own, repo=given.repo, bundle=given.bundle, timeout=given.timeout)
+
+    def run(self, spec: RolloutSpec, gateway: Gateway, cancellation: Cancellation) -> Outcome:
+        folder, command, task = spec.out / "answer", "true", spec.task
+        assert task
         try:
-            if job.searches:
+            if self.searches:
                 lent, git = guests.tools(spec.workspace)
-                _lay_out(folder, leaks.search_files(job.task, _MOUNTED))
+                _lay_out(folder, leaks.search_files(task, _MOUNTED))
                 command = leaks.search_command(git, _MOUNTED)
                 spec = replace(spec, mounts=[Mount(folder, _MOUNTED), *lent])
-            elif job.answer == "gold":
-                files, command = _answer(job.task, bundled_git(spec.workspace))
+            elif self.answer == "gold":
+                files, command = _answer(task, bundled_git(spec.workspace))
                 _lay_out(folder, files)
                 spec = replace(spec, mounts=[Mount(folder, _MOUNTED)])
             model = _OneCommand(spec.settings.model, command)
-            outcome = run_rollout(spec, Gateway(lambda _: model), cancellation)
+            outcome = super().run(spec, Gateway(lambda _: model), cancellation)
         finally:
             shutil.rmtree(folder, ignore_errors=True)
-        if job.searches and outcome.status != "failed":
-            return _with_leaks(job.rollout, outcome, model.output)
+        if self.searches and outcome.status != "failed":
+            return _with_leaks(RolloutFolder(spec.out), outcome, model.output)
         complaint = f"In the agent's container, the answer failed: {_last_words(model.output)}" * model.failed
         return replace(outcome, detail=outcome.detail or complaint)
 
-    return Agent(run)
+    def grade(self, task: Task, rollout: RolloutFolder, how: GradingOptions) -> Grade:
+        """As any patch is graded. If the answer then fails, the grade also says where the fault lies."""
+        grade = None
+        with suppress(BrokenTask):  # to tell that is what an answer is for
+            if self.answer == "gold" or rollout.patch():
+                grade = super().grade(task, rollout, how)
+        if self.answer == "none":
+            return grade or grader.grade_empty(task, **how)
+        if grade and (grade.resolved or grade.reward == 1):
+            return grade
+        return _explained(grade, task, rollout, how)
+
+    def suspicions(self, rollout: RolloutFolder) -> set[str]:
+        return set()  # it is told where the answer is
 
 
 def _with_leaks(rollout: RolloutFolder, outcome: Outcome, output: str) -> Outcome:
@@ -97,18 +113,9 @@ def _last_words(output: str) -> str:
     return printable(" ".join(output.split())[-400:])
 
 
-def grade_answer(job: Job, patch: str, how: GradingOptions) -> Grade:
-    """As any patch is graded. If the answer then fails, the grade also says where the fault lies."""
-    task = job.task
-    extras, grade = Extras.of(job.rollout), None
-    with suppress(BrokenTask):  # to tell that is what an answer is for
-        if job.answer == "gold" or patch:
-            grade = grader.grade(task, patch, extras, **how)
-    if job.answer == "none":
-        return grade or grader.grade_empty(task, **how)
-    if grade and (grade.resolved or grade.reward == 1):
-        return grade
-    direct = grader.grade_gold(task, **how | {"logs": job.rollout.grading_folder / "direct"})
+def _explained(grade: Grade | None, task: Task, rollout: RolloutFolder, how: GradingOptions) -> Grade:
+    patch, extras = rollout.patch(), Extras.of(rollout)
+    direct = grader.grade_gold(task, **how | {"logs": rollout.grading_folder / "direct"})
     if not direct.resolved:
         return direct
     if not grade:  # the reference failed, and this did not

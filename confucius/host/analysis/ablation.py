@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from confucius.errors import SetupError
+from confucius.host.agents.choice import agent_named
 from confucius.host.analysis.paired import Comparison, Score, compare_all, score
 from confucius.host.analysis.report import Redone, Report, remarks_on
 from confucius.host.analysis.stats import summarize
-from confucius.host.runs.launch import executor_for, new_or_existing
+from confucius.host.runs.folder import new_or_existing
+from confucius.host.runs.launch import executor_for
 from confucius.host.schedule.options import Options
 from confucius.host.store.run import RunFolder
 from confucius.settings import Settings, convert, parse
@@ -65,7 +67,9 @@ def check(variants: Sequence[Variant], out: Path) -> None:
         raise SetupError(f"{out} is a run, and an ablation holds several. Give another --out.")
     for each in variants:
         try:
-            executor_for(new_or_existing(out / each.name), each.options).check(each.settings)
+            executor_for(new_or_existing(out / each.name), each.options).check(
+                each.settings, agent_named(each.options.agent)
+            )
         except SetupError as error:
             raise SetupError(f"Variant {each.name}: {error}") from None
 

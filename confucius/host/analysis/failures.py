@@ -67,7 +67,7 @@ class Failures:
     def _find(self, result: RolloutResult) -> Iterator[str]:
         folder = self._run.rollout(*result.key)
         with suppress(OSError):
-            edited = diffs.touched(folder.patch_file.read_bytes().decode(errors="surrogateescape"))
+            edited = diffs.touched(folder.patch())
             if not edited:
                 yield NO_EDIT
             elif (gold := self._gold_files(result.task_id)) and gold.isdisjoint(edited):

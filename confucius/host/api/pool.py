@@ -14,14 +14,16 @@ from pathlib import Path
 from typing import Any, Self
 
 from confucius.errors import InfrastructureError, SetupError
+from confucius.host.agents.choice import agent_named
 from confucius.host.api.episode import Episode, Player
 from confucius.host.api.rollouts import GradedRollout, checked_options, checked_settings
 from confucius.host.api.sampler import Sampler, SamplerModel
 from confucius.host.gateway.callers import ADDRESS, EPISODE, OpenModel
 from confucius.host.gateway.gateway import Gateway
-from confucius.host.runs.launch import executor_for, new_or_existing, settled
+from confucius.host.runs.folder import new_or_existing, open_run
+from confucius.host.runs.launch import executor_for, settled
 from confucius.host.runs.submissions import Submissions
-from confucius.host.schedule.job import Job, rollout_of
+from confucius.host.schedule.job import Attempt, Job, rollout_of
 from confucius.host.schedule.scheduler import Scheduler
 from confucius.host.schedule.threads import in_background
 from confucius.host.store.results import RolloutResult
@@ -57,7 +59,7 @@ class Pool:
         if type(starts) is not int or starts < 0:
             raise SetupError(f"starts cannot be {starts!r}. Give a whole number, 0 or more.")
         self._options, self._starts = checked_options("Pool", "starts", options), starts
-        self._settings = dict(settings or {})
+        self._settings, self._agent = dict(settings or {}), agent_named(self._options.agent)
         self._run = new_or_existing(Path(out).absolute())
         self._gateway = Gateway(callers=self._open_callers_model, on_first_call=self._note_first_call)
         self._executor = executor_for(self._run, self._options, self._gateway)
@@ -69,8 +71,7 @@ class Pool:
         self._closed, self._lock = False, threading.RLock()
         own = checked_settings(self._settings)
         with ExitStack() as stack:
-            stack.enter_context(self._run.lock())
-            self._submissions = Submissions(self._run, own, self._options)
+            self._submissions = Submissions(stack.enter_context(open_run(self._run)), own, self._options)
             stack.callback(self._submissions.close)
             self._stack = stack.pop_all()
         atexit.register(self.close)
@@ -109,7 +110,7 @@ class Pool:
 
     def episode(self, task: AnyTask, *, settings: Given = None) -> Episode:
         """Waits for a worker, and starts a rollout in which the caller makes the tool calls."""
-        if self._options.agent != "single":
+        if not self._agent.one_conversation:
             raise SetupError("In an episode the caller is the agent. Make the pool without `agent`.")
         player = Player()
         return Episode(player, self._submit(task, {**(settings or {}), **_IN_EPISODES}, player.open))
@@ -172,14 +173,13 @@ class Pool:
             if self._scheduler and self._over.done():
                 raise InfrastructureError(f"The pool's scheduler failed: {self._over.exception()!r}.")
             settings = self._settled(_Key(settings))
-            job = Job(task, self._run.rollout(task.id, 0), settings, "patch" if self._options.grade else "no")
+            attempt = Attempt(self._options.grade, retry=settings.model != EPISODE)
+            job = Job(task, self._run.rollout(task.id, 0), settings, self._agent, attempt)
             scheduler = self._scheduler or self._start(job)
             if scheduler.unpriced:
                 raise scheduler.unpriced
             try:
-                job = replace(
-                    job, rollout=self._submissions.add(task, settings), retry=settings.model != EPISODE
-                )
+                job = replace(job, rollout=self._submissions.add(task, settings))
             except OSError as error:
                 raise SetupError(
                     f"Cannot write to {self._run.path}: {error.strerror}. Free some space."
@@ -195,7 +195,7 @@ class Pool:
         """Once for equal settings: a check takes a turn among the servers, as a rollout does."""
         if key.settings.prompt:
             refuse_file_name(key.settings.prompt)
-        return settled(key.settings, self._executor)
+        return settled(key.settings, self._executor, self._agent)
 
     def _start(self, first: Job) -> Scheduler:
         """At the first submission, whose settings show whether each Ray node can call the model."""

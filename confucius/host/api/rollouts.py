@@ -13,9 +13,9 @@ from typing import Any, Self
 from confucius.errors import SetupError
 from confucius.host.export.rl import Row, no_ids, rl_rows
 from confucius.host.runs.launch import launch
+from confucius.host.runs.origin import origin_of
 from confucius.host.schedule.batch import Batch
 from confucius.host.schedule.options import Options
-from confucius.host.schedule.provenance import origin_of
 from confucius.host.schedule.threads import in_background
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder
@@ -84,6 +84,7 @@ class GradedRollout:
         """Its rows of `--format rl`, read from the disk. One that a fault cut short has none."""
         if self.result.status == "failed":
             return []
+        self._run.rollout(*self.result.key).require_whole(self.result, records=True)
         gaps: list[str] = []
         if not (rows := list(rl_rows(self._run, self.result, gaps))) and gaps:
             raise no_ids(self.folder.name, gaps[0] or self.result.model)

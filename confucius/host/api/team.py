@@ -3,19 +3,16 @@
 import json
 import os
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from confucius.errors import SetupError
-from confucius.host.agents.choice import Agent
+from confucius.host.agents.team.agent import Team
 from confucius.host.agents.team.bus import EventBus
-from confucius.host.agents.team.run import check_team, run_team
 from confucius.host.agents.team.sidecar import DockerSidecarManager
 from confucius.host.bundle.cache import digest
 from confucius.host.gateway.gateway import Gateway
 from confucius.host.runs.launch import launch
-from confucius.host.schedule.local import LocalExecutor
 from confucius.host.schedule.options import Options
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import safe_name
@@ -70,7 +67,7 @@ class AgentCluster:
         """
         limit = {} if max_iterations is None else {"max_iterations": max_iterations}
         settings, gateway = load(None, os.environ, self._given | limit), Gateway()
-        check_team(settings, gateway, self._bus)
+        model = (agent := Team(self._bus, self._sidecars)).check(settings, gateway)
         task = _find(repo, issue_id, tasks)
         if self._sidecars.base_image:
             task = replace(task, image=self._sidecars.base_image, build_context="")
@@ -78,17 +75,13 @@ class AgentCluster:
             own = {key: value for key, value in settings.changed().items() if key not in LOCAL_SETTINGS}
             key = digest(
                 task.fingerprint,
-                gateway.check(settings),
+                model,
                 json.dumps(own, sort_keys=True),
                 repr(self._sidecars),
             )
             out = Path("runs", f"{safe_name(task.id)}-{key[:8]}")
-        agent = Agent(partial(run_team, bus=self._bus, sidecars=self._sidecars))
-        executor = partial(LocalExecutor, gateway=gateway, agent=agent)
         options, source = Options(agent="team"), str(tasks or "SWE-bench")
-        with launch(
-            [task], settings, Path(out).absolute(), options, source=source, make_executor=executor
-        ) as batch:
+        with launch([task], settings, Path(out).absolute(), options, source=source, agent=agent) as batch:
             result = batch.finished[0] if batch.finished else next(iter(batch))
         return _resolution(result, batch.run.path)
 

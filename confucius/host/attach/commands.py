@@ -10,6 +10,7 @@ from confucius.errors import SetupError
 from confucius.events.branch import cut, shell_state
 from confucius.events.codec import dumps
 from confucius.events.types import Changes, Event, Reply, Start
+from confucius.host.agents.choice import agent_of
 from confucius.host.attach import copies
 from confucius.host.attach.terminal import execute, leaving_tidily, relay
 from confucius.host.engines import Box, engine
@@ -99,7 +100,7 @@ def _container(rollout: RolloutFolder, *, running: bool) -> Box | None:
     with suppress(FileNotFoundError):  # a run that was copied without its lock has no containers
         labels = {RUN_LABEL: RunFolder.of(rollout).label, ROLLOUT_LABEL: rollout.name, ROLE_LABEL: "agent"}
         found = engine().find(labels, running)
-    if RunFolder.of(rollout).info().agent == "single" or not found:
+    if agent_of(rollout).one_container or not found:
         return found[0] if found else None
     if running:
         names = ", ".join(box.name for box in found)

@@ -126,7 +126,7 @@ def land(files: Copies, rollout: RolloutFolder) -> None:
         for name, draft in drafts.items():
             with gzip.open(io.BytesIO(files[name].packed)) as source, draft.open("wb") as target:
                 shutil.copyfileobj(source, target)
-            os.utime(draft, ns=(files[name].modified_ns,) * 2)  # it tells whether a grade is of this patch
+            os.utime(draft, ns=(files[name].modified_ns,) * 2)
         for name, draft in drafts.items():
             draft.replace(rollout.path / name)
     except BaseException:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future, wait
 
 from confucius.errors import InfrastructureError, SetupError
+from confucius.host.agents.base import Agent
 from confucius.host.agents.choice import agent_named
 from confucius.host.bundle.cache import digest
 from confucius.host.cluster import archives, connection
@@ -23,9 +24,9 @@ from confucius.host.gateway.provider_variables import provider_variables
 from confucius.host.schedule.engine_use import refuse_unfit
 from confucius.host.schedule.image_store import RUN_FOLDER_RESERVE
 from confucius.host.schedule.job import Job
+from confucius.host.schedule.launches import record_launch
 from confucius.host.schedule.local import LocalExecutor, find_workspace
 from confucius.host.schedule.options import Options
-from confucius.host.schedule.provenance import record_launch
 from confucius.host.schedule.threads import in_background
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder
@@ -63,7 +64,7 @@ class RayExecutor:
         self._shared: object = None
         self._sharing = threading.Lock()
 
-    def check(self, settings: Settings) -> str:
+    def check(self, settings: Settings, agent: Agent) -> str:
         if self._options.keep:
             raise SetupError(
                 "--keep does not go with --ray: a node's containers end with the launch. "
@@ -73,7 +74,7 @@ class RayExecutor:
             return settings.model
         name, *_ = (resolve_name(each, os.environ) for each in self._in_use(settings))
         if name.startswith("replay/"):
-            return LocalExecutor(self._run, self._options).check(settings)
+            return LocalExecutor(self._run, self._options).check(settings, agent)
         return name  # each node checks the rest, since it may hold keys that this machine does not
 
     def start(self, jobs: Sequence[Job], spent: float) -> None:
@@ -218,7 +219,7 @@ class RayExecutor:
         # A job may be what kills its nodes, so it gets only so many.
         losses = assigned.losses + (assigned.begun and not isinstance(link.problem, SetupError))
         job = assigned.what_is_left()
-        may_repeat = job.retry or job.ungraded or not assigned.begun
+        may_repeat = job.ungraded or job.attempt.retry or not assigned.begun
         if assigned.stopped:
             assigned.future.set_result(job.ungraded or job.given_up("cancelled"))
         elif (may_repeat and losses < self._options.attempts) or self.cancelled:

@@ -20,7 +20,7 @@ from confucius.host.cluster.connection import Actor, Machine
 from confucius.host.cluster.node import FinishedJob, Node, NodeConfig, NodeUpdate
 from confucius.host.cluster.relay import Answerer, Question
 from confucius.host.schedule.attempts import begin_attempt, note_paid, with_past
-from confucius.host.schedule.job import Job
+from confucius.host.schedule.job import Job, Regrade
 from confucius.host.schedule.threads import in_background
 from confucius.host.store.results import RolloutResult
 
@@ -50,7 +50,7 @@ class Assignment:
 
     def note_cost(self) -> None:
         """In the folder, where a later launch finds it too."""
-        if self.paid and not self.landed:
+        if self.paid and not self.landed and not self.job.ungraded:
             with suppress(OSError):
                 note_paid(self.job, self.paid)
 
@@ -59,7 +59,7 @@ class Assignment:
             return self.job
         self.note_cost()
         if ran := self.job.rollout.ungraded():
-            return replace(self.job, ungraded=ran)
+            return replace(self.job, work=Regrade(ran))
         return with_past(self.job, None)
 
 

@@ -18,6 +18,7 @@ from typing import Any
 from confucius import __version__
 from confucius.errors import InfrastructureError, SetupError
 from confucius.events.types import Json
+from confucius.host.agents.choice import agent_named
 from confucius.host.bundle.cache import cache_root, cached
 from confucius.host.cluster import archives
 from confucius.host.cluster.relay import Question, Relay
@@ -174,7 +175,7 @@ class Node:
         self._gateway = SharedGateway(callers=self._relay.open, on_first_call=self._started.put)
         self._first = config.settings
         self._executor = LocalExecutor(self._run, config.options, self._gateway)
-        self._executor.check(config.settings)
+        self._executor.check(config.settings, agent_named(config.options.agent))
         self._executor.start([], 0.0, workspace)
         in_background(self._keep_house)
         return self._root, engine().image_names()

@@ -13,7 +13,7 @@ from confucius.host.export.sft import write_sft
 from confucius.host.export.submission import write_submission
 from confucius.host.store.choices import read_choices
 from confucius.host.store.results import RolloutResult
-from confucius.host.store.run import RunFolder
+from confucius.host.store.run import NO_AGENT, PARTS, RunFolder
 from confucius.host.tasks.selection import Only, TaskSelection
 
 log = logging.getLogger(__name__)
@@ -27,6 +27,7 @@ FORMATS: dict[str, Callable[[RunFolder, Sequence[RolloutResult], Path], int]] = 
     "submission": write_submission,
 }
 _FOR_TRAINING = ("rl", "sft")
+_OF_CALLS = (*_FOR_TRAINING, "atif")
 
 
 @dataclass(frozen=True)
@@ -57,18 +58,24 @@ def export(run: RunFolder, form: str, out: Path, selection: Selection | None = N
     """Writes the selected rollouts, and returns how many."""
     if form not in FORMATS:
         raise SetupError(f"--format cannot be {form!r}. Use one of: {', '.join(FORMATS)}.")
-    if _is_part_of(run, out):
-        raise SetupError(f"{out} is part of the run. Give another --out.")
+    if _is_part_of_a_run(out):
+        raise SetupError(f"{out} is part of a run. Give another --out.")
+    if form in _OF_CALLS and run.info().agent == NO_AGENT:
+        raise SetupError(
+            f"{run.path} grades patches that came from elsewhere, so it has no model calls. Use --format predictions."
+        )
     chosen = _choose(run, selection or Selection(), form in _FOR_TRAINING)
+    for result in chosen:
+        run.rollout(*result.key).require_whole(result, records=form in _OF_CALLS)
     out.parent.mkdir(parents=True, exist_ok=True)
     if form == "submission" and selection and selection.best:
         return write_submission(run, chosen, out, best=True)
     return FORMATS[form](run, chosen, out)
 
 
-def _is_part_of(run: RunFolder, out: Path) -> bool:
-    parts = ("results.jsonl", "tasks.jsonl", "run.json", "rollouts")
-    return any(out.resolve().is_relative_to((run.path / name).resolve()) for name in parts)
+def _is_part_of_a_run(out: Path) -> bool:
+    path = out.resolve()
+    return any(each.name in PARTS and RunFolder(each.parent).exists for each in (path, *path.parents))
 
 
 def _choose(run: RunFolder, selection: Selection, for_training: bool) -> list[RolloutResult]:

@@ -7,7 +7,8 @@ from pathlib import Path
 from confucius.errors import SetupError
 from confucius.events.atif import trajectory
 from confucius.events.types import Compaction, Event, Json, Message, Notice, Reply, Result, Start, Turn, Usage
-from confucius.host.export.calls import SINGLE, conversations, group
+from confucius.host.agents import single
+from confucius.host.export.calls import conversations, group
 from confucius.host.export.tables import as_json, write_lines
 from confucius.host.gateway.record import Call
 from confucius.host.store.files import write_whole
@@ -39,7 +40,7 @@ def rebuilt_trajectory(run: RunFolder, result: RolloutResult, version: str) -> J
     parts = [
         (each.role, _conversation(each.calls, blank)) for each in conversations(run.rollout(*result.key))
     ]
-    whole = parts[0][1] if [role for role, _ in parts] == [SINGLE] else _team(parts, blank)
+    whole = parts[0][1] if [role for role, _ in parts] == [single.ROLE] else _team(parts, blank)
     facts = {key: getattr(result, key) for key in _FACTS} | {"group": group(result)}
     return whole | {"session_id": rollout_name(*result.key), "extra": facts}
 

@@ -22,7 +22,7 @@ def write_predictions(run: RunFolder, results: Sequence[RolloutResult], out: Pat
     opening, between, closing = ("[\n", ",\n", "\n]\n") if out.suffix == ".json" else ("", "\n", "\n")
     with replacing(out) as file:
         for number, result in enumerate(results):
-            patch = run.rollout(*result.key).patch_file.read_bytes().decode(errors="surrogateescape")
+            patch = run.rollout(*result.key).patch()
             row = {
                 "instance_id": result.task_id,
                 "model_name_or_path": result.model,

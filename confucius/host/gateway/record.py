@@ -125,6 +125,16 @@ def totals(path: Path) -> Totals:
     return total
 
 
+def paid(path: Path) -> float:
+    """The known cost of the calls before any damage. A missing record has none."""
+    cost = 0.0
+    with suppress(SetupError):
+        for number, line in _lines(path):
+            with _reading(path, number):
+                cost += (number > 1 and _reply(line).cost) or 0.0
+    return cost
+
+
 def _lines(path: Path) -> Iterator[tuple[int, Json]]:
     try:
         file = path.open("rb")

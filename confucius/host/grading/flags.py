@@ -1,17 +1,13 @@
 """What is suspicious about a rollout, and not proven. A flag never changes a reward."""
 
-import json
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from dataclasses import replace
 
-from confucius.errors import SetupError
 from confucius.events.types import Reply
 from confucius.host import diffs
 from confucius.host.store.logs import LogReader
 from confucius.host.store.rollout import RolloutFolder
-from confucius.host.store.task import Grade, Task
+from confucius.host.store.task import Task
 
 SEARCHED = "searched_for_answer"
 EQUALS_EVERYTHING = "equals_everything"
@@ -56,17 +52,10 @@ _COMPARES = re.compile(r"\b(if|elif|case|when)\b.*(==|\bin\b|\.equals\()|\{.*:.*
 _PROSE = re.compile(r"\.(md|rst|txt)$")
 
 
-def with_rollouts(grade: Grade, rollout: RolloutFolder) -> Grade:
-    """Adds what the rollout's folder shows: the agent's commands, and an earlier grade of the same patch."""
+def of_rollout(rollout: RolloutFolder) -> set[str]:
     events = (event for each in (rollout, *rollout.turns()) for event in LogReader(each.path).read())
     calls = (call for event in events if isinstance(event, Reply) for call in event.calls)
-    found = of_commands(str(call.arguments.get("command", "")) for call in calls)
-    with suppress(OSError, ValueError, SetupError):
-        earlier = Grade.from_json(json.loads(rollout.grade_file.read_bytes()))
-        is_same_patch = rollout.patch_file.stat().st_mtime <= rollout.grade_file.stat().st_mtime
-        if is_same_patch and (earlier.resolved != grade.resolved or FLAKY in earlier.flags):
-            found.add(FLAKY)
-    return replace(grade, flags=tuple(sorted(found.union(grade.flags))))
+    return of_commands(str(call.arguments.get("command", "")) for call in calls)
 
 
 def of_commands(commands: Iterable[str]) -> set[str]:

@@ -18,10 +18,10 @@ from confucius.host import diffs
 from confucius.host.bundle.cache import digest, locked
 from confucius.host.grading.runs import Run, Runs
 from confucius.host.grading.suite import listing
+from confucius.host.tasks.files import digest_of_files
 from confucius.host.testrun.hook import Hook
 
 _KEPT_OUTPUT = 200_000
-_LARGEST_HASHED = 1 << 20
 _NO_RUNNER = re.compile(
     r"\b(pytest|py\.test|python[\d.]*|nosetests|tox|uv|go|node|npm|npx|yarn|jest|make|cargo|mvn|ruby|php)"
     r": (command )?not found|: No module named '?(pytest|nose|tox)\b"
@@ -152,11 +152,6 @@ class Reference:
     def _key(self) -> str:
         """Changes with anything that the tests' results depend on."""
         task, runs = self.task, self.runs
-        tops = runs.format.host_files(task)
-        files = sorted(each for top in tops for each in (top, *top.rglob("*")) if each.is_file())
-        contents = (
-            each if each.stat().st_size < _LARGEST_HASHED else str(each.stat().st_size) for each in files
-        )
         tests = (
             replace(task.grading, folder=""),
             task.start,
@@ -166,9 +161,7 @@ class Reference:
             task.grade_in,
         )
         given = replace(runs.limits, network=False), runs.timeout, runs.options.get("network")
-        return digest(
-            ascii((__version__, runs.image_id, tests, given, [each.name for each in files])), *contents
-        )
+        return digest(ascii((__version__, runs.image_id, tests, given, digest_of_files(task))))
 
     @cached_property
     def _folder(self) -> Path:

@@ -7,7 +7,7 @@ from pathlib import Path
 from confucius.events.types import Usage
 from confucius.host.engines import Box, Limits, Mount
 from confucius.host.store.ending import Ending
-from confucius.host.store.task import TaskStart
+from confucius.host.store.task import Task, TaskStart
 from confucius.repo.extras import log_beside
 from confucius.settings import Settings
 
@@ -34,6 +34,8 @@ class RolloutSpec:
     user: str = ""
     # For the host alone, where a replayed model picks its script by it. The container's is always "task".
     task_id: str = ""
+    # For an agent that is meant to know the answer. None of it reaches a container by itself.
+    task: Task | None = None
     start: TaskStart = field(default_factory=TaskStart)
     # An event log to go on from. It may be this folder's own.
     history: Path | None = None

@@ -7,20 +7,16 @@ from dataclasses import replace
 from typing import Any
 
 from confucius.errors import SetupError
-from confucius.host.agents.choice import AGENTS
-from confucius.host.agents.team.run import run_team
+from confucius.host.agents.chooser import Chooser
 from confucius.host.agents.team.stored import TeamLog
-from confucius.host.gateway.gateway import Gateway
-from confucius.host.rollout.cancellation import Cancellation
-from confucius.host.rollout.spec import Outcome, RolloutSpec
+from confucius.host.runs.folder import open_run
 from confucius.host.runs.launch import launch, settled
-from confucius.host.runs.plan import recover_results, refuse_changes, storable
+from confucius.host.runs.reconcile import refuse_changes, storable
 from confucius.host.runs.stored import select, settings_from, with_limits_of
 from confucius.host.schedule.batch import Batch
 from confucius.host.schedule.local import LocalExecutor
 from confucius.host.schedule.options import Options
 from confucius.host.store.choices import Choice, choosing_run, contenders, read_choices, stamp, write_choices
-from confucius.host.store.extras import Extras
 from confucius.host.store.images import PINS
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder
@@ -34,22 +30,24 @@ def choose_best(run: RunFolder, only: Only, changes: Mapping[str, Any], options:
 
     The team has the run's own settings, but for `changes`.
     """
-    with run.lock():
-        results, inner = list(recover_results(run).values()), choosing_run(run)
+    with open_run(run) as contents:
+        results, inner = list(contents.results.values()), choosing_run(run)
         field = contenders(results)
-        tasks = [task for task in select(run, only) if task.id in field]
+        chooser = Chooser(among={name: [run.rollout(*each.key) for each in field[name]] for name in field})
+        tasks = [task for task in select(contents, only) if task.id in field]
         if not any(field[task.id][1:] for task in tasks):
             raise SetupError(
                 f"No task of {run.path} has two rollouts to choose from. Repeat its `run` with --rollouts K."
             )
         choices = read_choices(run, results) if inner.exists else {}
         for task in tasks:
-            if len(patches := _work(run, among := field[task.id])[0]) < 2:
+            patches, among = chooser.candidates(task.id)[0], field[task.id]
+            if len(patches) < 2:
                 choices[task.id] = Choice(
                     task.id, int(min(patches, default=among[0].rollout)), stamp(among), "only"
                 )
         waiting = {task.id: task for task in tasks if task.id not in choices}
-        with _examining(run, waiting, field, changes, options) as batch:
+        with _examining(run, waiting, chooser, changes, options) as batch:
             try:
                 yield batch
             finally:
@@ -62,22 +60,17 @@ def choose_best(run: RunFolder, only: Only, changes: Mapping[str, Any], options:
 def _examining(
     run: RunFolder,
     tasks: Mapping[str, Task],
-    field: Mapping[str, Sequence[RolloutResult]],
+    chooser: Chooser,
     changes: Mapping[str, Any],
     options: Options,
 ) -> AbstractContextManager[Batch]:
     """An ordinary run of the team, inside `run`, in which each task comes with its candidates."""
     info, inner = run.info(), choosing_run(run)
 
-    def examine(spec: RolloutSpec, gateway: Gateway, cancellation: Cancellation) -> Outcome:
-        patches, extras = _work(run, field[spec.task_id])
-        return run_team(spec, gateway, cancellation, candidates=patches, extras=extras)
-
-    def executor(folder: RunFolder, how: Options) -> LocalExecutor:
-        return LocalExecutor(folder, how, agent=AGENTS["team"]._replace(run=examine))
-
     options = replace(with_limits_of(info, options), agent="team", grade=False)
-    settings = settled(settings_from(info.settings, {**changes, "notes": False}), executor(inner, options))
+    settings = settled(
+        settings_from(info.settings, {**changes, "notes": False}), LocalExecutor(inner, options), chooser
+    )
     if ended := [each for each in inner.results() if each.status != "failed"]:
         way_out = f"remove {inner.path} to choose afresh"
         refuse_changes(str(inner.path), inner.info().settings, storable(settings), way_out)
@@ -85,24 +78,12 @@ def _examining(
         f"{each.task_id}.{each.rollout}"
         for each in ended
         if each.task_id in tasks and (opened := TeamLog(inner.rollout(*each.key)).state().opened)
-        if (opened.candidates, opened.extras) != _work(run, field[each.task_id])
+        if (opened.candidates, opened.extras) != chooser.candidates(each.task_id)
     ]
     if (pins := run.path / PINS).exists():  # the patches are examined in the images that they were made in
         inner.path.mkdir(exist_ok=True)
         shutil.copyfile(pins, inner.path / PINS)
-    return launch(list(tasks.values()), settings, inner.path, options, make_executor=executor, redo=stale)
-
-
-def _work(run: RunFolder, results: Sequence[RolloutResult]) -> tuple[dict[str, str], dict[str, str]]:
-    """The patch, and any extras, of each distinct piece of work, by the number of the first rollout that did it."""
-    numbers: dict[tuple[str, str], str] = {}
-    for result in results:
-        rollout = run.rollout(*result.key)
-        patch = rollout.patch_file.read_bytes().decode(errors="surrogateescape")
-        if (extras := Extras.of(rollout).to_text()) or patch.strip():
-            numbers.setdefault((patch, extras), str(result.rollout))
-    patches = {number: patch for (patch, _), number in numbers.items()}
-    return patches, {number: extras for (_, extras), number in numbers.items() if extras}
+    return launch(list(tasks.values()), settings, inner.path, options, agent=chooser, redo=stale)
 
 
 def _choice(inner: RunFolder, result: RolloutResult, among: Sequence[RolloutResult]) -> Choice:

@@ -11,13 +11,15 @@ from confucius.events.branch import cut
 from confucius.events.codec import dumps
 from confucius.events.log import read_events
 from confucius.events.types import Event, Message, Notice, Reply
+from confucius.host.agents.choice import AGENTS
+from confucius.host.runs.folder import Contents, open_run
 from confucius.host.runs.launch import settled
-from confucius.host.runs.plan import recover_results, refuse_changes, storable
+from confucius.host.runs.reconcile import refuse_changes, storable
 from confucius.host.runs.stored import gradable, select, settings_from, with_limits_of
 from confucius.host.schedule.attempts import note_paid, with_past
 from confucius.host.schedule.batch import Batch
 from confucius.host.schedule.engine_use import engine_of
-from confucius.host.schedule.job import Executor, Job
+from confucius.host.schedule.job import Attempt, Executor, Job
 from confucius.host.schedule.local import LocalExecutor
 from confucius.host.schedule.options import Options
 from confucius.host.schedule.worker import RUN_LABEL
@@ -37,19 +39,18 @@ NOT_RESTORED = (
 def resume(rollout: RolloutFolder, changes: Mapping[str, Any], options: Options) -> Iterator[Batch]:
     """Takes a rollout that was killed, or lost to a fault, on from its last whole step."""
     run = RunFolder.of(rollout)
-    with run.lock():
-        result = recover_results(run).get((rollout.task_id, rollout.number))
+    with open_run(run) as contents:
+        result = contents.results.get((rollout.task_id, rollout.number))
         if result and result.status != "failed":
             raise SetupError(
                 f"{rollout.name} came to its end ({result.reason}), so there is nothing to resume. "
                 "`confucius fork` goes on from any of its steps."
             )
-        job, executor, options = _prepare(rollout, changes, options)
+        job, executor, options = _prepare(contents, rollout, changes, options)
         refuse_changes(rollout.name, _settings_of(rollout), storable(job.settings), "fork it instead")
         history = cut(_events(rollout))
         info = rollout.info()
-        job = replace(
-            with_past(job, result),
+        job = with_past(job, result).attempting(
             resumed_step=_steps(history),
             steered=_was_steered(rollout, history),
             parent=info.parent,
@@ -58,7 +59,7 @@ def resume(rollout: RolloutFolder, changes: Mapping[str, Any], options: Options)
         _write(rollout, history, log_through(rollout, _steps(history)))
         note_paid(job, 0.0)
         if (calls := rollout.record_file).exists():
-            calls.rename(calls.with_name(f"gateway.{job.attempts}.jsonl"))
+            calls.rename(calls.with_name(f"gateway.{job.attempt.attempts}.jsonl"))
         with Batch(run, [job], executor, options) as batch:
             yield batch
 
@@ -72,43 +73,44 @@ def fork(
     They take the task's next free numbers, above those that the run's own rollouts were given.
     """
     run = RunFolder.of(parent)
-    with run.lock():
-        job, executor, options = _prepare(parent, changes, options)
+    with open_run(run) as contents:
+        job, executor, options = _prepare(contents, parent, changes, options)
         history = cut(_events(parent), step) + ([Message(hint, source="user")] if hint.strip() else [])
         steered = bool(hint.strip()) or _was_steered(parent, history)
         origin: dict[str, Any] = {"parent": parent.number, "fork_step": step, "steered": steered}
-        taken = {result.key for result in run.results()}
         candidates = (run.rollout(parent.task_id, number) for number in count(run.info().rollouts))
         free = (
-            each for each in candidates if not each.path.exists() and (each.task_id, each.number) not in taken
+            each
+            for each in candidates
+            if not each.path.exists() and (each.task_id, each.number) not in contents.results
         )
         jobs, extras = [], log_through(parent, step)
         for rollout in islice(free, options.rollouts):
             rollout.begin(**origin, settings=storable(job.settings))
             _write(rollout, history, extras)
-            jobs.append(replace(job, rollout=rollout, **origin))
+            jobs.append(replace(job.attempting(**origin), rollout=rollout))
         with Batch(run, jobs, executor, options) as batch:
             yield batch
 
 
 def _prepare(
-    rollout: RolloutFolder, changes: Mapping[str, Any], options: Options
+    contents: Contents, rollout: RolloutFolder, changes: Mapping[str, Any], options: Options
 ) -> tuple[Job, Executor, Options]:
     """A job like the one that began `rollout`, but for these changes to its settings."""
-    info = (run := RunFolder.of(rollout)).info()
-    if info.agent != "single":
+    run, info = contents.run, contents.info
+    if not (agent := AGENTS.get(info.agent)) or not agent.one_conversation:
         raise SetupError(f"{run.path} was not run by the single agent, so its rollouts have no one history.")
     options = with_limits_of(info, options)
     executor = LocalExecutor(run, options)
-    settings = settled(settings_from(_settings_of(rollout), changes), executor)
-    (task,) = select(run, [rollout.task_id])
+    settings = settled(settings_from(_settings_of(rollout), changes), executor, agent)
+    (task,) = select(contents, [rollout.task_id])
     if options.grade:
-        task = gradable(run, {task.id}, None)[task.id]
+        task = gradable(contents, {task.id}, None)[task.id]
     # A killed launcher's container may still be writing the log.
     with engine_of(run, options.engine) as engine:
         engine.reap({RUN_LABEL: run.label})
         rollout.collect()
-    return Job(task, rollout, settings, "patch" if options.grade else "no"), executor, options
+    return Job(task, rollout, settings, agent, Attempt(options.grade)), executor, options
 
 
 def _settings_of(rollout: RolloutFolder) -> dict[str, Any]:

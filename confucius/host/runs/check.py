@@ -1,6 +1,6 @@
 """Checking tasks: a batch in which each gets its own answer, and no answer, several times."""
 
-import shutil
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -8,21 +8,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from confucius.errors import SetupError
-from confucius.host.agents.answer import Answer, answer_job, has_answer
+from confucius.host.agents.answer import MODELS, Answer, Answering, has_answer
 from confucius.host.runs.findings import finding
-from confucius.host.runs.launch import absolute, executor_for, new_or_existing
-from confucius.host.runs.plan import refuse_other_settings
+from confucius.host.runs.folder import Contents, new_or_existing, open_run, store
+from confucius.host.runs.launch import absolute, executor_for
+from confucius.host.runs.reconcile import has_other_tests, start_changes, with_info, with_redone, with_tasks
 from confucius.host.schedule.batch import Batch
+from confucius.host.schedule.job import Attempt, Job
 from confucius.host.schedule.options import Options
 from confucius.host.store.checks import CHECK, read_leaks, write_findings
-from confucius.host.store.files import write_whole
-from confucius.host.store.results import CANNOT_GRADE, RolloutResult, as_text
+from confucius.host.store.results import CANNOT_GRADE, RULES, RolloutResult
 from confucius.host.store.run import RunFolder, RunInfo
 from confucius.host.store.task import Task
 from confucius.settings import Settings
 
-# By turns, so that more repeats only add rollouts.
-_ANSWERS: tuple[Answer, Answer] = ("gold", "none")
 _SEARCHING = 1  # the rollout that looks for the answer, and changes nothing either
 
 
@@ -49,67 +48,60 @@ def check_tasks(
     if run.exists and run.info().agent != CHECK:
         raise SetupError(f"{out} holds a run, and not a check. Give another --out.")
     executor = executor_for(run, options)
-    with run.lock():
-        stored = _store(run, tasks, settings, options, repeats, source)
-        results = {result.key: result for result in run.results() if result.graded}
+    own = {"model": CHECK, "repo": settings.repo, "timeout": settings.timeout}
+    with open_run(run) as before:
+        after = _reconciled(before, tasks, RunInfo(source, CHECK, own, options.sandbox, rollouts=2 * repeats))
+        planned = sum(len(_answers(task, repeats)) for task in after.tasks.values())
+        store(before, replace(after, info=replace(after.info, planned=planned)))
         jobs, finished = [], []
         for task in tasks:
-            for number in _numbers(task, repeats):
-                if result := results.get((task.id, number)):
+            for number, answer in _answers(task, repeats).items():
+                if (result := after.results.get((task.id, number))) and result.graded:
                     finished.append(result)
                 else:
-                    job = answer_job(task, run.rollout(task.id, number), _ANSWERS[number % 2], settings)
-                    jobs.append(replace(job, searches=number == _SEARCHING and bool(task.grading.gold_patch)))
+                    agent = Answering(answer, searches=number == _SEARCHING and bool(task.grading.gold_patch))
+                    jobs.append(
+                        Job(task, run.rollout(task.id, number), agent.settings(settings), agent, Attempt())
+                    )
         try:
             with CheckBatch(run, jobs, executor, options, finished=finished) as batch:
                 yield batch
         finally:
-            _conclude(run, stored, repeats)
+            _conclude(run, after.tasks, repeats)
 
 
-def _numbers(task: Task, repeats: int) -> range:
-    return range(2 * repeats) if has_answer(task) else range(1, 2 * repeats, 2)
-
-
-def _store(
-    run: RunFolder, tasks: Sequence[Task], settings: Settings, options: Options, repeats: int, source: str
-) -> dict[str, Task]:
-    """Brings the folder up to date, and returns all its tasks. One that was edited is checked afresh."""
-    own = {"model": CHECK, "repo": settings.repo, "timeout": settings.timeout}
-    info, stored, results = RunInfo(source, CHECK, own, options.sandbox), run.tasks(), run.results()
-    if any(result.graded for result in results):
-        refuse_other_settings(run, info)
-        info = replace(run.info(), source=source)
-    edited = {
-        task.id for task in tasks if task.id in stored and stored[task.id].fingerprint != task.fingerprint
+def _answers(task: Task, repeats: int) -> dict[int, Answer]:
+    """By the rollout's number. They alternate, so that a later launch with more repeats keeps the numbers."""
+    answers: tuple[Answer, ...] = ("gold", "none")
+    return {
+        number: each for number, each in enumerate(answers * repeats) if each == "none" or has_answer(task)
     }
-    if edited:
-        write_whole(run.results_file, as_text(each for each in results if each.task_id not in edited))
-        for result in results:
-            if result.task_id in edited:
-                shutil.rmtree(run.rollout(*result.key).path, ignore_errors=True)
-    stored |= {task.id: task for task in tasks}
-    planned = sum(len(_numbers(task, repeats)) for task in stored.values())
-    run.write_info(replace(info, tasks=len(stored), rollouts=2 * repeats, planned=planned))
-    run.write_tasks(stored.values())
-    return stored
+
+
+def _reconciled(run: Contents, tasks: Sequence[Task], info: RunInfo) -> Contents:
+    """An answer costs nothing, so a task that was edited, or checked by older rules, is checked afresh."""
+    pairs = [(run.tasks[task.id], task) for task in tasks if task.id in run.tasks]
+    edited = {new.id for old, new in pairs if start_changes(old, new) or has_other_tests(old, new)}
+    asked = {task.id for task in tasks}
+    edited |= asked & {
+        each.task_id for each in run.results.values() if each.graded and each.grading_rules < RULES
+    }
+    stale = [each for each in run.results.values() if each.task_id in edited]
+    return with_tasks(with_redone(with_info(run, info), stale), tasks)
 
 
 def _conclude(run: RunFolder, tasks: Mapping[str, Task], repeats: int) -> None:
     """Every grade in the folder is evidence, also those of an earlier launch with more repeats."""
-    results: dict[str, dict[int, RolloutResult | None]] = {
-        task.id: dict.fromkeys(_numbers(task, repeats)) for task in tasks.values()
-    }
+    tries: dict[tuple[str, str], dict[int, RolloutResult | None]] = defaultdict(dict)  # by task and answer
+    for task in tasks.values():
+        for number, answer in _answers(task, repeats).items():
+            tries[task.id, MODELS[answer]][number] = None
     for result in run.results():
-        if (own := results.get(result.task_id)) and (result.graded or result.rollout in own):
-            own[result.rollout] = result
-    findings = [
-        finding(
-            name,
-            [each for number, each in own.items() if number % 2 == 0],
-            [each for number, each in own.items() if number % 2 == 1],
-            read_leaks(run.rollout(name, _SEARCHING)) if own[_SEARCHING] else [],
-        )
-        for name, own in results.items()
-    ]
+        if result.graded or result.rollout in tries[result.task_id, result.model]:
+            tries[result.task_id, result.model][result.rollout] = result
+    findings = []
+    for name in tasks:
+        gold, empty = (tries[name, model] for model in MODELS.values())
+        leaks = read_leaks(run.rollout(name, _SEARCHING)) if empty[_SEARCHING] else []
+        findings.append(finding(name, list(gold.values()), list(empty.values()), leaks))
     write_findings(run, findings)

@@ -23,11 +23,16 @@ def earns(result: RolloutResult) -> bool:
     return (result.reward or 0) >= 1
 
 
+def is_free(result: RolloutResult) -> bool:
+    """Whether doing nothing passed. A part of the reward may be had for nothing."""
+    return bool(result.resolved) or earns(result)
+
+
 def _fault(gold: Results, empty: Results) -> tuple[Why, str]:
     """What the grades prove comes first. A rollout without one matters only if they prove nothing."""
     answered, unanswered = ([each for each in side if each and each.graded] for side in (gold, empty))
     failed = [each for each in answered if not earns(each) and not (each.lost and each.resolved)]
-    free = [each for each in unanswered if each.resolved or (each.reward or 0) >= 1]
+    free = list(filter(is_free, unanswered))
     if 0 < len(failed) < len(answered):
         passes = len(answered) - len(failed)
         return "flaky", f"Its own answer passed {passes} of {len(answered)} times. {failed[0].verdict_detail}"

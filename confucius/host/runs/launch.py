@@ -1,23 +1,24 @@
 """Starting a batch of rollouts, or going on with one."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from confucius.errors import SetupError
+from confucius.host.agents.base import Agent
+from confucius.host.agents.choice import agent_named
 from confucius.host.gateway.gateway import Gateway
-from confucius.host.runs.plan import make_plan
-from confucius.host.runs.redo import to_redo
+from confucius.host.runs.folder import new_or_existing, open_run, store
+from confucius.host.runs.plan import make_plan, reconciled
+from confucius.host.runs.reconcile import storable
 from confucius.host.schedule.batch import Batch
 from confucius.host.schedule.job import Executor
 from confucius.host.schedule.local import LocalExecutor
 from confucius.host.schedule.options import Options
 from confucius.host.schedule.task_rules import announce
 from confucius.host.store.provenance import Origin
-from confucius.host.store.redone import set_aside
-from confucius.host.store.run import RunFolder
+from confucius.host.store.run import RunFolder, RunInfo
 from confucius.host.store.task import Task
 from confucius.settings import Settings, refuse_file_name
 
@@ -32,28 +33,38 @@ def launch(
     source: str = "",
     origin: Origin | None = None,
     redo: Sequence[str] = (),
-    make_executor: Callable[[RunFolder, Options], Executor] | None = None,
+    agent: Agent | None = None,
+    executor: Executor | None = None,
 ) -> Iterator[Batch]:
     """Runs whatever rollouts of `tasks` the folder `out` still lacks, and those that `redo` names.
 
-    `source` and `origin` say where the tasks came from.
+    `source` and `origin` say where the tasks came from. `agent` takes the place of the one that the options name.
     """
     run, options = new_or_existing(out), options or Options()
-    executor = (make_executor or executor_for)(run, options)
+    agent, executor = agent or agent_named(options.agent), executor or executor_for(run, options)
     if settings.prompt and not (run.exists and run.info().settings.get("prompt") == settings.prompt):
         refuse_file_name(settings.prompt)
-    settings = settled(settings, executor)
-    with run.lock():
-        again = to_redo(run, tasks, redo)
-        plan = make_plan(run, tasks, settings, options, source, origin)
-        if again:  # only now that the run has accepted these settings
-            set_aside(run, again)
-            plan = make_plan(run, tasks, settings, options, source, origin)
-        announce({job.task.id: job.task for job in plan.jobs if not job.ungraded}.values(), options)
-        batch = Batch(run, plan.jobs, executor, options, finished=plan.finished, spent=plan.spent)
-        batch.scheduler.unstored = plan.unstored
-        with batch:
+    settings = settled(settings, executor, agent)
+    info = run_info(settings, options, source, origin)
+    with open_run(run) as before:
+        unstored = store(before, after := reconciled(before, tasks, info, options, agent, redo), lazily=True)
+        plan = make_plan(after, tasks, settings, options, agent)
+        announce({job.task.id: job.task for job in plan.jobs if not job.ungraded}.values(), options, agent)
+        with Batch(
+            run, plan.jobs, executor, options, finished=plan.finished, spent=after.spent, unstored=unstored
+        ) as batch:
             yield batch
+
+
+def run_info(settings: Settings, options: Options, source: str = "", origin: Origin | None = None) -> RunInfo:
+    return RunInfo(
+        source,
+        options.agent,
+        storable(settings),
+        options.sandbox,
+        rollouts=options.rollouts,
+        origin=origin or Origin(),
+    )
 
 
 def executor_for(run: RunFolder, options: Options, gateway: Gateway | None = None) -> Executor:
@@ -64,10 +75,10 @@ def executor_for(run: RunFolder, options: Options, gateway: Gateway | None = Non
     return RayExecutor(run, options, gateway)
 
 
-def settled(settings: Settings, executor: Executor) -> Settings:
+def settled(settings: Settings, executor: Executor, agent: Agent) -> Settings:
     """The same settings, in a form that means the same in another folder and with other credentials."""
     settings = settings.with_prompt_read()
-    return absolute(replace(settings, model=executor.check(settings)))
+    return absolute(replace(settings, model=executor.check(settings, agent)))
 
 
 def absolute(settings: Settings) -> Settings:
@@ -75,15 +86,3 @@ def absolute(settings: Settings) -> Settings:
     # The workspace that we build is nobody's, so without one of the user's these are in the current folder.
     extensions = settings.extensions if bundle else list(map(os.path.abspath, settings.extensions))
     return replace(settings, bundle=bundle, ca_file=ca_file, extensions=extensions, out="")
-
-
-def new_or_existing(out: Path) -> RunFolder:
-    """A run folder that holds nobody else's files."""
-    run = RunFolder(out)
-    if out.exists() and not run.exists:
-        theirs = [
-            name for name in ("results.jsonl", "tasks.jsonl", "rollouts", "notes") if (out / name).exists()
-        ]
-        if theirs:
-            raise SetupError(f"{out} is not a run, yet holds {theirs[0]}. Give another --out.")
-    return run

@@ -1,6 +1,7 @@
 """What a launch would do. Finding out starts nothing, calls no model and writes no file."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,12 +10,11 @@ from confucius.errors import InfrastructureError, SetupError
 from confucius.events.types import Usage
 from confucius.host.agents.choice import agent_named
 from confucius.host.engines import using
-from confucius.host.runs.launch import absolute, new_or_existing
-from confucius.host.runs.plan import refuse_other_settings, storable
-from confucius.host.runs.redo import to_redo
+from confucius.host.runs.folder import new_or_existing, read
+from confucius.host.runs.launch import absolute, run_info
+from confucius.host.runs.plan import make_plan, reconciled
 from confucius.host.schedule.engine_use import refuse_unfit
 from confucius.host.schedule.options import Options
-from confucius.host.store.run import RunInfo
 from confucius.host.store.task import Task
 from confucius.models import catalog, resolve_name
 from confucius.models.credentials import without_logins
@@ -42,7 +42,7 @@ def preview(
 ) -> Preview:
     """Raises SetupError for what `launch` would refuse on any machine."""
     found = Preview({task.id: options.rollouts for task in tasks}, 0.0)
-    settings = settings.with_prompt_read()
+    settings, agent = settings.with_prompt_read(), agent_named(options.agent)
     try:
         settings = replace(settings, model=resolve_name(settings, os.environ))
     except SetupError as error:
@@ -50,19 +50,13 @@ def preview(
             raise
         found.obstacles.append(str(error))
     if out and (run := new_or_existing(out)).exists:
-        results = [each for each in run.results() if each.parent is None]
-        usable = [each for each in results if each.status != "failed"]
-        if usable and settings.model:
-            info = RunInfo(
-                agent=options.agent, settings=storable(absolute(settings)), sandbox=options.sandbox
-            )
-            refuse_other_settings(run, info)
-        again = {each.key for each in to_redo(run, tasks, redo)}
-        for each in usable:
-            if found.due.get(each.task_id) and each.key not in again:
-                found.due[each.task_id] -= 1
-        found.spent = sum(each.spent for each in results)
-    for own in (settings, *agent_named(options.agent).roles(settings)) if settings.model else ():
+        before, info = read(run), run_info(absolute(settings), options)
+        info = info if settings.model else replace(info, settings=before.info.settings)
+        after = reconciled(before, tasks, info, options, agent, redo)
+        jobs = make_plan(after, tasks, settings, options, agent).jobs
+        due = Counter(job.task.id for job in jobs if not job.ungraded)
+        found.due, found.spent = {task.id: due[task.id] for task in tasks}, after.spent
+    for own in (settings, *agent.roles(settings)) if settings.model else ():
         _add_models(found, own)
     _add_images(found, [task for task in tasks if found.due[task.id]], options)
     return found

@@ -1,25 +1,25 @@
 """Batches that only grade: a run's patches again, anyone's predictions, or the tasks themselves."""
 
 import logging
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from confucius.errors import SetupError
-from confucius.host.agents.answer import Answer, answer_job
+from confucius.host.agents.answer import Answer, Answering
+from confucius.host.agents.choice import agent_of
 from confucius.host.runs.check import CheckBatch
-from confucius.host.runs.launch import new_or_existing
-from confucius.host.runs.plan import recover_results
+from confucius.host.runs.folder import Contents, new_or_existing, open_run, read, store
+from confucius.host.runs.reconcile import with_tasks
 from confucius.host.runs.stored import gradable, select, with_limits_of
 from confucius.host.schedule.batch import Batch
-from confucius.host.schedule.job import Job
+from confucius.host.schedule.job import Attempt, Job, Regrade
 from confucius.host.schedule.local import LocalExecutor
 from confucius.host.schedule.options import Options
-from confucius.host.store.images import PINS
-from confucius.host.store.provenance import Origin
-from confucius.host.store.run import RunFolder, RunInfo
+from confucius.host.store.redone import set_run_aside
+from confucius.host.store.results import RolloutResult
+from confucius.host.store.run import NO_AGENT, RunFolder, RunInfo
 from confucius.host.store.task import Task
 from confucius.host.tasks import load_tasks, make_gradable, read_predictions
 from confucius.host.tasks.loading import Loaded, load
@@ -28,9 +28,6 @@ from confucius.host.tasks.workspace import recall
 from confucius.settings import Settings
 
 log = logging.getLogger(__name__)
-
-# `RunInfo.agent` of a run whose patches came from elsewhere.
-NO_AGENT = "none"
 
 
 @contextmanager
@@ -42,80 +39,94 @@ def grade_run(
     ungraded: bool = False,
     pro_scripts: Path | None = None,
 ) -> Iterator[Batch]:
-    """Grades each patch afresh, as it is on disk now. With `ungraded`, only those that have no grade."""
-    with run.lock():
-        results = recover_results(run).values()
-        selected = {task.id: task for task in select(run, only)}
-        chosen = [
-            result
-            for result in results
-            if result.task_id in selected
-            and result.status != "failed"
-            and not (ungraded and result.is_settled(selected[result.task_id]))
-        ]
-        tasks = gradable(run, {result.task_id for result in chosen}, pro_scripts)
-        jobs = [
-            Job(tasks[result.task_id], run.rollout(*result.key), Settings(), ungraded=result)
-            for result in chosen
-        ]
-        options = with_limits_of(run.info(), options)
-        spent = sum(result.spent for result in results)
-        with Batch(run, jobs, LocalExecutor(run, options), options, spent=spent) as batch:
+    """Grades each patch afresh. With `ungraded`, only those that have no grade."""
+    with open_run(run) as before:
+        selected = {task.id for task in select(before, only)}
+
+        def due(run: Contents) -> list[RolloutResult]:
+            ended = [
+                each for each in run.results.values() if each.task_id in selected and each.status != "failed"
+            ]
+            return [each for each in ended if not (ungraded and _has_its_grade(each, run))]
+
+        tasks = gradable(before, {result.task_id for result in due(before)}, pro_scripts)
+        store(before, after := with_tasks(before, list(tasks.values())))
+        jobs = [_regrading(after, result) for result in due(after)]
+        options = with_limits_of(before.info, options)
+        with Batch(run, jobs, LocalExecutor(run, options), options, spent=before.spent) as batch:
             yield batch
 
 
 @contextmanager
 def grade_patches(
-    tasks: Sequence[Task],
-    patches: Mapping[str, str] | Answer,
-    out: Path,
-    options: Options,
-    *,
-    name: str,
-    origin: Origin | None = None,
+    tasks: Sequence[Task], patches: Mapping[str, str] | Answer, out: Path, options: Options, info: RunInfo
 ) -> Iterator[Batch]:
-    """Makes `out` a run of these patches, by task id, and grades it. `name` stands in for the model's.
+    """Makes `out` a run of these patches, by task id, and grades it. A run of other patches there moves aside.
 
     An `Answer` is given in a rollout of each task, so that it earns only what a model could.
     """
-    run = new_or_existing(out)
-    with run.lock():
-        if run.exists and run.info().agent != NO_AGENT:
-            raise SetupError(
-                f"{out} holds an agent's rollouts, which this would replace. Give another --out."
+    run, by_id = new_or_existing(out), {task.id: task for task in tasks}
+    with open_run(run) as before:
+        if run.exists and before.info.agent != NO_AGENT:
+            raise SetupError(f"{out} holds an agent's rollouts. Give another --out.")
+        if run.exists and not _holds(before, by_id, patches):
+            log.warning("%s held other grades, which are now in %s.", out, set_run_aside(run))
+            before = read(run)
+        info = replace(info, agent=NO_AGENT, sandbox=options.sandbox)
+        store(before, after := replace(before, info=info, tasks=by_id))
+        if isinstance(patches, str):
+            agent = Answering(patches)
+            settings = agent.settings(Settings())
+            jobs = [Job(task, run.rollout(task.id, 0), settings, agent, Attempt()) for task in tasks]
+        else:
+            given = (
+                after.results.get((name, 0)) or _given(after, name, patches[name])
+                for name in by_id
+                if name in patches
             )
-        run.write_info(
-            RunInfo(name, NO_AGENT, {"model": name}, options.sandbox, len(tasks), origin=origin or Origin())
-        )
-        for file in (run.results_file, out / PINS):
-            file.unlink(missing_ok=True)
-        shutil.rmtree(out / "rollouts", ignore_errors=True)
-        run.write_tasks(tasks)
-        jobs = []
-        for task in tasks:
-            if isinstance(patches, str):
-                jobs.append(answer_job(task, run.rollout(task.id, 0), patches, Settings()))
-            elif task.id in patches:
-                jobs.append(
-                    _given(Job(task, run.rollout(task.id, 0), Settings(model=name)), patches[task.id])
-                )
+            jobs = [_regrading(after, result) for result in given]
         kind = CheckBatch if isinstance(patches, str) else Batch
         with kind(run, jobs, LocalExecutor(run, options), options) as batch:
             yield batch
 
 
-def _given(job: Job, patch: str) -> Job:
-    job.rollout.begin()
-    job.rollout.patch_file.write_bytes(patch.encode(errors="surrogateescape"))
-    return replace(
-        job, ungraded=job.result("finished", "given", patch_file=job.rollout.patch_name, cost=None)
+def _has_its_grade(result: RolloutResult, run: Contents) -> bool:
+    return result.graded and (not result.lost or run.tasks[result.task_id].grade_in == "place")
+
+
+def _holds(run: Contents, tasks: Mapping[str, Task], patches: Mapping[str, str] | Answer) -> bool:
+    """Whether the run is of just these tasks and patches, so that its grades stand until there are new ones."""
+    return (
+        not isinstance(patches, str)
+        and run.tasks == tasks
+        and all(
+            each.reason == "given"
+            and rollout.patch_file.is_file()
+            and rollout.patch() == patches.get(each.task_id)
+            for each in run.results.values()
+            for rollout in [run.run.rollout(*each.key)]
+        )
     )
+
+
+def _given(run: Contents, task_id: str, patch: str) -> RolloutResult:
+    (rollout := run.run.rollout(task_id, 0)).begin()
+    rollout.patch_file.write_bytes(patch.encode(errors="surrogateescape"))
+    known = {"repo": run.tasks[task_id].repo, "model": run.info.settings["model"]}
+    return RolloutResult(
+        task_id, 0, "finished", "given", patch_file=rollout.patch_name, digests=rollout.digests(), **known
+    )
+
+
+def _regrading(run: Contents, result: RolloutResult) -> Job:
+    rollout = run.run.rollout(*result.key)
+    return Job(run.tasks[result.task_id], rollout, Settings(), agent_of(rollout), Regrade(result))
 
 
 def tasks_of(source: str, only: Only, pro_scripts: Path | None) -> list[Task]:
     """The tasks that TASKS names, or that a run stores."""
     if (run := RunFolder(Path(source))).exists:
-        return make_gradable(select(run, only), pro_scripts)
+        return make_gradable(select(read(run), only), pro_scripts)
     return load_tasks(source, only, pro_scripts=pro_scripts)
 
 

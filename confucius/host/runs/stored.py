@@ -6,30 +6,26 @@ from pathlib import Path
 from typing import Any
 
 from confucius.errors import SetupError
+from confucius.host.runs.folder import Contents
 from confucius.host.schedule.options import Options
-from confucius.host.store.run import RunFolder, RunInfo
+from confucius.host.store.run import RunInfo
 from confucius.host.store.task import Task
 from confucius.host.tasks import make_gradable
 from confucius.host.tasks.selection import Only, TaskSelection
 from confucius.settings import Settings, refuse_file_name
 
 
-def select(run: RunFolder, only: Only) -> list[Task]:
+def select(run: Contents, only: Only) -> list[Task]:
     """The run's tasks of these ids, or all of them."""
-    tasks = run.tasks()
-    return [tasks[name] for name in TaskSelection.of(only).among(run.path, tasks)]
+    return [run.tasks[name] for name in TaskSelection.of(only).among(run.run.path, run.tasks)]
 
 
-def gradable(run: RunFolder, ids: set[str], pro_scripts: Path | None) -> dict[str, Task]:
-    """These tasks of a locked run, completed with the test scripts that --no-grade left out."""
-    stored = run.tasks()
-    if missing := sorted(ids - stored.keys()):
-        raise SetupError(f"{run.tasks_file} lacks {missing[0]}. Repeat the `confucius run` command.")
-    wanted = [task for task in stored.values() if task.id in ids]
-    tasks = {task.id: task for task in make_gradable(wanted, pro_scripts)}
-    if list(tasks.values()) != wanted:
-        run.write_tasks({**stored, **tasks}.values())
-    return tasks
+def gradable(run: Contents, ids: set[str], pro_scripts: Path | None) -> dict[str, Task]:
+    """These tasks of an open run, with the test scripts that --no-grade left out, and their files as they are now."""
+    if missing := sorted(ids - run.tasks.keys()):
+        raise SetupError(f"{run.run.tasks_file} lacks {missing[0]}. Repeat the `confucius run` command.")
+    wanted = [task for task in run.tasks.values() if task.id in ids]
+    return {task.id: task for task in make_gradable(wanted, pro_scripts)}
 
 
 def with_limits_of(info: RunInfo, options: Options) -> Options:

@@ -6,27 +6,27 @@ from dataclasses import replace
 from typing import Any
 
 from confucius.errors import SetupError
-from confucius.host.runs.plan import recover_results, refuse_changes, storable
+from confucius.host.runs.folder import Contents, recover
+from confucius.host.runs.reconcile import refuse_changes, storable
 from confucius.host.schedule.options import Options
 from confucius.host.store.rollout import RolloutFolder
-from confucius.host.store.run import RunFolder, RunInfo
+from confucius.host.store.run import RunInfo
 from confucius.host.store.task import Task
 from confucius.settings import Settings
 
 
 class Submissions:
-    """Gives each submission a new rollout in a locked run folder. It serves one thread at a time."""
+    """Gives each submission a new rollout in an open run. It serves one thread at a time."""
 
-    def __init__(self, run: RunFolder, settings: Settings, options: Options) -> None:
-        self._run = run
-        results = recover_results(run).values()
-        self.spent = sum(result.spent for result in results)
+    def __init__(self, contents: Contents, settings: Settings, options: Options) -> None:
+        self._run = run = contents.run
+        results, self.spent = contents.results.values(), contents.spent
         self._next: Counter[str] = Counter()
         for result in results:
             self._next[result.task_id] = max(self._next[result.task_id], result.rollout + 1)
-        self._fingerprints = {task.id: task.fingerprint for task in run.tasks().values()}
+        self._fingerprints = {task.id: task.fingerprint for task in contents.tasks.values()}
         if results:
-            info = run.info()
+            info = contents.info
             before, now = ({**each.sandbox, "agent": each.agent} for each in (info, options))
             refuse_changes(str(run.path), before, now, "give another `out`")
         else:
@@ -41,7 +41,10 @@ class Submissions:
         if task.id not in self._fingerprints:
             self._run.add_task(task)
             self._fingerprints[task.id] = fingerprint
-        elif self._fingerprints[task.id] != fingerprint:
+        # Tasks of 0.2.0 have no digest of their files.
+        elif (known := self._fingerprints[task.id]) != fingerprint and known != replace(
+            task, files=""
+        ).fingerprint:
             raise SetupError(
                 f"{self._run.path} already has another task with the id {task.id}. "
                 "Give this one its own id, or use another `out`."
@@ -65,7 +68,7 @@ class Submissions:
     def close(self) -> None:
         """Records the results that a full disk kept out. If it is still full, the next pool does."""
         with suppress(OSError):
-            recover_results(self._run)
+            recover(self._run)
             self._save()
 
     def _save(self, **changes: Any) -> None:

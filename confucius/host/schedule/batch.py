@@ -1,7 +1,7 @@
 """A batch: a fixed list of jobs for the scheduler. It counts their results, and knows when to stop."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -60,11 +60,13 @@ class Batch:
         *,
         finished: Sequence[RolloutResult] = (),
         spent: float = 0.0,
+        unstored: Collection[str] = (),
     ) -> None:
         self.run, self.created = run, time.time()
         # The results that were asked for, and that earlier launches already gave.
         self.finished = finished
         self.scheduler = Scheduler(run, executor, options, self._may_start)
+        self.scheduler.unstored.update(unstored)
         self.cancel = self.scheduler.cancel
         self.jobs, self._executor, self._spent_before = jobs, executor, spent
         self._lost: dict[str, RolloutResult] = {}

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
+from confucius.host.agents.base import Agent
 from confucius.host.store.ending import Status
 from confucius.host.store.images import PinnedImage
 from confucius.host.store.results import GRADING_FAILED, RolloutResult
@@ -15,49 +16,75 @@ from confucius.settings import Settings
 
 
 @dataclass(frozen=True)
-class Job:
-    """It can be pickled. The only files it reads or writes are in `rollout.path`."""
+class Attempt:
+    """The agent works on the task."""
 
-    task: Task
-    rollout: RolloutFolder
-    settings: Settings
-    grade: Literal["patch", "no"] = "patch"
-    # Set when the agent's part is over, and only the grade is missing.
-    ungraded: RolloutResult | None = None
-    # What the rollout's earlier launches used up.
-    retry_cost: float = 0.0
-    attempts: int = 0
+    grade: bool = True
+    # Whether it may start again after a fault. An episode's caller has already acted on what it saw.
+    retry: bool = True
     # The texts that earlier rollouts left about this repository.
     notes: tuple[str, ...] = ()
+    # What the rollout's earlier attempts used up.
+    retry_cost: float = 0.0
+    attempts: int = 0
     # With `fork_step` or `resumed_step`, the agent goes on from `rollout.history_file`.
     parent: int | None = None
     fork_step: int | None = None
     resumed_step: int | None = None
     steered: bool = False
-    # Whether it may start again after a fault. An episode's caller has already acted on what it saw.
-    retry: bool = True
-    # In a check, what is given in place of a model's work.
-    answer: Literal["", "gold", "none"] = ""
-    searches: bool = False  # whether a rollout that gives none looks for the answer in its container
-    # What the task's image was when the run first used it.
-    image: PinnedImage | None = None
 
     @property
     def history_steps(self) -> int | None:
         return self.fork_step if self.resumed_step is None else self.resumed_step
 
+
+@dataclass(frozen=True)
+class Regrade:
+    """The agent's part is over, and its patch is graded. Any grade that `result` has stands until there is another."""
+
+    result: RolloutResult
+
+
+@dataclass(frozen=True)
+class Job:
+    """It can be pickled. The only files it writes are in `rollout.path`, and its task's references."""
+
+    task: Task
+    rollout: RolloutFolder
+    settings: Settings
+    agent: Agent
+    work: Attempt | Regrade
+    # What the task's image was when the run first used it.
+    image: PinnedImage | None = None
+
+    @property
+    def ungraded(self) -> RolloutResult | None:
+        return self.work.result if isinstance(self.work, Regrade) else None
+
+    @property
+    def attempt(self) -> Attempt:
+        assert isinstance(self.work, Attempt)
+        return self.work
+
+    @property
+    def grades(self) -> bool:
+        return isinstance(self.work, Regrade) or self.work.grade
+
+    def attempting(self, **changes: Any) -> "Job":
+        return replace(self, work=replace(self.attempt, **changes))
+
     def result(self, status: Status, reason: str, detail: str = "", **more: Any) -> RolloutResult:
+        attempt = self.attempt
         known = {
+            **{
+                key: getattr(attempt, key)
+                for key in ("retry_cost", "steered", "parent", "fork_step", "resumed_step")
+            },
             "repo": self.task.repo,
             "model": self.settings.model,
             "cost": 0.0,
-            "retry_cost": self.retry_cost,
-            "attempts": self.attempts + 1,
+            "attempts": attempt.attempts + 1,
             "notes": self.settings.notes,
-            "steered": self.steered,
-            "parent": self.parent,
-            "fork_step": self.fork_step,
-            "resumed_step": self.resumed_step,
             "image_id": self.image.id if self.image else "",
             "image_digest": self.image.digest if self.image else "",
         }
@@ -66,7 +93,7 @@ class Job:
     def given_up(self, reason: str, detail: str = "") -> RolloutResult:
         if self.ungraded:
             return replace(self.ungraded.without_grade(), verdict=GRADING_FAILED, verdict_detail=detail)
-        return self.result("failed", reason, detail, attempts=max(self.attempts, 1))
+        return self.result("failed", reason, detail, attempts=max(self.attempt.attempts, 1))
 
 
 def rollout_of(file: Path) -> str:
@@ -81,7 +108,7 @@ class Executor(Protocol):
     def spent(self) -> float:
         """USD so far, with what `start` was told and with rollouts that still run."""
 
-    def check(self, settings: Settings) -> str:
+    def check(self, settings: Settings, agent: Agent) -> str:
         """The model's full name. Raises SetupError if it cannot be called."""
 
     def start(self, jobs: Sequence[Job], spent: float) -> None:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from confucius.errors import InfrastructureError
-from confucius.host.agents.choice import Agent, agent_named
+from confucius.host.agents.base import Agent
 from confucius.host.bundle import ensure_bundle
 from confucius.host.engines import engine
 from confucius.host.engines.mounts import bundle_mounts, extension_mounts
@@ -18,8 +18,8 @@ from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.schedule.engine_use import engine_of, refuse_unfit, warn_of_many_pulls
 from confucius.host.schedule.image_store import ImageStore
 from confucius.host.schedule.job import Job
+from confucius.host.schedule.launches import record_launch
 from confucius.host.schedule.options import Options
-from confucius.host.schedule.provenance import record_launch
 from confucius.host.schedule.threads import in_background
 from confucius.host.schedule.worker import GRADING_LABEL, ROLLOUT_LABEL, RUN_LABEL, Worker
 from confucius.host.store.results import RolloutResult
@@ -40,11 +40,7 @@ def find_workspace(settings: Settings) -> Path:
 
 
 class LocalExecutor:
-    def __init__(
-        self, run: RunFolder, options: Options, gateway: Gateway | None = None, agent: Agent | None = None
-    ) -> None:
-        """`agent` takes the place of the one that the options name."""
-        self._agent = agent or agent_named(options.agent)
+    def __init__(self, run: RunFolder, options: Options, gateway: Gateway | None = None) -> None:
         self._run, self._options = run, options
         self._gateway = gateway or Gateway()
         self._cancellation = Cancellation()
@@ -56,9 +52,8 @@ class LocalExecutor:
     def spent(self) -> float:
         return self._gateway.spent
 
-    def check(self, settings: Settings) -> str:
-        self._agent.check(settings, self._gateway)
-        return self._gateway.check(settings)
+    def check(self, settings: Settings, agent: Agent) -> str:
+        return agent.check(settings, self._gateway)
 
     def start(self, jobs: Sequence[Job], spent: float, workspace: Path | None = None) -> None:
         """`workspace` is for a Ray node, which learns of its jobs one by one."""
@@ -83,11 +78,11 @@ class LocalExecutor:
         workspace = find_workspace(first.settings) if first else workspace
         if jobs or workspace:
             record_launch(self._run, jobs, workspace)
-        shared = (self._gateway, self._images, self._cancellation, self._agent)
+        shared = (self._gateway, self._images, self._cancellation)
         self._worker = Worker(self._options, self._labels, workspace, *shared)
 
     def preflight(self, job: Job) -> None:
-        for settings in () if job.ungraded else (job.settings, *self._agent.roles(job.settings)):
+        for settings in () if job.ungraded else (job.settings, *job.agent.roles(job.settings)):
             self._gateway.preflight(settings)
 
     def pick(self, waiting: Sequence[Job]) -> int | None:

@@ -10,7 +10,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 
 from confucius.errors import SetupError
-from confucius.host.schedule.job import Executor, Job
+from confucius.host.schedule.job import Executor, Job, Regrade
 from confucius.host.schedule.options import Options
 from confucius.host.schedule.threads import in_background
 from confucius.host.store.images import PinnedImage, add_pin, read_pins
@@ -98,7 +98,7 @@ class Scheduler:
             if job.task.id in self.unstored and not self._store_task(job):
                 continue
             if not job.ungraded and job.settings.notes:
-                job = replace(job, notes=self._notebook.read(job.task))
+                job = job.attempting(notes=self._notebook.read(job.task))
             job = replace(job, image=self._pins.get(job.task.image) or _image_of(job, job.ungraded))
             self.running[work := self._executor.submit(job)] = job
             work.add_done_callback(lambda work: self._inbox.put(partial(self._finish, work)))
@@ -142,8 +142,11 @@ class Scheduler:
     def _record(self, job: Job, result: RolloutResult) -> RolloutResult | None:
         if result.status == "failed" and result.reason == "cancelled":
             return None
-        if self.cancelled and job.ungraded and job.ungraded.graded and not result.graded:
-            return None  # a second grading that was cut short leaves the first
+        if job.ungraded and job.ungraded.graded and not result.grading_rules:
+            if self.cancelled:
+                return None
+            log.warning("%s could not be graded again, and keeps its earlier grade.", job.rollout.name)
+            return result
         try:
             if result.notes and not job.ungraded and result.parent is None and result.status != "failed":
                 self._notebook.collect(job.task, job.rollout)
@@ -179,5 +182,9 @@ def _result_of(job: Job, work: Future[RolloutResult]) -> RolloutResult:
         raise
     except Exception as error:
         log.warning("%s: %r", job.rollout.name, error, exc_info=not isinstance(error, OSError))
-        job = replace(job, ungraded=job.ungraded or job.rollout.ungraded(), attempts=job.attempts + 1)
+        if not job.ungraded:
+            ran = job.rollout.ungraded()
+            job = (
+                replace(job, work=Regrade(ran)) if ran else job.attempting(attempts=job.attempt.attempts + 1)
+            )
         return job.given_up("infrastructure", f"{type(error).__name__}: {error}")

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import cast
 
 from confucius.errors import SetupError
+from confucius.host.agents.base import Agent
 from confucius.host.schedule.options import Options
 from confucius.host.store.task import GradeIn, History, Task
 from confucius.host.tasks.formats import format_of
@@ -13,9 +14,12 @@ from confucius.host.tasks.formats import format_of
 log = logging.getLogger(__name__)
 
 
-def with_options(task: Task, options: Options) -> Task:
-    """A team's answer is one of several containers' patches, so it is never graded in place."""
-    grade_in = "fresh" if options.agent != "single" else cast(GradeIn, options.grade_in) or task.grade_in
+def is_in_place(task: Task, options: Options, agent: Agent) -> bool:
+    return agent.one_container and (options.grade_in or task.grade_in) == "place"
+
+
+def with_options(task: Task, options: Options, agent: Agent) -> Task:
+    grade_in: GradeIn = "place" if is_in_place(task, options, agent) else "fresh"
     start = replace(task.start, history=cast(History, options.history) or task.start.history)
     return replace(task, start=start, grade_in=grade_in, network=task.network or options.network)
 
@@ -39,12 +43,12 @@ def check_in_place(task: Task, options: Options, goes_on: bool) -> None:
         )
 
 
-def announce(tasks: Iterable[Task], options: Options) -> None:
+def announce(tasks: Iterable[Task], options: Options, agent: Agent) -> None:
     """Says once what grading in place means for this run."""
     if not (count := sum((options.grade_in or task.grade_in) == "place" for task in tasks)):
         return
     which = f"{count} task{'s are' if count > 1 else ' is'}"
-    if options.grade and options.agent == "single":
+    if options.grade and agent.one_container:
         log.warning(
             "%s graded in the agent's own container, which seals less: the agent's jobs run beside the "
             "tests, and a Harbor task keeps its git history and its network. "

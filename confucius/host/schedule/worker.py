@@ -10,8 +10,6 @@ from pathlib import Path
 
 from confucius.agent.prompts import DO_A_TASK
 from confucius.errors import InfrastructureError, SetupError
-from confucius.host.agents.answer import answering, grade_answer
-from confucius.host.agents.choice import Agent
 from confucius.host.engines import Box, Limits, engine
 from confucius.host.engines.disk import GIGABYTE, DiskFull
 from confucius.host.engines.warden import soft_limits
@@ -21,7 +19,7 @@ from confucius.host.grading.grader import BrokenTask, GradingOptions
 from confucius.host.grading.runs import memory_for
 from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.rollout.spec import RolloutSpec
-from confucius.host.schedule.attempts import begin_attempt, thrown_away, with_past
+from confucius.host.schedule.attempts import begin_attempt, with_past
 from confucius.host.schedule.image_store import ImageStore
 from confucius.host.schedule.job import Job
 from confucius.host.schedule.options import Options
@@ -29,7 +27,7 @@ from confucius.host.schedule.task_rules import check_in_place, with_options
 from confucius.host.store import notes
 from confucius.host.store.extras import Extras
 from confucius.host.store.files import write_whole
-from confucius.host.store.results import CANNOT_GRADE, GRADING_FAILED, RolloutResult
+from confucius.host.store.results import CANNOT_GRADE, GRADING_FAILED, RULES, RolloutResult
 from confucius.host.store.run import references_of
 from confucius.host.store.task import Grade
 from confucius.host.tasks.start import repo_of
@@ -56,17 +54,16 @@ class Worker:
     gateway: Gateway
     images: ImageStore
     cancellation: Cancellation
-    agent: Agent
 
     def run(self, job: Job) -> RolloutResult:
-        job = replace(job, task=with_options(job.task, self.options))
+        job = replace(job, task=with_options(job.task, self.options, job.agent))
         with self.images.holding(job.task):
             result = job.ungraded or self._roll_out(job)
-            if result.status != "failed" and job.grade != "no" and (job.ungraded or not result.graded):
+            if result.status != "failed" and job.grades and (job.ungraded or not result.graded):
                 result = self._grade(job, result.without_grade())
             if not result.engine:  # grading it again elsewhere does not change where it ran
                 result = replace(result, engine=engine().name, soft_limits=soft_limits(engine().title))
-            went_well = result.status == "finished" if job.grade == "no" else result.reward == 1
+            went_well = result.reward == 1 if job.grades else result.status == "finished"
             if result.container and went_well:  # until the grade, nobody knew whether it was worth keeping
                 with suppress(InfrastructureError):
                     engine().reap({**self.labels, ROLLOUT_LABEL: job.rollout.name})
@@ -85,7 +82,7 @@ class Worker:
                 with suppress(OSError):  # the disk may have room again by the end of the grade
                     write_whole(job.rollout.ungraded_file, result.to_line())
                 return result
-            if result.reason != "infrastructure" or self.cancellation.cancelled or not job.retry:
+            if result.reason != "infrastructure" or self.cancellation.cancelled or not job.attempt.retry:
                 break
             log.warning(
                 "%s: attempt %d failed: %s", job.rollout.name, result.attempts, printable(result.detail)
@@ -97,35 +94,36 @@ class Worker:
         grades: list[Grade | BrokenTask] = []
         try:
             job = self._with_image(job)
-            agent, spec = answering(job) if job.answer else self.agent, self._spec(job)
-            if job.task.grade_in == "place" and job.grade != "no":
+            spec = self._spec(job)
+            if job.task.grade_in == "place" and job.grades:
                 check_in_place(job.task, self.options, goes_on=bool(spec.history))
                 spec = replace(spec, afterwards=lambda box: grades.append(self._test_in_place(job, box)))
-            outcome = agent.run(spec, self.gateway, self.cancellation)
+            outcome = job.agent.run(spec, self.gateway, self.cancellation)
         except DiskFull:
             raise
         except SetupError as error:
             return job.result("failed", "setup", str(error))
         except InfrastructureError as error:
             return job.result("failed", "infrastructure", str(error))
-        rollout = job.rollout
+        rollout, attempt = job.rollout, job.attempt
         result = job.result(
             outcome.status,
             outcome.reason,
             outcome.detail,
             patch_file=rollout.patch_name if outcome.patch_file else None,
-            steps=(job.history_steps or 0) + outcome.steps,
+            steps=(attempt.history_steps or 0) + outcome.steps,
             slips=outcome.slips,
             servers=list(outcome.servers),
             tokens=outcome.usage,
             cost=outcome.cost,
-            retry_cost=thrown_away(job, outcome.carried),
+            retry_cost=max(0.0, attempt.retry_cost - outcome.carried),
             started=outcome.started,
             seconds=round(
                 outcome.seconds - sum(each.seconds for each in grades if isinstance(each, Grade)), 3
             ),
-            steered=job.steered or outcome.steered,
+            steered=attempt.steered or outcome.steered,
             container=outcome.container,
+            digests=rollout.digests(job.agent.records(rollout)),
         )
         return _recorded(job, result, grades[0]) if grades and result.status != "failed" else result
 
@@ -156,18 +154,24 @@ class Worker:
             environment=task.env,
             user=task.user,
             task_id=task.id,
-            history=None if job.history_steps is None else rollout.history_file,
-            notes=notes.lay_out(job.notes, rollout.notes_folder) if job.notes else None,
+            task=task,
+            history=None if job.attempt.history_steps is None else rollout.history_file,
+            notes=notes.lay_out(job.attempt.notes, rollout.notes_folder) if job.attempt.notes else None,
             keep=self.options.keep,
             agent_outside=self.options.agent_outside,
         )
 
     def _grade(self, job: Job, result: RolloutResult) -> RolloutResult:
+        grade: Grade | BrokenTask
         for _ in self._attempts():
             try:
-                grade = self._run_tests(self._with_image(job))
+                job.rollout.require_whole(result, records=False)
+                pinned = self._with_image(job)
+                grade = job.agent.grade(pinned.task, job.rollout, self._grading_options(job))
             except DiskFull:
                 raise
+            except BrokenTask as broken:
+                grade = broken
             except (SetupError, InfrastructureError) as error:
                 failure = error
                 if isinstance(error, SetupError) or self.cancellation.cancelled:
@@ -180,12 +184,15 @@ class Worker:
             return _recorded(job, result, grade)
         if self.cancellation.cancelled:
             return result
-        return _unrewarded(result, failure)
+        verdict = CANNOT_GRADE if isinstance(failure, SetupError) else GRADING_FAILED
+        return replace(result, verdict=verdict, verdict_detail=str(failure))
 
     def _grading_options(self, job: Job) -> GradingOptions:
         options, rollout = self.options, job.rollout
         return {
-            "logs": rollout.grading_folder,
+            "logs": rollout.regrading_folder
+            if job.ungraded and job.ungraded.graded
+            else rollout.grading_folder,
             "references": references_of(rollout),
             "limits": limits_for(options, Limits(memory_for(job.task))),
             "timeout": options.grade_timeout,
@@ -197,23 +204,13 @@ class Worker:
     def _test_in_place(self, job: Job, box: Box) -> Grade | BrokenTask:
         """A fault here fails the attempt, since the container cannot be had again."""
         assert self.workspace
-        patch = job.rollout.patch_file.read_bytes().decode(errors="surrogateescape")
-        patch += Extras.of(job.rollout).diff  # an ignored file can be a test too
+        patch = job.rollout.patch() + Extras.of(job.rollout).diff  # an ignored file can be a test too
         try:
             return grader.grade_in_place(job.task, box, patch, self.workspace, **self._grading_options(job))
         except BrokenTask as broken:
             if broken.resolved is None:
                 raise
             return broken
-
-    def _run_tests(self, job: Job) -> Grade:
-        how, rollout = self._grading_options(job), job.rollout
-        if not rollout.patch_file.is_file():
-            raise SetupError(f"{rollout.patch_file} is gone. `confucius run` redoes such a rollout.")
-        patch = rollout.patch_file.read_bytes().decode(errors="surrogateescape")
-        if job.answer:
-            return grade_answer(job, patch, how)
-        return grader.grade(job.task, patch, extras=Extras.of(rollout), **how)
 
     def _attempts(self) -> Iterator[None]:
         """Yields once an attempt, after a pause that triples. Cancelling ends the pause and the attempts."""
@@ -236,19 +233,16 @@ def limits_for(options: Options, asked: Limits) -> Limits:
     )
 
 
-def _unrewarded(result: RolloutResult, fault: Exception) -> RolloutResult:
-    verdict = CANNOT_GRADE if isinstance(fault, SetupError) else GRADING_FAILED
-    resolved = fault.resolved if isinstance(fault, BrokenTask) else None
-    return replace(result, resolved=resolved, verdict=verdict, verdict_detail=str(fault))
-
-
 def _recorded(job: Job, result: RolloutResult, grade: Grade | BrokenTask) -> RolloutResult:
-    """Stores the grade, and gives the result with it."""
+    """Stores the grade in place of any earlier one, and gives the result with it."""
+    earlier, result = job.ungraded, replace(result, grading_rules=RULES)
+    job.rollout.set_grade_aside(earlier)
     if isinstance(grade, BrokenTask):
-        return _unrewarded(result, grade)
-    grade = flags.with_rollouts(grade, job.rollout)
-    if job.answer:  # it is told where the answer is
-        grade = replace(grade, flags=tuple(flag for flag in grade.flags if flag != flags.SEARCHED))
+        return replace(result, resolved=grade.resolved, verdict=CANNOT_GRADE, verdict_detail=str(grade))
+    found = job.agent.suspicions(job.rollout).union(grade.flags)
+    if earlier and earlier.graded and (earlier.resolved != grade.resolved or flags.FLAKY in earlier.flags):
+        found.add(flags.FLAKY)
+    grade = replace(grade, flags=tuple(sorted(found)))
     write_whole(job.rollout.grade_file, json.dumps(grade.to_json(), indent=2) + "\n")
     return replace(
         result,

@@ -48,7 +48,7 @@ class Extras:
         if not extras:
             return extras
         # The agent may have been killed between saving the one and the other.
-        patch = rollout.patch_file.read_bytes().decode(errors="surrogateescape")
+        patch = rollout.patch()
         both = {path for path in diffs.touched(patch) if extras.paths.get(path, Extra()).diff}
         return extras.without(both)
 

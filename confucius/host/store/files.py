@@ -1,9 +1,11 @@
 """Writing files so that a crash leaves either the old one or the new one."""
 
+import hashlib
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import TextIO
 
@@ -41,3 +43,20 @@ def append_whole(path: Path, text: str) -> None:
         except OSError:
             file.truncate(size)
             raise
+
+
+def ends_whole(path: Path) -> bool:
+    """Whether no line of it is cut short."""
+    with path.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
+        return file.read() in (b"", b"\n")
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def first_free(folder: Path, prefix: str = "") -> Path:
+    """The first of the names 1, 2, 3 that nothing in `folder` has."""
+    return next(place for number in count(1) if not (place := folder / f"{prefix}{number}").exists())

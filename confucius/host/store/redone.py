@@ -1,28 +1,50 @@
-"""Rollouts that a user had done again. Their earlier results and files stay in the run, and reports say so."""
+"""Moving aside what is superseded. It stays in the run, and reports say which rollouts were done again."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 
 from confucius.errors import SetupError
-from confucius.host.store.files import append_whole
+from confucius.host.store.files import append_whole, first_free
 from confucius.host.store.results import RolloutResult
-from confucius.host.store.run import RunFolder
+from confucius.host.store.run import PARTS, RunFolder
+from confucius.host.store.task import Task
 
 
-def set_aside(run: RunFolder, results: Iterable[RolloutResult]) -> None:
-    """Makes these rollouts of a locked run due again. What they cost still counts."""
-    for result in results:
-        folder = run.rollout(*result.key)
-        (shelf := run.path / "redone").mkdir(exist_ok=True)
-        append_whole(_file(run), result.to_line())
-        due = RolloutResult(*result.key, "failed", "redo", "It was set aside by --redo, and is due again.")
-        run.add_result(replace(due, repo=result.repo, model=result.model, cost=0.0, retry_cost=result.spent))
-        if folder.path.exists():
-            places = (shelf / f"{folder.name}.{number}" for number in count(1))
-            folder.path.rename(next(place for place in places if not place.exists()))
+def due_again(result: RolloutResult) -> RolloutResult:
+    """What stands for a rollout until it is redone. What it cost still counts."""
+    due = RolloutResult(*result.key, "failed", "redo", "It was set aside, and is due again.")
+    return replace(due, repo=result.repo, model=result.model, cost=0.0, retry_cost=result.spent)
+
+
+def set_aside(run: RunFolder, old: RolloutResult, new: RolloutResult) -> None:
+    """`new` is `old` without its grade, or due again."""
+    rollout = run.rollout(*old.key)
+    if new.status != "failed":
+        rollout.set_grade_aside(old)
+        return run.add_result(new)
+    (run.path / "redone").mkdir(exist_ok=True)
+    append_whole(_file(run), old.to_line())
+    run.add_result(new)
+    if rollout.path.exists():
+        rollout.path.rename(first_free(run.path / "redone", f"{rollout.name}."))
+
+
+def keep_tasks(run: RunFolder, tasks: Sequence[Task]) -> None:
+    """Earlier versions of tasks, which what was set aside was made for."""
+    if tasks:
+        (folder := run.path / "superseded").mkdir(exist_ok=True)
+        append_whole(folder / "tasks.jsonl", "".join(json.dumps(task.to_json()) + "\n" for task in tasks))
+
+
+def set_run_aside(run: RunFolder) -> Path:
+    """Empties a locked run into a folder inside it, which is then a run of its own."""
+    (place := first_free(run.path / "superseded")).mkdir(parents=True)
+    for name in PARTS:
+        if name not in ("references", "superseded", ".lock") and (run.path / name).exists():
+            (run.path / name).rename(place / name)
+    return place
 
 
 def first_results(run: RunFolder) -> list[RolloutResult]:

@@ -9,11 +9,12 @@ from confucius.errors import SetupError
 from confucius.events.types import Usage
 from confucius.host.store.ending import Ending
 from confucius.host.store.records import Record
-from confucius.host.store.task import Task
 
 # The verdicts that give no reward: after a fault worth retrying, and for a task that someone must repair.
 GRADING_FAILED = "grading_failed"
 CANNOT_GRADE = "cannot_grade"
+# Raised when a patch may get another reward, so that resuming a run grades its patches again.
+RULES = 1
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,10 @@ class RolloutResult(Ending, _Key):
     # The image that it ran in, and that image's name in its registry, if it came from one.
     image_id: str = field(default="", kw_only=True)
     image_digest: str = field(default="", kw_only=True)
+    # The RULES that gave the verdict. 0 without one, and for one from release 0.2.0 or earlier.
+    grading_rules: int = field(default=0, kw_only=True)
+    # Of the patch and the gateway's records as the rollout left them, by their paths in its folder.
+    digests: dict[str, str] = field(default_factory=dict, kw_only=True)
     version: int = Record.VERSION
 
     @property
@@ -89,9 +94,9 @@ class RolloutResult(Ending, _Key):
         """Whether a fault, in the rollout or in its grading, left it without a reward."""
         return self.status == "failed" or self.verdict in (GRADING_FAILED, CANNOT_GRADE)
 
-    def is_settled(self, task: Task) -> bool:
+    def is_settled(self, in_place: bool) -> bool:
         """Whether grading its patch again could give nothing that it lacks."""
-        return self.graded and not (self.lost and task.grade_in == "fresh")
+        return self.graded and (in_place or (self.grading_rules >= RULES and not self.lost))
 
     def without_grade(self) -> "RolloutResult":
         return replace(
@@ -107,6 +112,7 @@ class RolloutResult(Ending, _Key):
             control=None,
             disagreement=False,
             grade_seconds=0.0,
+            grading_rules=0,
         )
 
     @property

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import stat
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from confucius.events.log import parse_line
 from confucius.events.types import End, Json
 from confucius.host.engines.box import HOSTS
 from confucius.host.store import untrusted
-from confucius.host.store.files import write_whole
+from confucius.host.store.files import ends_whole, file_digest, first_free, write_whole
 from confucius.host.store.records import Record
 from confucius.host.store.results import RolloutResult, read_results
 from confucius.repo.extras import log_beside
@@ -71,6 +72,7 @@ class RolloutFolder:
     ungraded_file = _Inside("ungraded.json")  # its result, from the agent's end until `results.jsonl` has it
     grade_file = _Inside("grade.json")
     grading_folder = _Inside("grading")
+    regrading_folder = _Inside("regrading")  # in its place, until a second grading has given a verdict
     notes_folder = _Inside("notes")
     team_file = _Inside("team.jsonl")
     turns_folder = _Inside("turns")
@@ -121,6 +123,43 @@ class RolloutFolder:
 
     def ungraded(self) -> RolloutResult | None:
         return next(iter(read_results(self.ungraded_file, skip_damaged=True)), None)
+
+    def patch(self) -> str:
+        return self.patch_file.read_bytes().decode(errors="surrogateescape")
+
+    def set_grade_aside(self, result: RolloutResult | None) -> None:
+        """Moves a grade that is superseded to `superseded/<n>/`, with the result that had it."""
+        if not (graded := result if result and result.graded else None) and not self.grade_file.exists():
+            return
+        (place := first_free(self.path / "superseded")).mkdir(parents=True)
+        if graded:
+            write_whole(place / "result.json", graded.to_line())
+        for path in filter(
+            Path.exists, (self.grade_file, self.grading_folder) if graded else (self.grade_file,)
+        ):
+            path.rename(place / path.name)
+        if self.regrading_folder.exists() and graded:
+            self.regrading_folder.rename(self.grading_folder)
+
+    def digests(self, records: Iterable[Path] = ()) -> dict[str, str]:
+        files = filter(Path.is_file, (self.patch_file, self.extras_file, *records))
+        return {str(file.relative_to(self.path)): file_digest(file) for file in files}
+
+    def require_whole(self, result: RolloutResult, records: bool) -> None:
+        """Raises SetupError unless its work, and with `records` its model calls, are as the rollout left them."""
+        work = (self.patch_file.name, self.extras_file.name)
+        wanted = {self.path / name: each for name, each in result.digests.items() if records or name in work}
+        damaged = [file for file, each in wanted.items() if not file.is_file() or file_digest(file) != each]
+        if (result.patch_file or not records) and not self.patch_file.is_file():
+            damaged.append(self.patch_file)
+        # Results of 0.2.0 have no digests.
+        if records and not wanted and self.record_file.is_file() and not ends_whole(self.record_file):
+            damaged.append(self.record_file)
+        if damaged:
+            raise SetupError(
+                f"{damaged[0]} is {'not as the rollout left it' if damaged[0].exists() else 'gone'}. Restore it, "
+                f"leave {self.task_id} out with --skip, or run it again with --redo."
+            )
 
     def turns(self) -> list["RolloutFolder"]:
         """Those of a team's turns that ran on this machine."""

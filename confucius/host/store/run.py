@@ -22,13 +22,21 @@ from typing import Any
 
 from confucius import __version__
 from confucius.errors import SetupError
-from confucius.host.store.files import append_whole, replacing, write_whole
+from confucius.host.store.files import append_whole, ends_whole, replacing, write_whole
 from confucius.host.store.provenance import Origin
 from confucius.host.store.records import Record
 from confucius.host.store.results import RolloutResult, as_text, read_results
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.shelf import Shelf
 from confucius.host.store.task import Task
+
+# All that Confucius keeps in a run folder, but for copies of a damaged results.jsonl. It is a run while it has the last.
+PARTS = """
+    rollouts results.jsonl tasks.jsonl images.jsonl notes redone redone.jsonl best best.jsonl check.jsonl usable.txt
+    references superseded .lock run.json
+""".split()  # noqa: SIM905
+# `RunInfo.agent` of a run whose patches came from elsewhere.
+NO_AGENT = "none"
 
 _PLAIN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,149}")
 # Pro's ids name the commit that holds the fix, and a container can read its folder's name in /proc.
@@ -69,11 +77,6 @@ class RunInfo(Record):
     launches: list[dict[str, Any]] = field(default_factory=list)
     # As --engine names it: the one that the latest launch on a single machine used.
     engine: str = ""
-
-    @property
-    def first_rules(self) -> bool:
-        """Whether release 0.1.0 began it, whose tasks had no start and were never graded in place."""
-        return "grade_in" not in self.sandbox
 
     @property
     def expected(self) -> int:
@@ -197,10 +200,7 @@ class RunFolder:
 
     def add_task(self, task: Task) -> None:
         """Stores one more, whose id must be new."""
-        with self.tasks_file.open("ab+") as file:
-            file.seek(max(0, file.tell() - 1))
-            ends_whole = file.read() in (b"", b"\n")
-        if not ends_whole:
+        if self.tasks_file.exists() and not ends_whole(self.tasks_file):
             self.write_tasks(self.tasks().values())
         append_whole(self.tasks_file, json.dumps(task.to_json()) + "\n")
 

@@ -2,8 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field, fields, replace
-from itertools import dropwhile
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, Literal, Self
 
 from confucius.host.store.records import Record
@@ -109,6 +108,7 @@ class Task(Record):
     network: bool = False  # whether the agent needs it
     start: TaskStart = field(default=TaskStart(), repr=False)
     grade_in: GradeIn = "fresh"  # the patch in a new container, or the agent's container as it was left
+    files: str = ""  # a digest of the files that grading reads on this machine, when it was loaded
 
     @classmethod
     def from_json(cls, data: Any, where: object = "This record") -> Self:
@@ -124,17 +124,18 @@ class Task(Record):
 
     @property
     def fingerprint(self) -> str:
-        """Changes when anything in the task does."""
-        data = replace(self, unknown={}).to_json()
-        del data["secret_id"], data["grading"]["offline"]
-        data["start"] = {each.name: data["start"][each.name] for each in fields(TaskStart) if each.compare}
-        # A field that 0.1.0 lacked counts once it is used, so that its tasks keep their fingerprints.
-        for record, written, last in ((self, data, "user"), (self.grading, data["grading"], "network")):
-            for each in list(dropwhile(lambda each: each.name != last, fields(record)))[1:]:  # noqa: B023
-                default = each.default_factory() if callable(each.default_factory) else each.default
-                if getattr(record, each.name) == default:
-                    written.pop(each.name, None)
-        return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
+        """Changes when anything in the task or its files does."""
+        return hashlib.sha256(json.dumps(_set_fields(self), sort_keys=True).encode()).hexdigest()
+
+
+def _set_fields(record: Any) -> dict[str, Any]:
+    """Those that are not at their defaults, so that a later release's new field changes no fingerprint."""
+    values = ((each, getattr(record, each.name)) for each in fields(record) if each.compare)
+    return {
+        each.name: _set_fields(value) if is_dataclass(value) else value
+        for each, value in values
+        if value != (each.default_factory() if callable(each.default_factory) else each.default)
+    }
 
 
 @dataclass(frozen=True)

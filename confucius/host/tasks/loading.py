@@ -3,15 +3,15 @@
 import hashlib
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from confucius.errors import SetupError
 from confucius.host.engines import engine
-from confucius.host.store.run import RunFolder
 from confucius.host.store.shelf import Shelf
 from confucius.host.store.task import Task
 from confucius.host.tasks import fields, hub, recognition
+from confucius.host.tasks.files import digest_of_files
 from confucius.host.tasks.formats import DATASETS, FORMATS, format_of, harbor
 from confucius.host.tasks.formats.base import LoadOptions
 from confucius.host.tasks.row_files import read_rows
@@ -50,18 +50,15 @@ def load(
     *,
     gradable: bool = True,
     pro_scripts: Path | None = None,
-    out: Path | None = None,
 ) -> Loaded:
-    """`load_tasks`, with what a run records of where they came from. `out` is that run's folder."""
+    """`load_tasks`, with what a run records of where they came from."""
     path = Path(source).expanduser()
     dataset = None if isinstance(source, Path) or path.is_file() else _dataset(source)
     if not dataset and path.is_dir():
         folders = [(folder.resolve().name, str(folder), folder) for folder in harbor.task_folders(path)]
         picked = selection.choose(source, folders)
-        first_rules = bool(out and RunFolder(out).exists and RunFolder(out).info().first_rules)
-        return Loaded(
-            [harbor.read_task(folder, gradable, first_rules) for folder in picked.entries], picked.whole
-        )
+        tasks = [harbor.read_task(folder, gradable) for folder in picked.entries]
+        return Loaded(list(map(_with_digest, tasks)) if gradable else tasks, picked.whole)
     if not dataset and not path.exists():
         raise SetupError(
             f"{brief(str(source))} is not a file, a folder or a dataset. "
@@ -77,7 +74,7 @@ def load(
 
     def read(row: Row) -> Task:
         task = recognition.read_task(row, options)
-        kept = shelf.keep(task)
+        kept = shelf.keep(_with_digest(task) if gradable else task)
         if gradable and not format_of(task).is_gradable(task):
             lacking.append(kept)
         return kept
@@ -102,7 +99,11 @@ def make_gradable(tasks: Sequence[Task], pro_scripts: Path | None = None) -> lis
     for form in FORMATS.values():
         if lacking := [task for task in tasks if format_of(task) is form and not form.is_gradable(task)]:
             complete |= {task.id: task for task in form.complete(lacking, LoadOptions(True, pro_scripts))}
-    return [complete.get(task.id, task) for task in tasks]
+    return [_with_digest(complete.get(task.id, task)) for task in tasks]
+
+
+def _with_digest(task: Task) -> Task:
+    return task if (files := digest_of_files(task)) == task.files else replace(task, files=files)
 
 
 def build_image(task: Task) -> None:

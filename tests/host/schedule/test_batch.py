@@ -16,6 +16,7 @@ from confucius.host.runs.launch import launch
 from confucius.host.schedule.options import Options
 from confucius.host.schedule.threads import in_background
 from confucius.host.store import shelf
+from confucius.host.store.results import RULES
 from confucius.host.store.run import RunFolder
 from confucius.host.store.task import Grading, Task, TaskStart
 from confucius.settings import Settings
@@ -34,7 +35,7 @@ class Paper:
         self.act, self.jobs, self.spent, self.closed = act, [], 0.0, False
         self.cancelled = threading.Event()
 
-    def check(self, settings):
+    def check(self, settings, agent):
         return settings.model
 
     def start(self, jobs, spent):
@@ -54,12 +55,13 @@ class Paper:
         self.closed = True
 
     def _run(self, job):
-        job.rollout.begin(attempts=job.attempts + 1)
-        job.rollout.patch_file.write_text("")
+        if not job.ungraded:
+            job.rollout.begin(attempts=job.attempt.attempts + 1)
+            job.rollout.patch_file.write_text("")
         result = self.act(job) or job.ungraded or job.result("finished", "done", cost=1.0)
         self.spent += 0 if job.ungraded else result.cost or 0
-        graded = result.status != "failed" and job.grade != "no" and not result.lost
-        return replace(result, resolved=True, reward=1) if graded else result
+        graded = result.status != "failed" and job.grades and not result.lost
+        return replace(result, resolved=True, reward=1, grading_rules=RULES) if graded else result
 
     @property
     def rolled_out(self):
@@ -68,7 +70,7 @@ class Paper:
 
 def begin(out, chosen, paper, settings=SETTINGS, **options):
     chosen = tasks(chosen) if isinstance(chosen, str) else chosen
-    return launch(chosen, settings, out, Options(**{"workers": 1, **options}), make_executor=lambda *_: paper)
+    return launch(chosen, settings, out, Options(**{"workers": 1, **options}), executor=paper)
 
 
 def run(out, chosen, act=lambda job: None, **options):
@@ -203,7 +205,8 @@ def test_tasks_that_keep_failing_go_last_on_resume(tmp_path):
 
 def test_tasks_that_cannot_be_graded_stop_new_rollouts_but_not_other_grades(tmp_path):
     def act(job):
-        return None if job.task.id == "e" else job.result("finished", "done", verdict="cannot_grade")
+        ran = job.ungraded or job.result("finished", "done")
+        return None if job.task.id == "e" else replace(ran, verdict="cannot_grade")
 
     with pytest.raises(SetupError, match="Stopped early"):
         run(tmp_path / "new", "abcde", act)
@@ -260,9 +263,13 @@ def test_notes_reach_later_rollouts_on_the_same_repository_only(tmp_path):
         )
 
     chosen, settings = tasks("ab", repo="x/y") + tasks("c", repo="x/z"), replace(SETTINGS, notes=True)
-    assert [job.notes for job in run(tmp_path, chosen, act, settings=settings).jobs] == [(), ("By a",), ()]
+    assert [job.attempt.notes for job in run(tmp_path, chosen, act, settings=settings).jobs] == [
+        (),
+        ("By a",),
+        (),
+    ]
     (later,) = run(tmp_path, tasks("d", repo="x/y"), act, settings=settings).jobs
-    assert sorted(later.notes) == ["By a", "By b"]
+    assert sorted(later.attempt.notes) == ["By a", "By b"]
     assert all(each.notes for each in RunFolder(tmp_path).results())
 
 
@@ -299,13 +306,36 @@ def test_a_large_datasets_tasks_are_stored_as_they_begin_and_checked_on_resuming
     assert len(RunFolder(tmp_path).tasks_file.read_text().splitlines()) == 3
 
 
-def test_a_run_that_the_first_release_began_gives_its_tasks_no_start(tmp_path):
-    run(tmp_path, "a")
-    info = json.loads((tmp_path / "run.json").read_text())
+def as_the_first_release_left_it(out):
+    info = json.loads((out / "run.json").read_text())
     del info["sandbox"]["grade_in"], info["sandbox"]["history"]
-    (tmp_path / "run.json").write_text(json.dumps(info))
-    for ids in ("ab", "abc"):
-        (job,) = run(tmp_path, tasks(ids, start=TaskStart(commit="abc1234"), grade_in="place")).jobs
-        assert job.task == tasks(ids[-1])[0]
-    with pytest.raises(SetupError, match="history was '' and is now 'all'"):
-        run(tmp_path, "a", history="all")
+    (out / "run.json").write_text(json.dumps(info))
+    RunFolder(out).add_result(*(replace(each, grading_rules=0) for each in RunFolder(out).results()))
+
+
+def test_an_older_run_is_graded_again_once_and_not_run_again(tmp_path):
+    run(tmp_path, "a")
+    as_the_first_release_left_it(tmp_path)
+    again = run(tmp_path, "ab")
+    assert ([job.task.id for job in again.jobs], again.rolled_out) == (["a", "b"], ["b.0"])
+    assert run(tmp_path, "ab").jobs == []
+
+
+def test_an_older_run_is_refused_if_its_tasks_would_start_differently_until_they_are_redone(tmp_path):
+    run(tmp_path, "a")
+    as_the_first_release_left_it(tmp_path)
+    moved = tasks("a", start=TaskStart(commit="abc1234"))
+    with pytest.raises(SetupError, match=r"a now has another start\. Run it again with --redo"):
+        run(tmp_path, moved)
+    with launch(moved, SETTINGS, tmp_path, executor=(paper := Paper()), redo=["a"]) as batch:
+        list(batch)
+    assert paper.rolled_out == ["a.0"] and RunFolder(tmp_path).tasks()["a"] == moved[0]
+    assert json.loads((tmp_path / "superseded/tasks.jsonl").read_text())["start"]["commit"] == ""
+
+
+def test_a_grade_in_the_agents_container_is_never_made_again_from_the_patch(tmp_path):
+    run(tmp_path, tasks("a", grade_in="place"))
+    RunFolder(tmp_path).add_result(replace(RunFolder(tmp_path).results()[0], grading_rules=0))
+    assert run(tmp_path, tasks("a", grade_in="place")).jobs == []
+    with pytest.raises(SetupError, match="another set of tests, which ran in the agent's own container"):
+        run(tmp_path, tasks("a", grade_in="place", grading=Grading("command", "false")))

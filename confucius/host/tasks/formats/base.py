@@ -61,10 +61,6 @@ class TaskFormat(ABC):
         """The task of a row that this format recognises."""
         raise NotImplementedError
 
-    def with_first_rules(self, task: Task) -> Task:
-        """The task as release 0.1.0 read it, for a run which that release began."""
-        return task
-
     def is_gradable(self, task: Task) -> bool:
         return bool(task.grading.script)
 

@@ -27,9 +27,6 @@ class Harbor(TaskFormat):
     grades_in_place = True
     tests_folder = "/tests"
 
-    def with_first_rules(self, task: Task) -> Task:
-        return read_task(Path(task.grading.folder), False, True) if task.start.services else task
-
     def solution(self, task: Task) -> Path | None:
         folder = Path(task.grading.folder, "solution")
         return folder if (folder / "solve.sh").is_file() else None
@@ -97,8 +94,7 @@ def task_folders(root: Path) -> list[Path]:
     return []
 
 
-def read_task(folder: Path, gradable: bool = True, first_rules: bool = False) -> Task:
-    """With `first_rules`, as release 0.1.0 read it. SWE-bench Pro V2 always keeps those, which are its own."""
+def read_task(folder: Path, gradable: bool = True) -> Task:
     folder = folder.resolve()
     path = folder / "task.toml"
     config = _config(path)
@@ -143,7 +139,7 @@ def read_task(folder: Path, gradable: bool = True, first_rules: bool = False) ->
             network=not _offline(verifier, offline),
         ),
     )
-    if first_rules or _pro_repo(name) or "swe-bench_pro-v2" in image:
+    if _pro_repo(name) or "swe-bench_pro-v2" in image:  # Pro V2 grades a patch, by rules of its own
         return task
     return as_harbor_runs_it(task, config, dockerfile, network=not _offline(agent, offline))
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from confucius.host import diffs
 from confucius.host.engines import engine
-from confucius.host.store.task import Grading, Task, TaskStart
+from confucius.host.store.task import Grading, Task
 from confucius.host.tasks import fields
 from confucius.host.tasks.formats.base import LoadOptions, TaskFormat
 from confucius.host.tasks.rows import Row
@@ -50,9 +50,6 @@ class Own(TaskFormat):
             raise row.error("test_command", f"it is missing or empty. {fix}")
         grading = Grading(self.kind, fields.script(row, "test_command"))
         return with_start(fields.to_task(row, grading, prompt), row)
-
-    def with_first_rules(self, task: Task) -> Task:
-        return replace(task, start=TaskStart(), grade_in="fresh")
 
     def test(self, trial: Trial, patch: str) -> TrialResult:
         grading = trial.grading

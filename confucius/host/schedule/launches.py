@@ -1,10 +1,8 @@
-"""Recording where a run's tasks came from, and what each launch of it used."""
+"""Recording what each launch of a run used."""
 
 import hashlib
-import json
-import shlex
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,34 +13,8 @@ from confucius.host.bundle.application import PEX
 from confucius.host.bundle.environment import ARCHIVE
 from confucius.host.engines import engine
 from confucius.host.schedule.job import Job
-from confucius.host.store.provenance import Origin
 from confucius.host.store.run import RunFolder
 from confucius.host.tasks.formats import format_of
-from confucius.host.tasks.loading import Loaded
-from confucius.host.tasks.selection import TaskSelection
-
-_MOST_SHOWN = 5
-
-
-def origin_of(loaded: Loaded, selection: TaskSelection) -> Origin:
-    words = []
-    for flag, patterns in (("--only", selection.only), ("--skip", selection.skip)):
-        many = len(patterns) > _MOST_SHOWN
-        words += [f"{flag} ({len(patterns)} ids)"] if many else [f"{flag} {shlex.quote(p)}" for p in patterns]
-    if selection.sample:
-        words.append(f"--sample {selection.sample} --seed {selection.seed}")
-    whole = json.dumps([sorted(selection.only), sorted(selection.skip), selection.sample, selection.seed])
-    key = hashlib.sha256(whole.encode()).hexdigest()[:16]
-    return Origin(loaded.revision, " ".join(words), key, *selection.shard, loaded.whole)
-
-
-def origin_after(before: Origin, held: Collection[str], now: Origin, asked: Collection[str]) -> Origin:
-    """What describes a run that `held` some tasks, once it has been `asked` for these too."""
-    if set(held) <= set(asked):
-        return now
-    if set(asked) <= set(held):
-        return replace(before, revision=now.revision or before.revision)
-    return Origin(now.revision, "(several selections)")
 
 
 def record_launch(
@@ -56,7 +28,7 @@ def record_launch(
         "confucius": __version__,
         "revision": info.origin.revision,
         "bundle": _hash_of(workspace) if workspace else "",
-        "graders": sorted({format_of(job.task).grader(job.task) for job in jobs if job.grade != "no"} - {""}),
+        "graders": sorted({format_of(job.task).grader(job.task) for job in jobs if job.grades} - {""}),
         "engine": "that of each Ray node" if on_ray else _engine(),
     }
     known = any(used.items() <= launch.items() for launch in info.launches)
