@@ -5,7 +5,7 @@ import pytest
 from tests.cli.batches import replay, results, rewards, rows, succeed
 from tests.support.images import FIX_COMMAND
 from tests.support.runs import confucius
-from tests.support.tasks import FIX_PATCH, diff
+from tests.support.tasks import FIX_PATCH
 
 pytestmark = pytest.mark.container
 
@@ -20,15 +20,16 @@ def test_a_run_is_graded_later_then_afresh_and_its_export_grades_the_same(tmp_pa
     succeed("grade", out, "--only=a")
     assert rewards(out) == {"a.0": 1, "b.0": None}
 
-    (out / "rollouts/a.0/patch.diff").write_text(diff("calc.py", "nonsense\n"))
+    first = results(out)["a.0"]
     succeed("grade", out, "--ungraded")
-    assert rewards(out) == {"a.0": 1, "b.0": 1}
+    assert rewards(out) == {"a.0": 1, "b.0": 1} and results(out)["a.0"] == first
+    succeed("grade", out, "--grade-timeout=0.001")
+    assert rewards(out) == {"a.0": None, "b.0": None} and "more time" in results(out)["a.0"]["verdict_detail"]
     succeed("grade", out)
-    assert rewards(out) == {"a.0": 0, "b.0": 1} and results(out)["a.0"]["verdict"] == "tests_failed"
 
     succeed("export", out, "--format=predictions", "--out", predictions := tmp_path / "p.json")
     assert "--tasks" in confucius("grade", predictions).stderr
-    assert "would replace" in confucius("grade", predictions, "--tasks", tasks, "--out", out).stderr
+    assert "an agent's rollouts" in confucius("grade", predictions, "--tasks", tasks, "--out", out).stderr
     succeed("grade", predictions, "--tasks", tasks, "--out", tmp_path / "again")
     assert rewards(tmp_path / "again") == rewards(out)
 

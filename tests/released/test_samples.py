@@ -1,6 +1,7 @@
 """What a release stored opens whole in every later one. A format may gain fields, and lose none."""
 
 import json
+import re
 import shutil
 import tomllib
 from pathlib import Path
@@ -162,19 +163,32 @@ def test_exports(form):
     assert_holds(lines("today.jsonl"), lines(f"outputs/run.{form}.jsonl"))
 
 
+@pytest.fixture
+def todays_image():
+    """The image is built anew on each machine."""
+    for path in files("**/*.jsonl"):
+        if path.name == "images.jsonl":
+            path.unlink()
+        elif path.name in ("rows.jsonl", "checked.jsonl", "tasks.jsonl", "results.jsonl"):
+            text = re.sub(r"confucius-test/buggy:\w+", images.buggy(images.bare()), path.read_text())
+            path.write_text(re.sub(r'"image_id": "[^"]*"', '"image_id": ""', text))
+
+
 @pytest.mark.container
-def test_the_command_that_made_a_run_resumes_it(monkeypatch):
+def test_the_command_that_made_a_run_grades_it_again_and_keeps_the_old_grade(monkeypatch, todays_image):
     then = lines("run/results.jsonl")
     with serve("vllm") as server:
         for name, value in server.environ.items():
             monkeypatch.setenv(name, value)
         succeed("run", "rows.jsonl", "--config=config.toml", "--context-limit=500", "--out=run")
     assert not server.requests
-    assert_holds(lines("run/results.jsonl"), then)
+    (now, *forks), (kept,) = lines("run/results.jsonl"), lines("run/rollouts/calc.0/superseded/1/result.json")
+    assert_holds([kept, *forks], then)
+    assert (now["reward"], now["control"], now["cost"]) == (1, "held", kept["cost"])
 
 
 @pytest.mark.container
-def test_the_command_that_made_an_ablation_gives_its_figures_again(monkeypatch):
+def test_the_command_that_made_an_ablation_gives_its_figures_again(monkeypatch, todays_image):
     then = json.loads((file := Path("ablation/ablation.json")).read_text())
     file.unlink()
     with serve("anthropic") as server:
@@ -194,13 +208,13 @@ def test_the_command_that_made_an_ablation_gives_its_figures_again(monkeypatch):
 
 @since_0_2
 @pytest.mark.container
-def test_the_command_that_made_a_check_gives_its_findings_again():
+def test_the_command_that_made_a_check_gives_its_findings_again(todays_image):
     then = {name: Path("check", name).read_text() for name in ("results.jsonl", "check.jsonl", "usable.txt")}
     Path("check/check.jsonl").unlink(), Path("check/usable.txt").unlink()
     succeed("check", "checked.jsonl", "--repeats=1", "--out=check")
     assert Path("check/usable.txt").read_text() == then.pop("usable.txt") == "set-up\nin-place\n"
-    for name, text in then.items():
-        assert_holds(lines(f"check/{name}"), list(map(json.loads, text.splitlines())))
+    for name, now in {"results.jsonl": "redone.jsonl", "check.jsonl": "check.jsonl"}.items():
+        assert_holds(lines(f"check/{now}"), list(map(json.loads, then[name].splitlines())))
 
 
 @since_0_2
