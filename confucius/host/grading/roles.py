@@ -216,8 +216,12 @@ class Roles:
 
     def _is_shipped(self, path: str) -> bool:
         is_aside = re.match(r"(docs?|examples?|scripts?|tools?|benchmarks?)/|setup\.py$", path)
+        is_beside_hidden = any(
+            PurePosixPath(each).parent == PurePosixPath(path).parent for each in self.hidden
+        )
+        checks = is_beside_hidden and re.search(r"\bmain\(.*\b(CHECK|ASSERT|EXPECT)_", self._text(path), re.S)
         return bool(_CODE.search(path) and not is_aside and not self._by_task(path)) and (
-            path in self.gold or not self._may_serve_tests(path)
+            path in self.gold or not (checks or self._may_serve_tests(path))
         )
 
 

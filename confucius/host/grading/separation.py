@@ -42,7 +42,15 @@ class _Separation:
             return change.text
         if (after := diffs.applied(change, before)) is None:  # so its parts cannot be told apart
             return "" if inline.tests_of(path, original) else change.text
-        elsewhere = ["\n".join(each.added) for each in self.new_source if each is not change]
+        # Tests that moved to a file which only this one's tests bring in would no longer run.
+        declared = "".join(text for _, text in inline.tests_of(path, after).values())
+        declared_names = re.findall(r"(?:\bmod |[\"/])(\w+)(?:;|\.rs\")", declared)
+        others = (each for each in self.new_source if each is not change)
+        elsewhere = [
+            "\n".join(each.added)
+            for each in others
+            if PurePosixPath(each.paths[0]).stem not in declared_names
+        ]
         text = inline.with_tests_of(path, after, original, self.renames.kept, elsewhere)
         return change.text if text == after else diffs.rewritten(change, before, text)
 

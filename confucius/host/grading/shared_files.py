@@ -48,13 +48,14 @@ def source_part(change: diffs.Change, before: str, renames: Renames, left_out: C
     return header + "".join(hunks) if hunks and "+++ /dev/null" not in header else ""
 
 
-def test_commands(name: str, text: str) -> list[str]:
-    """The commands that a Makefile or a package.json has for testing."""
-    lines = text.splitlines()[:_MOST_LINES]
-    commands = (
-        line for at, line in enumerate(lines) if line.strip() and _is_about_tests(line, lines[:at], False)
-    )
-    return [line if name == "Makefile" else line.partition(":")[2].strip(' ",') for line in commands]
+def test_commands(name: str, text: str, goal: str) -> list[str]:
+    """The commands that a Makefile or a package.json has for testing, or for the `goal` that the task names."""
+    lines, found = text.splitlines()[:_MOST_LINES], []
+    for at, line in enumerate(lines):
+        keys = (key.strip(" \t\"'") for key in _keys(line, lines[:at], False))
+        if line.strip() and (_is_about_tests(line, lines[:at], False) or (goal and goal in keys)):
+            found.append(line.partition(":")[2].strip(' ",') if name == "package.json" else line)
+    return found
 
 
 def _source_lines(

@@ -13,7 +13,10 @@ from confucius.host.testrun.syntax import File
 from confucius.host.testrun.trial import END, START, printed, shell_words
 
 _GIT = f"{lent_git.FOLDER}/git -c safe.directory='*' -c core.quotePath=false"
-_RUN_BY = {"Makefile": re.compile(r"\bmake\b|\$\(MAKE\)"), "package.json": re.compile(r"\b(npm|yarn|pnpm)\b")}
+_RUN_BY = {
+    **dict.fromkeys(("GNUmakefile", "makefile", "Makefile"), re.compile(r"\bmake\b|\$\(MAKE\)")),
+    "package.json": re.compile(r"\b(npm|yarn|pnpm)\b"),
+}
 _TEST_WORD = re.compile(r"(?<![A-Za-z])tests?(?![a-z])|Tests?(?![a-z])|[._]spec\.(?!py)")
 _INTERPRETER = re.compile(
     r"(ba|da|z)?sh|source|\.|exec|env|timeout|python[\d.]*|node|ruby|perl|php|lua|java|bats|prove|\w+=.*|-.*|\d+|\$[({]\w+[)}]?"
@@ -34,7 +37,7 @@ for word in {words}; do
 done
 {git} ls-files | grep -iE 'test|spec|check|expect|golden|(^|/)(t|cases|fixtures)/' | grep -iE '(test|spec)[^/]*$'
 {git} grep -lE '#\[(.*::)?test\]|^ *(//[/!] ```|>>> )|^ *# *ifdef .*TEST' -- '*.rs' '*.py' '*.c' | head -n 200
-{git} grep -lE 'assert[._]?[A-Za-z]*[eE]qual|expect\(.*\)\.to|Test::(More|Builder)' | head -n 100
+{git} grep -lE 'assert[._]?[A-Za-z]*[eE]qual|expect\(.*\)\.to|Test::(More|Builder)|{macro}' | head -n 100
 {git} ls-files | grep -iE 'test|spec|check|expect|golden|(^|/)(t|cases|fixtures)/'"""
 
 
@@ -57,7 +60,9 @@ def listing(task: Task) -> str:
     if kind.by_exit_status:
         words = [*re.findall(r"[\w./-]+", grading.script)[:200], *_manifests(grading.script)]
         words = [word for word in dict.fromkeys(words) if word[0] != "-" and word.strip("/")]
-        lines.append(_NEAR_THE_COMMAND.format(words=shell_words(words), git=_GIT))
+        lines.append(
+            _NEAR_THE_COMMAND.format(words=shell_words(words), git=_GIT, macro=expectations.ASSERTING_MACRO)
+        )
     return "\n".join(lines)
 
 
@@ -88,8 +93,14 @@ def judges(command: str, texts: Mapping[str, str]) -> list[str]:
 
 def recipes(command: str, texts: Mapping[str, str]) -> list[str]:
     """What make or npm runs for a command that calls it."""
+    last = re.search(
+        r"\b(?:make|npm|yarn|pnpm) [^;&|\n]*?([\w:-]+)\s*$", command
+    )  # whose status is the verdict
+    goal = last[1] if last else ""
     return [
-        line for name in _manifests(command) for line in shared_files.test_commands(name, texts.get(name, ""))
+        line
+        for name in _manifests(command)
+        for line in shared_files.test_commands(name, texts.get(name, ""), goal)
     ]
 
 

@@ -14,8 +14,11 @@ _HELPER = re.compile(
     re.I | re.M,
 )
 _SHELL_FUNCTION = re.compile(r"^(?:function )?(\w+) ?\(\)\s*[{(]\n(.*?)^[})]", re.M | re.S)
+# An argument that is named, compared, or written out as what is expected.
 _SHELL_ARGUMENT = re.compile(
-    rf"\b(?:{_WANTED})=\"?\$\{{?([1-9])|\"\$[a-z(][^\n]*\" !?==? \"\$([1-9])\" \]", re.I
+    rf"\b(?:{_WANTED})=\"?\$\{{?([1-9])|\"\$[a-z(][^\n]*\" !?==? \"\$([1-9])\" \]"
+    rf"|(?:echo|printf \S+) \"\$([1-9@])\" *(?:> *\"?(?:\S*/)?(?:{_WANTED})|\| *(?:diff|cmp) )",
+    re.I,
 )
 _COMPARISON = re.compile(r"\b(?:diff|cmp) ([^|;&>\n]*)")
 _EXPECTED_FILE = re.compile(r".*(expect|golden|want|answer)|.*\.(out|ok|exp|stdout|snap)$", re.I)
@@ -58,7 +61,7 @@ def _helpers(file: File) -> Iterator[tuple[str, int]]:
     if file.language == "bash":
         for name, body in _SHELL_FUNCTION.findall(file.view):
             if argument := _SHELL_ARGUMENT.search(body.partition("shift")[0]):
-                yield name, int(argument[1] or argument[2]) - 1
+                yield name, int("".join(argument.groups("")).replace("@", "1")) - 1
     elif file.language or file.path.endswith(".h"):
         for name, earlier in _HELPER.findall(file.view):
             if name not in ("if", "for", "while", "switch", "match") and not re.match(r"\W*self\b", earlier):

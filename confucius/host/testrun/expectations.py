@@ -54,6 +54,7 @@ _EXPECTS_A_CONSTANT = re.compile(
     re.I,
 )
 _LONGEST_LINE = 2000
+ASSERTING_MACRO = r"# *define +[A-Z_]*(CHECK|ASSERT|EXPECT)_(EQ|STR|INT)"
 
 
 def is_literal(code: str) -> bool:
@@ -101,7 +102,12 @@ def asserts(text: str) -> bool:
 
 def compares(text: str) -> bool:
     """Whether the text asserts that two values are equal, as a test or its helper does."""
-    return bool(re.search(r"\bassert\w*\.?\w*[eE]qual\w*\(|\bexpect\(.*\)\.to|\bTest::(More|Builder)", text))
+    return bool(
+        re.search(
+            rf"\bassert\w*\.?\w*[eE]qual\w*\(|\bexpect\(.*\)\.to|\bTest::(More|Builder)|{ASSERTING_MACRO}",
+            text,
+        )
+    )
 
 
 def sites(file: File, nonce: str, clues: Clues) -> Iterator[Edit]:

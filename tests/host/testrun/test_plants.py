@@ -130,6 +130,12 @@ def test_nothing_is_changed_that_a_right_fix_might_pass(path, text):
             'gives "A b" 42',
             'gives "A b" N',
         ),
+        (
+            ("lib.sh", 'gives () {\n\tprintf "%s" "$@" >expect && diff expect got\n}\n'),
+            "a.sh",
+            '\tgives "a b"',
+            '\tgives "a b"-X',
+        ),
         (("lib.sh", "gives() {\n    shift\n    want=$1\n}\n"), "a.sh", "gives one two three", ""),
         (("run.sh", 'run | diff -u "$case/left" -\n'), "week/left", "mon\n", "monX\n"),
         (("run.sh", 'run "$name.src" | cmp - "$name".good\n'), "a.good", "mon\n", "monX\n"),
