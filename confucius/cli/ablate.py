@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from confucius.cli.batch_options import with_options
-from confucius.cli.options import DryRunOption, ProScriptsOption, SettingFlags, TasksArgument, with_settings
+from confucius.cli.options import DryRunOption, SettingFlags, TasksArgument, with_settings
 from confucius.cli.selection import refuse_repo_as_filter, with_selection
 from confucius.cli.terminal import heartbeat, say
 from confucius.host.schedule.options import Options
@@ -33,7 +33,6 @@ def ablate(
         ),
     ] = None,
     dry_run: DryRunOption = False,
-    pro_scripts: ProScriptsOption = None,
     *,
     selection: "TaskSelection",
     options: Options,
@@ -58,7 +57,7 @@ def ablate(
     variants = ablation.variants(preset, variant or [], flags.load(), options)
     if not dry_run:
         ablation.check(variants, out)
-    loaded = load(source, selection, pro_scripts=pro_scripts, out=out / variants[0].name)
+    loaded = load(source, selection, out=out / variants[0].name)
     tasks, origin = loaded.tasks, origin_of(loaded, selection)
     refuse_repo_as_filter(variants[0].settings.repo, tasks)
     for each in variants:

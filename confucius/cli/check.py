@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from confucius.cli.batch_options import CONTAINERS, LIMITS, with_options
-from confucius.cli.options import ProScriptsOption, SettingFlags, TasksArgument, with_some_settings
+from confucius.cli.options import SettingFlags, TasksArgument, with_some_settings
 from confucius.cli.selection import refuse_repo_as_filter, with_selection
 from confucius.cli.terminal import heartbeat, say
 from confucius.errors import InfrastructureError
@@ -27,7 +27,6 @@ def check(
     source: TasksArgument,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the findings and the rollouts.")],
     repeats: Annotated[int, typer.Option(metavar="N", help="How often to try each answer.")] = 3,
-    pro_scripts: ProScriptsOption = None,
     *,
     selection: "TaskSelection",
     options: Options,
@@ -45,7 +44,7 @@ def check(
     from confucius.host.runs.check import check_tasks
     from confucius.host.runs.regrade import tasks_of
 
-    settings, tasks = flags.load(), tasks_of(source, selection, pro_scripts)
+    settings, tasks = flags.load(), tasks_of(source, selection)
     refuse_repo_as_filter(settings.repo, tasks)
     with check_tasks(tasks, settings, out, options, repeats=repeats, source=source) as batch:
         follow(batch, _describe)

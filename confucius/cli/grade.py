@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from confucius.cli.batch_options import CONTAINERS, LIMITS, with_options
-from confucius.cli.options import ProScriptsOption
 from confucius.cli.selection import with_selection
 from confucius.cli.terminal import heartbeat
 from confucius.errors import SetupError
@@ -37,7 +36,6 @@ def grade(
         Path | None,
         typer.Option(metavar="RUN", help="For grades that belong to no run. By default, runs/grade-<name>."),
     ] = None,
-    pro_scripts: ProScriptsOption = None,
     *,
     selection: "TaskSelection",
     options: Options,
@@ -60,7 +58,7 @@ def grade(
         raise SetupError("--gold and --empty are separate checks. Run one, then the other.")
     check = "gold" if gold else "empty" if empty else None
     if check:
-        tasks = regrade.tasks_of(source or target, selection, pro_scripts)
+        tasks = regrade.tasks_of(source or target, selection)
         answer: Literal["gold", "none"] = "gold" if gold else "none"
         job = regrade.grade_patches(tasks, answer, out or Path(f"runs/grade-{check}"), options, name=check)
     elif (run := RunFolder(path)).exists:
@@ -68,9 +66,9 @@ def grade(
             raise SetupError(
                 f"{path} is a run, which has its own tasks and keeps its grades. Drop --out and --tasks."
             )
-        job = regrade.grade_run(run, options, only=selection, ungraded=ungraded, pro_scripts=pro_scripts)
+        job = regrade.grade_run(run, options, only=selection, ungraded=ungraded)
     else:
-        loaded, patches = regrade.predictions_in(path, source, selection, pro_scripts)
+        loaded, patches = regrade.predictions_in(path, source, selection)
         name, origin = path.resolve().stem, origin_of(loaded, selection)
         out = out or Path(f"runs/grade-{name}")
         job = regrade.grade_patches(loaded.tasks, patches, out, options, name=name, origin=origin)

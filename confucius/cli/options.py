@@ -34,14 +34,6 @@ DryRunOption = Annotated[
         help="Start nothing. Show the tasks, the images to pull, the model and the most it can cost.",
     ),
 ]
-ProScriptsOption = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="FOLDER",
-        help="A checkout of SWE-bench Pro's repository, in place of downloading its test scripts.",
-        rich_help_panel=help.GRADING,
-    ),
-]
 
 # Each setting's help, by group. It starts with the value's placeholder where the type does not give one.
 _HELP = {

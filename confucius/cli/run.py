@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from confucius.cli.batch_options import with_options
-from confucius.cli.options import DryRunOption, ProScriptsOption, SettingFlags, TasksArgument, with_settings
+from confucius.cli.options import DryRunOption, SettingFlags, TasksArgument, with_settings
 from confucius.cli.selection import refuse_repo_as_filter, with_selection
 from confucius.cli.terminal import heartbeat
 from confucius.host.schedule.options import Options
@@ -28,7 +28,6 @@ def run(
             help="Run these finished tasks again, or one rollout as ID.N. Reports say that it was done. Repeatable.",
         ),
     ] = None,
-    pro_scripts: ProScriptsOption = None,
     *,
     selection: "TaskSelection",
     options: Options,
@@ -48,7 +47,7 @@ def run(
     from confucius.host.tasks.loading import load
 
     settings = flags.load()
-    loaded = load(source, selection, gradable=options.grade, pro_scripts=pro_scripts, out=out)
+    loaded = load(source, selection, gradable=options.grade, out=out)
     refuse_repo_as_filter(settings.repo, loaded.tasks)
     if dry_run:
         from confucius.cli.dry_run import show_dry_run

@@ -28,11 +28,12 @@ def test_the_recorded_commands_resolve_every_shared_task_but_one(tmp_path):
     assert {each["instance_id"] for each in read if each["model_patch"]} == set(ids)
 
 
-def test_a_task_in_pro_v1s_format_runs_without_seeing_its_id_and_is_graded(tmp_path):
+def test_a_task_in_pro_v1s_format_runs_without_seeing_its_id_and_is_graded(tmp_path, monkeypatch):
     source, out = tasks.pro_sample(tmp_path / "pro"), tmp_path / "run"
     look = "env; cat /proc/self/mountinfo; git show fix"
     succeed("run", source, "--out", out, replay(tmp_path, look, images.FIX_COMMAND), "--no-grade")
-    succeed("grade", out, "--pro-scripts", tmp_path / "pro")
+    monkeypatch.setenv("CONFUCIUS_PRO_SCRIPTS", str(tmp_path / "pro"))
+    succeed("grade", out)
     assert rewards(out) == {f"{tasks.PRO_ID}.0": 1}
     (log,) = (file.read_text() for file in out.glob("rollouts/*/events.jsonl"))
     assert "/rollouts/instance_example__calc" in log and "5f5f5f" not in log and "test_negative" not in log

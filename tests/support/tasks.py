@@ -120,7 +120,7 @@ json.dump({"tests": tests}, open(sys.argv[3], "w"))
 def pro_sample(folder, **fields):
     """Writes a task in Pro v1's format, and returns its rows file.
 
-    `folder` stands for Pro's repository: pass it as `pro_scripts`, or in CONFUCIUS_PRO_SCRIPTS.
+    `folder` stands for Pro's repository: name it in CONFUCIUS_PRO_SCRIPTS.
     As in the real images, the entry point is bash and the fix is in the history, here under the tag `fix`.
     """
     script = f"""cd /app

@@ -103,7 +103,7 @@ def _prepare(
     settings = settled(settings_from(_settings_of(rollout), changes), executor)
     (task,) = select(run, [rollout.task_id])
     if options.grade:
-        task = gradable(run, {task.id}, None)[task.id]
+        task = gradable(run, {task.id})[task.id]
     # A killed launcher's container may still be writing the log.
     with engine_of(run, options.engine) as engine:
         engine.reap({RUN_LABEL: run.label})

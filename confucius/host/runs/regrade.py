@@ -40,7 +40,6 @@ def grade_run(
     *,
     only: Only = (),
     ungraded: bool = False,
-    pro_scripts: Path | None = None,
 ) -> Iterator[Batch]:
     """Grades each patch afresh, as it is on disk now. With `ungraded`, only those that have no grade."""
     with run.lock():
@@ -53,7 +52,7 @@ def grade_run(
             and result.status != "failed"
             and not (ungraded and result.is_settled(selected[result.task_id]))
         ]
-        tasks = gradable(run, {result.task_id for result in chosen}, pro_scripts)
+        tasks = gradable(run, {result.task_id for result in chosen})
         jobs = [
             Job(tasks[result.task_id], run.rollout(*result.key), Settings(), ungraded=result)
             for result in chosen
@@ -112,27 +111,25 @@ def _given(job: Job, patch: str) -> Job:
     )
 
 
-def tasks_of(source: str, only: Only, pro_scripts: Path | None) -> list[Task]:
+def tasks_of(source: str, only: Only) -> list[Task]:
     """The tasks that TASKS names, or that a run stores."""
     if (run := RunFolder(Path(source))).exists:
-        return make_gradable(select(run, only), pro_scripts)
-    return load_tasks(source, only, pro_scripts=pro_scripts)
+        return make_gradable(select(run, only))
+    return load_tasks(source, only)
 
 
-def predictions_in(
-    path: Path, source: str | None, only: Only, pro_scripts: Path | None
-) -> tuple[Loaded, dict[str, str]]:
+def predictions_in(path: Path, source: str | None, only: Only) -> tuple[Loaded, dict[str, str]]:
     """The tasks, and the patches that a workspace or a predictions file has for them."""
     if not path.exists():
         raise SetupError(f"There is no {path}. Name a run, a workspace or a file of predictions.")
     if not (source := source or recall(path)):
         raise SetupError(f"{path} does not say which tasks it is for. Name them, as in --tasks verified.")
-    loaded = load(source, TaskSelection.of(only), gradable=False, pro_scripts=pro_scripts)
+    loaded = load(source, TaskSelection.of(only), gradable=False)
     patches = read_predictions(path, tasks := loaded.tasks)
     answered = [task for task in tasks if task.id in patches]
     if len(answered) < len(tasks):
         log.warning(
             "%d of %d tasks have no patch, and count as unresolved.", len(tasks) - len(answered), len(tasks)
         )
-    completed = {task.id: task for task in make_gradable(answered, pro_scripts)}
+    completed = {task.id: task for task in make_gradable(answered)}
     return replace(loaded, tasks=[completed.get(task.id, task) for task in tasks]), patches

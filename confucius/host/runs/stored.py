@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from confucius.errors import SetupError
@@ -20,13 +19,13 @@ def select(run: RunFolder, only: Only) -> list[Task]:
     return [tasks[name] for name in TaskSelection.of(only).among(run.path, tasks)]
 
 
-def gradable(run: RunFolder, ids: set[str], pro_scripts: Path | None) -> dict[str, Task]:
+def gradable(run: RunFolder, ids: set[str]) -> dict[str, Task]:
     """These tasks of a locked run, completed with the test scripts that --no-grade left out."""
     stored = run.tasks()
     if missing := sorted(ids - stored.keys()):
         raise SetupError(f"{run.tasks_file} lacks {missing[0]}. Repeat the `confucius run` command.")
     wanted = [task for task in stored.values() if task.id in ids]
-    tasks = {task.id: task for task in make_gradable(wanted, pro_scripts)}
+    tasks = {task.id: task for task in make_gradable(wanted)}
     if list(tasks.values()) != wanted:
         run.write_tasks({**stored, **tasks}.values())
     return tasks

@@ -28,29 +28,17 @@ class Loaded:
     revision: str = ""  # the commit on the hub, or "sha256:..." of a file
 
 
-def load_tasks(
-    source: str | Path,
-    only: Only = (),
-    *,
-    gradable: bool = True,
-    pro_scripts: Path | None = None,
-) -> list[Task]:
+def load_tasks(source: str | Path, only: Only = (), *, gradable: bool = True) -> list[Task]:
     """The tasks of a dataset's name, a file of rows or a folder of Harbor tasks, in their order there.
 
     `only` holds ids, or globs of them.
     With `gradable` false, what only grading needs is neither fetched nor asked for.
-    `pro_scripts` is a checkout of SWE-bench Pro's repository, in place of the pinned download.
     """
-    return load(source, TaskSelection.of(only), gradable=gradable, pro_scripts=pro_scripts).tasks
+    return load(source, TaskSelection.of(only), gradable=gradable).tasks
 
 
 def load(
-    source: str | Path,
-    selection: TaskSelection,
-    *,
-    gradable: bool = True,
-    pro_scripts: Path | None = None,
-    out: Path | None = None,
+    source: str | Path, selection: TaskSelection, *, gradable: bool = True, out: Path | None = None
 ) -> Loaded:
     """`load_tasks`, with what a run records of where they came from. `out` is that run's folder."""
     path = Path(source).expanduser()
@@ -73,7 +61,7 @@ def load(
     if dataset:
         is_named = dataset.repository in (hub.Address.parse(each).repository for each in DATASETS.values())
         found = recognition.usable(found, dataset.repository, set(selection.only), is_named)
-    options, shelf, lacking = LoadOptions(gradable, pro_scripts), Shelf(), list[Task]()
+    options, shelf, lacking = LoadOptions(gradable), Shelf(), list[Task]()
 
     def read(row: Row) -> Task:
         task = recognition.read_task(row, options)
@@ -84,7 +72,7 @@ def load(
 
     chosen = selection.choose(source, ((fields.task_id(row), row.where, row) for row in found), read)
     batches = (lacking[at : at + _BATCH] for at in range(0, len(lacking), _BATCH))
-    complete = {task.id: shelf.keep(task) for batch in batches for task in make_gradable(batch, pro_scripts)}
+    complete = {task.id: shelf.keep(task) for batch in batches for task in make_gradable(batch)}
     revision = snapshot.revision if snapshot else checksum.result() if checksum else ""
     return Loaded([complete.get(task.id, task) for task in chosen.entries], chosen.whole, revision)
 
@@ -92,16 +80,16 @@ def load(
 def task_of_row(values: object, *, gradable: bool = True) -> Task:
     """The task of one row that a program holds as a dict."""
     row = recognition.identified(Row("The task", values))
-    task = recognition.read_task(row, LoadOptions(gradable, None))
+    task = recognition.read_task(row, LoadOptions(gradable))
     return make_gradable([task])[0] if gradable else task
 
 
-def make_gradable(tasks: Sequence[Task], pro_scripts: Path | None = None) -> list[Task]:
+def make_gradable(tasks: Sequence[Task]) -> list[Task]:
     """Adds what rows lack: eval scripts from the hub, and commands and parsers from a dataset's own code."""
     complete: dict[str, Task] = {}
     for form in FORMATS.values():
         if lacking := [task for task in tasks if format_of(task) is form and not form.is_gradable(task)]:
-            complete |= {task.id: task for task in form.complete(lacking, LoadOptions(True, pro_scripts))}
+            complete |= {task.id: task for task in form.complete(lacking, LoadOptions(True))}
     return [complete.get(task.id, task) for task in tasks]
 
 

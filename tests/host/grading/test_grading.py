@@ -198,12 +198,13 @@ def test_awkward_names_match_the_datasets_spelling(load):
     assert grade_empty(task).failing_tests == tuple(names)
 
 
-def test_pro_names_keep_their_quotes_and_trailing_blank(tmp_path):
+def test_pro_names_keep_their_quotes_and_trailing_blank(tmp_path, monkeypatch):
     names = ['it\'s a "sum" ', "a, b"]
     path = pro_sample(tmp_path, fail_to_pass=repr(names), pass_to_pass="[]")
     lines = f"for name in {names!r}: print(name, '...', 'ok' if calc.add(1, 1) else 'FAIL', '(3 ms)')"
     next(tmp_path.rglob("run_script.sh")).write_text(f"python3 - >&2 <<'END'\nimport calc\n{lines}\nEND\n")
-    [task] = load_tasks(path, pro_scripts=tmp_path)
+    monkeypatch.setenv(pro.SCRIPTS_VARIABLE, str(tmp_path))
+    [task] = load_tasks(path)
     assert grade_gold(task).resolved
     assert grade_empty(task).failing_tests == tuple(names)
 
@@ -389,8 +390,9 @@ def test_a_broken_task_is_not_a_zero(load):
         grade(replace(task, repo_path="/nowhere"), FIX_PATCH)
 
 
-def test_a_task_in_pro_v1s_format(tmp_path):
-    [task] = load_tasks(pro_sample(tmp_path), pro_scripts=tmp_path)
+def test_a_task_in_pro_v1s_format(tmp_path, monkeypatch):
+    monkeypatch.setenv(pro.SCRIPTS_VARIABLE, str(tmp_path))
+    [task] = load_tasks(pro_sample(tmp_path))
     binary = (
         "diff --git a/logo.png b/logo.png\nindex 1..2 100644\nBinary files a/logo.png and b/logo.png differ\n"
     )
@@ -402,7 +404,8 @@ def test_a_task_in_pro_v1s_format(tmp_path):
 
 def test_endless_output_of_a_pro_task_is_stopped(tmp_path, monkeypatch):
     monkeypatch.setattr(pro, "_TEST_LOG_LIMIT", 1 << 20)
-    [task] = load_tasks(pro_sample(tmp_path), pro_scripts=tmp_path)
+    monkeypatch.setenv(pro.SCRIPTS_VARIABLE, str(tmp_path))
+    [task] = load_tasks(pro_sample(tmp_path))
     flood = "print('x' * 2**21, flush=True); __import__('time').sleep(600)\n"
     assert grade(task, diff("calc.py", SOURCE + flood), timeout=120).reason == "output_too_long"
 

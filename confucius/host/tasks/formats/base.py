@@ -21,7 +21,6 @@ _REVISION = re.compile(
 @dataclass(frozen=True)
 class LoadOptions:
     gradable: bool = True  # if false, what only grading needs is neither fetched nor asked for
-    pro_scripts: Path | None = None  # a checkout of SWE-bench Pro's repository, in place of the download
 
 
 class TaskFormat(ABC):

@@ -56,7 +56,7 @@ class Pro(TaskFormat):
         task = fields.to_task(row, grading, _prompt(row), image, "/app")
         if not is_v2:
             return replace(task, secret_id=True)
-        whole = harbor.read_task(_find(name, options.pro_scripts, V2), options.gradable)
+        whole = harbor.read_task(_find(name, V2), options.gradable)
         image, path = given or whole.image, whole.repo_path or task.repo_path
         return replace(whole, image=image, repo=task.repo, repo_path=path)
 
@@ -64,7 +64,7 @@ class Pro(TaskFormat):
         return bool(task.grading.folder)
 
     def complete(self, tasks: Sequence[Task], options: LoadOptions) -> list[Task]:
-        return [replace(task, grading=_with_scripts(task, options.pro_scripts)) for task in tasks]
+        return [replace(task, grading=_with_scripts(task)) for task in tasks]
 
     def host_files(self, task: Task) -> list[Path]:
         return [path for folder in super().host_files(task) for path in (folder, *_recipes(folder))]
@@ -151,8 +151,8 @@ def _owner_and_name(row: Row) -> str:
     return repo
 
 
-def _with_scripts(task: Task, checkout: Path | None) -> Grading:
-    grading, folder = task.grading, _find(task.id, checkout, V1)
+def _with_scripts(task: Task) -> Grading:
+    grading, folder = task.grading, _find(task.id, V1)
     script = (folder / "run_script.sh").read_text("utf-8", "replace")
     fetches = fields.fetches(script, grading.gold_patch, grading.test_patch)
     network = fetches if grading.network is None else grading.network
@@ -182,9 +182,9 @@ def exports(folder: Path) -> str:
     return "".join(f"export {line[4:]}\n" for line in lines if line.startswith("ENV "))
 
 
-def _find(task_id: str, checkout: Path | None, version: Pinned) -> Path:
+def _find(task_id: str, version: Pinned) -> Path:
     files = ("run_script.sh", "parser.py") if version is V1 else ("task.toml",)
-    root = Path(checkout or version.root())
+    root = version.root()
     usual = root / version.wanted[0] / task_id
     for folder in (usual, root / task_id):
         if all((folder / name).is_file() for name in files):
