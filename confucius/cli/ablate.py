@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from confucius.host.tasks.selection import TaskSelection
 
 
-@with_settings
+@with_settings()
 @with_selection
-@with_options()
+@with_options(without=("grade",))
 @heartbeat()
 def ablate(
     source: TasksArgument,

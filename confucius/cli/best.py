@@ -1,7 +1,7 @@
 from typing import TYPE_CHECKING
 
 from confucius.cli.batch_options import CONTAINERS, LIMITS, with_options
-from confucius.cli.options import RunArgument, SettingFlags, with_settings
+from confucius.cli.options import PROMPT_SETTINGS, RunArgument, SettingFlags, with_settings
 from confucius.cli.selection import with_selection
 from confucius.cli.terminal import heartbeat, say
 from confucius.host.schedule.options import Options
@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from confucius.host.tasks.selection import TaskSelection
 
 
-@with_settings
+# No Architect leads and no Coder works, and a team keeps no notes.
+@with_settings(without=(*PROMPT_SETTINGS, "coders", "critic_rounds", "max_iterations", "notes"))
 @with_selection
 @with_options("budget", *LIMITS, *CONTAINERS, without=("grade_timeout", "grade_network"))
 @heartbeat()

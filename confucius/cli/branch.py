@@ -3,12 +3,13 @@ from typing import Annotated
 import typer
 
 from confucius.cli.batch_options import CONTAINERS, LIMITS, with_options
-from confucius.cli.options import RolloutArgument, SettingFlags, with_settings
+from confucius.cli.options import PROMPT_SETTINGS, TEAM_SETTINGS, RolloutArgument, SettingFlags, with_settings
 from confucius.host.schedule.options import Options
+from confucius.settings import MAY_CHANGE
 
 
-@with_settings
-@with_options("grade", "keep", *CONTAINERS)
+@with_settings(*MAY_CHANGE, without=TEAM_SETTINGS)
+@with_options("grade", "keep", *CONTAINERS, without=("workers",))
 def resume(rollout: RolloutArgument, options: Options, flags: SettingFlags) -> None:
     """Go on from a killed rollout's last whole step, in a new container.
 
@@ -27,7 +28,7 @@ def resume(rollout: RolloutArgument, options: Options, flags: SettingFlags) -> N
         follow(batch)
 
 
-@with_settings
+@with_settings(without=(*PROMPT_SETTINGS, *TEAM_SETTINGS))
 @with_options("rollouts", "budget", "grade", "keep", *LIMITS, *CONTAINERS)
 def fork(
     rollout: RolloutArgument,

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from confucius.cli.batch_options import CONTAINERS, LIMITS, with_options
-from confucius.cli.options import SettingFlags, TasksArgument, with_some_settings
+from confucius.cli.options import SettingFlags, TasksArgument, with_settings
 from confucius.cli.selection import refuse_repo_as_filter, with_selection
 from confucius.cli.terminal import heartbeat, say
 from confucius.errors import InfrastructureError
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 MOST_NAMED = 20
 
 
-@with_some_settings("repo", "timeout", "bundle")
+@with_settings("repo", "timeout", "bundle")
 @with_selection
 @with_options(*LIMITS, *CONTAINERS, "network", "history", "grade_in", "agent_outside", "ray")
 @heartbeat()

@@ -3,10 +3,21 @@ from typing import Annotated
 
 import typer
 
-from confucius.cli.options import SettingFlags, with_settings
+from confucius.cli.options import TEAM_SETTINGS, SettingFlags, with_settings
+
+# A conversation has no gateway, no task and no clock.
+_FOR_ROLLOUTS = (
+    "tokenizer",
+    "call_format",
+    "max_total_tokens",
+    "task_template",
+    "notes",
+    "timeout",
+    "limit_warnings",
+)
 
 
-@with_settings
+@with_settings(without=(*TEAM_SETTINGS, *_FOR_ROLLOUTS))
 def code(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Run commands and edits without asking.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the latest conversation.")] = False,

@@ -18,9 +18,23 @@ CONTAINERS = "Containers"
 GRADING = "Grading"
 MACHINES = "Images, machines and retries"
 FILES = "Where things are"
+# These leave their groups, and follow the command's own flags.
+_COMMON = (
+    "model",
+    "base_url",
+    "only",
+    "sample",
+    "rollouts",
+    "workers",
+    "budget",
+    "max_cost",
+    "max_steps",
+    "config",
+)
 _ORDER = (
     "Arguments",
     "Options",
+    "Common options",
     TASKS,
     MODEL,
     BATCH,
@@ -48,12 +62,13 @@ class GroupedHelp(TyperCommand):
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         groups: dict[str, list[tuple[str, str]]] = {title: [] for title in _ORDER}
-        for each in self.get_params(ctx):
+        rank = {name: place for place, name in enumerate(_COMMON)}
+        for each in sorted(self.get_params(ctx), key=lambda each: rank.get(each.name or "", -1)):
             if record := each.get_help_record(ctx):
                 if each.param_type_name == "argument":
                     record = (each.metavar or record[0], record[1])
                 title = getattr(each, "rich_help_panel", None) or f"{each.param_type_name.title()}s"
-                groups.setdefault(title, []).append(record)
+                groups.setdefault("Common options" if each.name in rank else title, []).append(record)
         for title, records in groups.items():
             if records:
                 with formatter.section(title):

@@ -1,9 +1,9 @@
-"""Arguments that several commands share, and every setting as a flag."""
+"""Arguments that several commands share, and the settings as flags."""
 
 import functools
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -55,8 +55,8 @@ _HELP = {
         "call_format": "NAME: With --tokenizer, how the model writes a tool call, such as hermes or qwen3.5.",
     },
     help.LIMITS: {
-        "max_steps": "The most replies that the model can give.",
-        "max_cost": "USD: The most that a rollout can spend. It is checked before each step.",
+        "max_steps": "The most replies in one rollout. 0 means no limit.",
+        "max_cost": "USD: The most that a rollout can spend. It is checked before each step. 0 means no limit.",
         "max_total_tokens": "The most tokens that a rollout's training rows can hold together.",
         "timeout": "SECONDS: The most time that a rollout can take.",
         "max_slips": "How many broken replies in a row, such as a call written as text, the model is told of.",
@@ -92,6 +92,9 @@ _HELP = {
         "bundle": "FOLDER: A workspace that `confucius build` made. By default, one is built and cached.",
     },
 }
+MODEL_SETTINGS, TEAM_SETTINGS = tuple(_HELP[help.MODEL]), tuple(_HELP[help.TEAM])
+# A log that goes on, and a team's role, have a prompt and a first message of their own.
+PROMPT_SETTINGS = ("prompt", "prompt_file", "task_template")
 _METAVARS = {int: "N", float: "NUMBER", list: "A,B", dict: "JSON"}
 
 
@@ -120,22 +123,19 @@ class SettingFlags:
         return self.config
 
 
-def with_some_settings(*names: str) -> Callable[[Command], Command]:
-    return lambda command: with_settings(command, names)
-
-
-def with_settings(command: Command, only: tuple[str, ...] = ()) -> Command:
-    """Gives a command `--config` and a flag for each setting, which reach it as `flags: SettingFlags`."""
-    taken = {*inspect.signature(command).parameters, *(vars(Settings()).keys() - only if only else ())}
+def with_settings(*names: str, without: Collection[str] = ()) -> Callable[[Command], Command]:
+    """Gives a command `--config` and these settings, or all of them, which reach it as `flags: SettingFlags`."""
     config = typer.Option(
         metavar="FILE",
         envvar="CONFUCIUS_CONFIG",
         help="A config.toml of settings. CONFUCIUS_* variables override it, and flags override both.",
-        rich_help_panel=help.FILES,
     )
-    parameters = [_flag(name, group) for group, names in _HELP.items() for name in names if name not in taken]
-    parameters.insert(0, keyword("config", Annotated[Path | None, config]))
-    return gathering(command, "flags", parameters, lambda config=None, **values: SettingFlags(config, values))
+    known = {name: group for group, own in _HELP.items() for name in own if name not in without}
+    parameters = [_flag(name, group) for name, group in known.items() if name in (names or known)]
+    parameters.append(keyword("config", Annotated[Path | None, config]))
+    return lambda command: gathering(
+        command, "flags", parameters, lambda config=None, **values: SettingFlags(config, values)
+    )
 
 
 def gathering(

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from confucius.host.tasks.selection import TaskSelection
 
 
-@with_settings
+@with_settings()
 @with_selection
 @with_options()
 @heartbeat()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from confucius.cli.options import SettingFlags, TasksArgument, with_settings
+from confucius.cli.options import MODEL_SETTINGS, SettingFlags, TasksArgument, with_settings
 from confucius.cli.selection import with_selection
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def prepare(source: TasksArgument, workspace: WorkspaceArgument, *, selection: "
         say(f"It has no bundle yet. Run: confucius build {workspace}")
 
 
-@with_settings
+@with_settings(*MODEL_SETTINGS, "extensions", "repo", "bundle")
 def doctor(
     image: Annotated[
         str, typer.Option(metavar="NAME", help="Run the agent in this image, with no model.")

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from confucius.host.tasks.local_folder import LocalFolder
 
 
-@with_settings
+@with_settings()
 @with_options(without=("grade", "drop_images", "ray"))
 def solve(
     folder: Annotated[

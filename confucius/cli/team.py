@@ -1,13 +1,18 @@
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from confucius.cli.batch_options import with_options
 from confucius.cli.options import SettingFlags, with_settings
 from confucius.errors import SetupError
+from confucius.host.schedule.options import Options
+from confucius.settings import LOCAL_SETTINGS
 
 
-@with_settings
+@with_settings(*LOCAL_SETTINGS, without=("remote_roles",))
+@with_options("engine")
 def team_worker(
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="The folder for its turns' files.")],
     role: Annotated[
@@ -15,6 +20,7 @@ def team_worker(
     ] = None,
     workers: Annotated[int, typer.Option(metavar="N", min=1, help="Turns at a time.")] = 3,
     *,
+    options: Options,
     flags: SettingFlags,
 ) -> None:
     """Play the roles that teams on a Fluss bus leave to other processes, until stopped."""
@@ -34,6 +40,8 @@ def team_worker(
     if not settings.bus:
         raise SetupError("A worker gets its turns from Fluss. Give its address: --bus HOST:PORT.")
     check_names(role or [], "--role")
+    if options.engine:  # in a variable, which the scratch run's guard process reads too
+        os.environ["CONFUCIUS_ENGINE"] = options.engine
     workspace = find_workspace(settings)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: cancellation.cancel())

@@ -38,7 +38,8 @@ def test_a_rollout_killed_halfway_and_resumed_gives_the_patch_of_an_unbroken_one
             wait_until(waiting, launcher)
         finally:
             launcher.send_signal(signal.SIGKILL)
-    assert "max_steps was 250 and is now 3" in confucius("resume", broken / "a", "--max-steps=3").stderr
+    (config := tmp_path / "short.toml").write_text("max_steps = 3")
+    assert "max_steps was 250 and is now 3" in confucius("resume", broken / "a", "--config", config).stderr
     assert "installed dependencies are not" in succeed("resume", broken / "a").stdout
 
     patch = (broken / "rollouts/a.0/patch.diff").read_text()

@@ -1,4 +1,4 @@
-"""A program written against a release keeps working. Lines are added to `surface.txt`, and never removed."""
+"""A program written against a release keeps working. A line leaves `surface.txt` only with an upgrade step."""
 
 from pathlib import Path
 

@@ -47,8 +47,6 @@ class Ablation:
 def variants(preset: str | None, texts: Sequence[str], settings: Settings, options: Options) -> list[Variant]:
     if preset is not None and preset not in PRESETS:
         raise SetupError(f"--preset cannot be {preset!r}. Use one of: {', '.join(PRESETS)}.")
-    if not options.grade:
-        raise SetupError("An ablation compares grades. Leave --no-grade out.")
     found = [_variant(text, settings, options) for text in (*PRESETS.get(preset or "", ()), *texts)]
     if len(found) < 2:
         raise SetupError(f"An ablation needs a --preset, or two variants. {_FORM}")
