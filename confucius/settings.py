@@ -23,6 +23,10 @@ LOCAL_SETTINGS = ("base_url", "bundle", "bus", "ca_file", "out", "remote_roles",
 MAY_CHANGE = (*LOCAL_SETTINGS, "prices")
 
 
+class _Default(float):
+    """A number that nobody gave. Unlike an equal one that was given, it yields to a task's own limit."""
+
+
 @dataclass(frozen=True)
 class Settings:
     """`docs/configuration.md` explains each. For a limit, 0 means none."""
@@ -47,7 +51,7 @@ class Settings:
     max_steps: int = 250
     max_cost: float = 10.0
     max_total_tokens: int = 0
-    timeout: float = 3600.0
+    timeout: float = _Default(3600)
     max_slips: int = 3
     command_timeout: float = 300.0
     output_limit: int = 30_000
@@ -80,9 +84,21 @@ class Settings:
     out: str = ""
     bundle: str = ""
 
+    @property
+    def timeout_given(self) -> bool:
+        return not isinstance(self.timeout, _Default)
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> "Settings":
+        """From a run's record, which may have keys of another release."""
+        settings = cls(**{key: value for key, value in stored.items() if key in _TYPES})
+        # Up to 0.2.0 a run did not say, and 3600 stood for the task's own limit.
+        given = stored.get("timeout_given", settings.timeout != 3600)
+        return settings if given else replace(settings, timeout=_Default(settings.timeout))
+
     def changed(self) -> dict[str, Any]:
-        """The values that are not defaults."""
-        defaults = vars(Settings())
+        """The values that are not defaults, and any `timeout` that was given."""
+        defaults = vars(Settings()) | ({"timeout": None} if self.timeout_given else {})
         return {key: value for key, value in vars(self).items() if value != defaults[key]}
 
     def for_model(self, model: str) -> "Settings":
@@ -137,6 +153,13 @@ def load(
     flags: Mapping[str, Any] | None = None,
 ) -> Settings:
     """Settings from a config file (if it exists), then variables, then flags."""
+    return Settings(**given_values(config, environ, flags))
+
+
+def given_values(
+    config: Path | None, environ: Mapping[str, str] | None, flags: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """Only what those three set, even where it equals the default."""
     variables = {key: text for key in _TYPES if (text := (environ or {}).get(PREFIX + key.upper()))}
     layers = [
         (_read_config(config), config.parent) if config and config.exists() else ({}, Path()),
@@ -153,7 +176,7 @@ def load(
                 raise SetupError("Both prompt and prompt_file are set. Keep one.")
             given["prompt"] = _read_prompt(name, folder)
         values |= given
-    return Settings(**values)
+    return values
 
 
 def parse(key: str, value: Any, where: str) -> Any:
@@ -219,7 +242,7 @@ def _from_text(text: str, kind: type) -> Any:
 
 
 def _checked(value: Any, kind: type) -> Any:
-    if kind is float and type(value) is int:
+    if kind is float and type(value) in (int, _Default):
         value = float(value)
     if (
         type(value) is not kind

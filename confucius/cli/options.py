@@ -12,7 +12,7 @@ import typer
 
 from confucius.cli import help
 from confucius.errors import SetupError
-from confucius.settings import Settings, load
+from confucius.settings import Settings, given_values, load
 
 Command = Callable[..., None]
 
@@ -58,7 +58,7 @@ _HELP = {
         "max_steps": "The most replies in one rollout. 0 means no limit.",
         "max_cost": "USD: The most that a rollout can spend. It is checked before each step. 0 means no limit.",
         "max_total_tokens": "The most tokens that a rollout's training rows can hold together.",
-        "timeout": "SECONDS: The most time that a rollout can take.",
+        "timeout": "SECONDS: The most time that a rollout can take. If given, it overrides a task's own limit.",
         "max_slips": "How many broken replies in a row, such as a call written as text, the model is told of.",
         "command_timeout": "SECONDS: The time for one shell command, unless the model asks for more.",
         "output_limit": "The most characters of one tool result that the model sees. The middle is cut.",
@@ -114,8 +114,7 @@ class SettingFlags:
 
     def given(self) -> dict[str, Any]:
         """Only what the flags and their config file set, to lay over a stored run's settings."""
-        settings = load(self._config(), None, self.values)
-        return {key: getattr(settings, key) for key in (*settings.changed(), *self.values)}
+        return given_values(self._config(), None, self.values)
 
     def _config(self) -> Path | None:
         if self.config and not self.config.is_file():

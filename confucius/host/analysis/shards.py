@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from confucius.errors import SetupError
 from confucius.host.store.run import RunFolder, RunInfo
-from confucius.settings import MAY_CHANGE
+from confucius.settings import MAY_CHANGE, Settings
 
 
 def grouped(runs: Sequence[RunFolder]) -> list[list[RunFolder]]:
@@ -46,7 +46,8 @@ def joined_info(runs: Sequence[RunFolder]) -> RunInfo:
 
 
 def _identity(info: RunInfo) -> str:
+    own = Settings.from_stored(info.settings).changed()
     # Each machine has the extensions at a path of its own.
-    settings = {key: value for key, value in info.settings.items() if key not in (*MAY_CHANGE, "extensions")}
+    settings = {key: value for key, value in own.items() if key not in (*MAY_CHANGE, "extensions")}
     tasks = vars(replace(info.origin, shard=0, flags=""))
     return json.dumps([tasks, info.agent, settings, info.sandbox], sort_keys=True)

@@ -255,4 +255,4 @@ class _Key:
         return hash(self.settings.model)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Key) and self.settings == other.settings
+        return isinstance(other, _Key) and self.settings.changed() == other.settings.changed()

@@ -120,7 +120,7 @@ def refuse_other_settings(run: RunFolder, now: RunInfo) -> None:
 
 
 def refuse_changes(name: str, before: Mapping[str, Any], now: Mapping[str, Any], way_out: str) -> None:
-    was = {**vars(Settings()), **Options().sandbox, **before}
+    was = {**now, **vars(Settings()), **Options().sandbox, **before}
     if changes := [
         f"{key} was {brief(was[key], 80)} and is now {brief(value, 80)}"
         for key, value in now.items()
@@ -134,7 +134,9 @@ def refuse_changes(name: str, before: Mapping[str, Any], now: Mapping[str, Any],
 
 def storable(settings: Settings) -> dict[str, Any]:
     """Every setting, without the password that each server's address can hold."""
-    return {**vars(settings), "base_url": without_logins(settings.base_url)}
+    return dict(
+        vars(settings), base_url=without_logins(settings.base_url), timeout_given=settings.timeout_given
+    )
 
 
 def _own_rollouts(run: RunFolder, task: Task, results: Results, begun: set[str]) -> Iterator[RolloutFolder]:

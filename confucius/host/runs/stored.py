@@ -40,7 +40,7 @@ def with_limits_of(info: RunInfo, options: Options) -> Options:
 
 def settings_from(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> Settings:
     """A run's stored settings, with those that a command's flags give laid over them."""
-    before = Settings(**{key: value for key, value in stored.items() if key in vars(Settings())})
+    before = Settings.from_stored(stored)
     if changes.get("prompt", before.prompt) != before.prompt:
         refuse_file_name(changes["prompt"])
     return replace(before.for_model(changes.get("model", before.model)), **changes)

@@ -33,7 +33,6 @@ from confucius.host.store.results import CANNOT_GRADE, GRADING_FAILED, RolloutRe
 from confucius.host.store.run import references_of
 from confucius.host.store.task import Grade
 from confucius.host.tasks.start import repo_of
-from confucius.settings import Settings
 from confucius.text import printable
 
 log = logging.getLogger(__name__)
@@ -136,7 +135,7 @@ class Worker:
     def _spec(self, job: Job) -> RolloutSpec:
         task, settings, rollout = job.task, job.settings, job.rollout
         assert self.workspace
-        if task.timeout and settings.timeout == Settings.timeout:
+        if task.timeout and not settings.timeout_given:
             settings = replace(settings, timeout=float(task.timeout))
         repo = settings.repo or repo_of(task)
         # Harbor's tasks are of all kinds. Only one in SWE-bench's place is taken for an issue to fix.
