@@ -3,8 +3,9 @@
 import re
 import shlex
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import get_args
 
 from confucius.errors import SetupError
 from confucius.host.analysis.paired import Comparison, Score, compare_all, score
@@ -21,8 +22,12 @@ PRESETS = {
     "team": ("single agent=single", "team agent=team"),
     "compaction": ("raw compaction=off", "compacted compaction=summarize"),
 }
-# The options that can change a score.
-_OPTIONS = {"agent": str, "network": bool, "agent_outside": bool, "memory": float, "cpus": float, "pids": int}
+# The options that can change a score, and the type of each without its None.
+_OPTIONS = {
+    each.name: (*get_args(each.type), each.type)[0]
+    for each in fields(Options)
+    if each.name in ("agent", *Options().sandbox)
+}
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}")
 _FORM = "Write a name and then settings, as in --variant 'short max_steps=50 effort=low'."
 

@@ -193,3 +193,11 @@ def test_it_recovers_a_known_difference_and_reports_none_between_identical_model
     assert "No difference was found between twin and weak" in text and "too few to tell" in text
     assert pair["pass_at_1"]["low"] < pair["pass_at_1"]["value"] == 0 < pair["pass_at_1"]["high"]
     assert (out / "weak/results.jsonl").read_text() == before, "a finished variant is not run again"
+
+
+def test_a_variant_can_set_each_option_that_a_run_keeps():
+    changes = "network=on agent_outside=on memory=2 cpus=1.5 pids=9 grade_in=place history=none"
+    usual, other = (each.options.sandbox for each in variants("usual", f"other {changes}"))
+    assert [other[key] for key in usual] == [True, True, 2.0, 1.5, 9, "place", "none"]
+    with pytest.raises(SetupError, match="earlier, none, all"):
+        variants("usual", "other history=some")
