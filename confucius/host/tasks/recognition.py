@@ -30,6 +30,8 @@ _OUR_NAME = {
     "test_command": "eval_script test_cmd test_cmds test_script",
     "hide": "hidden hidden_files hidden_paths",
 }
+# What an own row cannot ask for. Without it the task would be another, so it is not merely ignored.
+_UNSUPPORTED = ("services", "steps", "compose", "docker_compose", "healthcheck", "gpus")
 _FIELDS = (*_OUR_NAME, "history", "grade_in", "test_paths", "source_paths", "test_timeout", "test_network")
 _ALIASES = {alias: field for field, aliases in _OUR_NAME.items() for alias in aliases.split()}
 
@@ -45,6 +47,8 @@ def identified(row: Row) -> Row:
 def read_task(row: Row, options: LoadOptions) -> Task:
     form = _recognised(row) or _own_without_tests(row, options)
     if form is _OWN:
+        for name in filter(lambda name: row.get(name) not in (None, "", "0", 0, [], {}), _UNSUPPORTED):
+            raise row.error(name, "a task of your own cannot have it. Remove the column, or rename it.")
         _warn_of_ignored_columns(row)
     return form.read(row, options)
 

@@ -28,11 +28,11 @@ _NOT_A_PREDICTION = re.compile(
 
 def prepare(tasks: Sequence[Task], workspace: Path) -> list[Path]:
     """Writes each prompt under its task's `public_id`, and no more: containers see the whole workspace."""
-    if odd := next((task for task in tasks if task.start != TaskStart()), None):
+    if odd := [task.id for task in tasks if task.start != TaskStart()]:
         logging.getLogger(__name__).warning(
-            "%s has a start of its own, which a plain `docker run` leaves out: its set-up is not run and "
-            "nothing is hidden, so its grade can be wrong. Use `confucius run` for such tasks.",
-            odd.id,
+            "A plain `docker run` checks out no base_commit, runs no setup and hides nothing, so these tasks' "
+            "grades can be wrong. Use `confucius run` for them: %s",
+            ", ".join(odd[:20]) + (f" and {len(odd) - 20} more" if odd[20:] else ""),
         )
     folder = Path(workspace) / "problem_statements"
     paths = [folder / f"{task.public_id}.txt" for task in tasks]

@@ -196,3 +196,12 @@ def test_what_only_harbor_can_do_is_refused_by_name(tmp_path, config, line, need
 def test_a_shift_or_a_here_string_is_no_heredoc(tmp_path):
     lines = "FROM a\nRUN echo $((1<<n)) && cat <<<word && tool --network none\n"
     assert harbor(tmp_path, {"task.toml": "", "environment/Dockerfile": lines}).build_context
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("services", ["redis"]), ("services", True), ("steps", [{"name": "a"}]), ("gpus", 1)]
+)
+def test_what_an_own_row_cannot_have_is_refused_by_name(tmp_path, name, value):
+    with pytest.raises(SetupError, match=f"{name}.*cannot have it"):
+        own(tmp_path, **{name: value})
+    assert own(tmp_path, **{name: type(value)()}) == own(tmp_path)

@@ -117,5 +117,6 @@ def test_the_longest_statement_that_a_row_may_hold_suits_a_container(tmp_path):
 
 def test_preparing_a_task_with_a_start_warns_that_a_plain_container_lacks_it(tmp_path, caplog):
     rows = [own_row("plain", "calc:1"), own_row("moved", "calc:1", setup="true")]
+    rows += [own_row(name, "calc:1", base_commit="ab12cd3") for name in "abcdefg"]
     prepare(load_tasks(write_rows(tmp_path / "rows.jsonl", rows)), tmp_path / "workspace")
-    assert [message.split(",")[0] for message in caplog.messages] == ["moved has a start of its own"]
+    assert [message.split(": ")[-1] for message in caplog.messages] == ["moved, a, b, c, d, e, f, g"]
