@@ -71,6 +71,9 @@ def solve(
     project, settings, options = open_folder(folder), flags.load(), replace(options, grade=bool(test.strip()))
     out = _outside(project, out)
     task = local_task(project, _text(issue), image, test.strip(), settings.repo or USUAL_PLACE)
+    if secrets := project.secrets():
+        say(f"Left out, since they look like secrets: {', '.join(secrets)}")
+        say("To give one to the agent, and so to the model, have git track it: git add -N FILE")
     if dry_run:
         say(f"Files to copy to {task.repo_path}: {len(project.files())}")
         return show_dry_run([task], settings, None, options)

@@ -146,3 +146,10 @@ def test_work_that_a_patch_does_not_hold_is_applied_with_it(tmp_path, project, o
     apply(installed("solve", project, "--issue=Set it up.", "--image", images.bare(), "--out", out, model))
     assert (project / "local.ini").read_text() == "on\n" and (project / "uploads").is_dir()
     assert (project / "local.ini").stat().st_mode & 0o777 == 0o600
+
+
+def test_it_says_which_secrets_it_leaves_out(tmp_path):
+    for name in ("calc.py", ".env.local"):
+        (tmp_path / name).write_text("A = 1")
+    shown = installed("solve", tmp_path, "--issue=Add.", "--image=calc:1", "--dry-run")
+    assert "look like secrets: .env.local" in shown and "Files to copy to /repo: 1" in shown

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -14,8 +15,19 @@ from confucius.errors import SetupError
 
 log = logging.getLogger(__name__)
 
-# Left out unless git tracks them. They are made for this machine, or hold its secrets.
-_LEFT_OUT = ("__pycache__/", ".venv/", "node_modules/", ".env")
+# Left out unless git tracks them. They are made for this machine.
+_LEFT_OUT = ("__pycache__/", ".venv/", ".env/", "node_modules/")
+# So are secrets, which are known by a file's path or by its first bytes.
+_SECRET_PATH = re.compile(
+    r"(^|/)(\.env([._-][^/]*)?|\.(envrc|netrc|npmrc|pypirc|pgpass|git-credentials)|\.(ssh|aws|gnupg|kube)/.*"
+    r"|\.?(secrets?|credentials)(\.([^/]*\.)?(json|ya?ml|toml|ini|txt))?"
+    r"|[^/]*\.(env|key|p12|pfx|jks|keystore|tfvars|tfstate(\.backup)?))$(?<!example)(?<!sample)(?<!template)",
+    re.IGNORECASE,
+)
+_SECRET_TEXT = re.compile(
+    rb"PRIVATE KEY[A-Z ]*-----(\s|\\n)+[\w+/-]{9}|\b(sk-ant-|sk-proj-|gh[pous]_|github_pat_|xox[bp]-)[\w-]{30}"
+    rb"|\bAKIA[A-Z2-7]{16}\b(?<!EXAMPLE)"
+)
 # The same files then give the same commit, which names the image.
 _FIXED = {
     f"GIT_{role}_{key}": value
@@ -34,22 +46,17 @@ class LocalFolder:
     git: str
 
     def files(self) -> list[Path]:
-        """Relative to the folder: all that git does not ignore, in submodules and nested repositories too."""
-        return sorted(set(self._listed(self.path)))
+        """Relative to the folder: all but secrets and what git ignores, in nested repositories too."""
+        return sorted({name for name, secret in self._listed(self.path) if not secret})
+
+    def secrets(self) -> list[str]:
+        return sorted(str(name) for name, secret in self._listed(self.path) if secret)
 
     def copy_to(self, target: Path) -> str:
         """Returns the copy's commit. It has the history of the current branch, if the folder is a repository."""
         if self.top() == self.path and self._ask(self.path, "rev-parse", "-q", "--verify", "HEAD"):
-            clone = (
-                "clone",
-                "-q",
-                "--no-checkout",
-                "--single-branch",
-                "--template=",
-                self.path.as_uri(),
-                target,
-            )
-            if self._ask(self.path, *clone) is None:
+            clone = ("clone", "-q", "--no-checkout", "--single-branch", "--template=")
+            if self._ask(self.path, *clone, self.path.as_uri(), target) is None:
                 log.warning(
                     "git cannot clone %s, so the agent gets its files without their history.", self.path
                 )
@@ -78,23 +85,18 @@ class LocalFolder:
         inner = self.path.relative_to(self.top() or self.path)
         return ["apply", *([f"--directory={inner}"] if inner.parts else []), str(patch.absolute())]
 
-    def _listed(self, folder: Path) -> Iterator[Path]:
-        listing = (
-            "ls-files",
-            "-z",
-            "--cached",
-            "--others",
-            "--exclude-standard",
-            *(f"-x{p}" for p in _LEFT_OUT),
-        )
+    def _listed(self, folder: Path) -> Iterator[tuple[Path, bool]]:
+        """Each file, and whether it is an untracked secret."""
+        listing = ["ls-files", "-zt", "--cached", "--others", "--exclude-standard"]
+        listing += [f"-x{pattern}" for pattern in _LEFT_OUT]
         names = self._ask(folder, *listing)
-        if not names or names == "./\0":  # it is in no repository, or in one that ignores it
+        if not names or names[2:] == "./\0":  # it is in no repository, or in one that ignores it
             with tempfile.TemporaryDirectory() as empty:
                 self._in_copy(Path(empty), "init", "-q", "--bare", "--template=")
                 names = self._ask(folder, f"--git-dir={empty}", "--work-tree=.", *listing)
-        for name in filter(None, (names or "").split("\0")):
+        for tag, name in ((line[0], line[2:]) for line in (names or "").split("\0") if line):
             if (path := folder / name).is_symlink() or path.is_file():
-                yield path.relative_to(self.path)
+                yield path.relative_to(self.path), tag == "?" and _is_secret(path, name)
             elif (path / ".git").exists():
                 yield from self._listed(path)
 
@@ -122,6 +124,13 @@ class LocalFolder:
         return subprocess.run(
             command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True
         )
+
+
+def _is_secret(path: Path, name: str) -> bool:
+    if (named := bool(_SECRET_PATH.search(name))) or path.is_symlink():
+        return named
+    with path.open("rb") as file:
+        return bool(_SECRET_TEXT.search(file.read(1 << 16)))
 
 
 def open_folder(path: Path) -> LocalFolder:

@@ -67,3 +67,22 @@ def test_modes_and_links_are_kept_and_the_same_files_give_the_same_commit(tmp_pa
 def test_a_folder_with_nothing_to_copy_is_refused(tmp_path, name, message):
     with pytest.raises(SetupError, match=message):
         open_folder(tmp_path / name)
+
+
+@pytest.mark.parametrize("repository", [True, False])
+def test_untracked_secrets_are_left_out_and_named(tmp_path, repository):
+    names = ".env .env.local web/.env.production.local prod.env .npmrc .aws/config secrets.prod.yaml tls.key"
+    secrets = dict.fromkeys(names.split(), "A=1")
+    secrets["deploy"] = "-----BEGIN OPENSSH PRIVATE KEY-----\n" + "A" * 70
+    secrets["account.json"] = '{"private_key": "-----BEGIN PRIVATE KEY-----\\n' + "A" * 64
+    secrets["notes.txt"] = "key: sk-ant-" + "a" * 40
+    kept = dict.fromkeys([".env.example", "secrets.py", "credentials/load.py", "env.py", "ca.pem"], "A=1")
+    kept["pem.py"] = 'HEADER = "-----BEGIN PRIVATE KEY-----"'
+    for name, text in (secrets | kept).items():
+        (file := tmp_path / "p" / name).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+    if repository:
+        sh("git init -q; git add -N .npmrc", tmp_path / "p")
+        kept[".npmrc"] = secrets.pop(".npmrc")
+    assert copied(tmp_path, "p")[0] == sorted(kept)
+    assert open_folder(tmp_path / "p").secrets() == sorted(secrets)
