@@ -3,9 +3,9 @@
 import re
 import shlex
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import get_args
+from typing import get_args, get_type_hints
 
 from confucius.errors import SetupError
 from confucius.host.analysis.paired import Comparison, Score, compare_all, score
@@ -23,11 +23,8 @@ PRESETS = {
     "compaction": ("raw compaction=off", "compacted compaction=summarize"),
 }
 # The options that can change a score, and the type of each without its None.
-_OPTIONS = {
-    each.name: (*get_args(each.type), each.type)[0]
-    for each in fields(Options)
-    if each.name in ("agent", *Options().sandbox)
-}
+_TYPES = get_type_hints(Options)
+_OPTIONS = {key: (*get_args(_TYPES[key]), _TYPES[key])[0] for key in ("agent", *Options().sandbox)}
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}")
 _FORM = "Write a name and then settings, as in --variant 'short max_steps=50 effort=low'."
 

@@ -75,9 +75,7 @@ def _store(
     run: RunFolder, tasks: Sequence[Task], settings: Settings, options: Options, repeats: int, source: str
 ) -> dict[str, Task]:
     """Brings the folder up to date, and returns all its tasks. One that was edited is checked afresh."""
-    own = dict(
-        model=CHECK, repo=settings.repo, timeout=settings.timeout, timeout_given=settings.timeout_given
-    )
+    own = {"model": CHECK} | {key: getattr(settings, key) for key in ("repo", "timeout", "timeout_given")}
     info, stored, results = RunInfo(source, CHECK, own, options.sandbox), run.tasks(), run.results()
     if any(result.graded for result in results):
         refuse_other_settings(run, info)
