@@ -102,11 +102,12 @@ def test_pro_v2_rows_become_their_harbor_folders(server):
     assert (task.repo, task.repo_path) == ("example/calc", "/app") and "5f5f" not in task.public_id
 
 
-def test_predictions_for_pro_v2_are_graded_with_the_scripts_given(server, tmp_path):
+def test_predictions_for_pro_v2_are_graded_with_the_scripts_given(server, tmp_path, monkeypatch):
     harbor_sample(scripts := tmp_path / "checkout", PRO_ID, image="calc:2")
     source = write_rows(tmp_path / "rows.jsonl", [PRO_V2])
     patches = write_rows(tmp_path / "patches.jsonl", [{"instance_id": PRO_ID, "model_patch": ""}])
-    [task] = predictions_in(patches, str(source), (), scripts)[0].tasks
+    monkeypatch.setenv(pro.SCRIPTS_VARIABLE, str(scripts))
+    [task] = predictions_in(patches, str(source), ())[0].tasks
     assert task.grading.folder == str(scripts / PRO_ID)
 
 
