@@ -1,9 +1,9 @@
-"""Arguments that several commands share, and every setting as a flag."""
+"""Arguments that several commands share, and the settings as flags."""
 
 import functools
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,7 +12,7 @@ import typer
 
 from confucius.cli import help
 from confucius.errors import SetupError
-from confucius.settings import Settings, load
+from confucius.settings import Settings, given_values, load
 
 Command = Callable[..., None]
 
@@ -32,14 +32,6 @@ DryRunOption = Annotated[
     typer.Option(
         "--dry-run",
         help="Start nothing. Show the tasks, the images to pull, the model and the most it can cost.",
-    ),
-]
-ProScriptsOption = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="FOLDER",
-        help="A checkout of SWE-bench Pro's repository, in place of downloading its test scripts.",
-        rich_help_panel=help.GRADING,
     ),
 ]
 
@@ -63,10 +55,10 @@ _HELP = {
         "call_format": "NAME: With --tokenizer, how the model writes a tool call, such as hermes or qwen3.5.",
     },
     help.LIMITS: {
-        "max_steps": "The most replies that the model can give.",
-        "max_cost": "USD: The most that a rollout can spend. It is checked before each step.",
+        "max_steps": "The most replies in one rollout. 0 means no limit.",
+        "max_cost": "USD: The most that a rollout can spend. It is checked before each step. 0 means no limit.",
         "max_total_tokens": "The most tokens that a rollout's training rows can hold together.",
-        "timeout": "SECONDS: The most time that a rollout can take.",
+        "timeout": "SECONDS: The most time that a rollout can take. If given, it overrides a task's own limit.",
         "max_slips": "How many broken replies in a row, such as a call written as text, the model is told of.",
         "command_timeout": "SECONDS: The time for one shell command, unless the model asks for more.",
         "output_limit": "The most characters of one tool result that the model sees. The middle is cut.",
@@ -100,6 +92,9 @@ _HELP = {
         "bundle": "FOLDER: A workspace that `confucius build` made. By default, one is built and cached.",
     },
 }
+MODEL_SETTINGS, TEAM_SETTINGS = tuple(_HELP[help.MODEL]), tuple(_HELP[help.TEAM])
+# A log that goes on, and a team's role, have a prompt and a first message of their own.
+PROMPT_SETTINGS = ("prompt", "prompt_file", "task_template")
 _METAVARS = {int: "N", float: "NUMBER", list: "A,B", dict: "JSON"}
 
 
@@ -119,8 +114,7 @@ class SettingFlags:
 
     def given(self) -> dict[str, Any]:
         """Only what the flags and their config file set, to lay over a stored run's settings."""
-        settings = load(self._config(), None, self.values)
-        return {key: getattr(settings, key) for key in (*settings.changed(), *self.values)}
+        return given_values(self._config(), None, self.values)
 
     def _config(self) -> Path | None:
         if self.config and not self.config.is_file():
@@ -128,22 +122,19 @@ class SettingFlags:
         return self.config
 
 
-def with_some_settings(*names: str) -> Callable[[Command], Command]:
-    return lambda command: with_settings(command, names)
-
-
-def with_settings(command: Command, only: tuple[str, ...] = ()) -> Command:
-    """Gives a command `--config` and a flag for each setting, which reach it as `flags: SettingFlags`."""
-    taken = {*inspect.signature(command).parameters, *(vars(Settings()).keys() - only if only else ())}
+def with_settings(*names: str, without: Collection[str] = ()) -> Callable[[Command], Command]:
+    """Gives a command `--config` and these settings, or all of them, which reach it as `flags: SettingFlags`."""
     config = typer.Option(
         metavar="FILE",
         envvar="CONFUCIUS_CONFIG",
         help="A config.toml of settings. CONFUCIUS_* variables override it, and flags override both.",
-        rich_help_panel=help.FILES,
     )
-    parameters = [_flag(name, group) for group, names in _HELP.items() for name in names if name not in taken]
-    parameters.insert(0, keyword("config", Annotated[Path | None, config]))
-    return gathering(command, "flags", parameters, lambda config=None, **values: SettingFlags(config, values))
+    known = {name: group for group, own in _HELP.items() for name in own if name not in without}
+    parameters = [_flag(name, group) for name, group in known.items() if name in (names or known)]
+    parameters.append(keyword("config", Annotated[Path | None, config]))
+    return lambda command: gathering(
+        command, "flags", parameters, lambda config=None, **values: SettingFlags(config, values)
+    )
 
 
 def gathering(

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import get_args, get_type_hints
 
 from confucius.errors import SetupError
 from confucius.host.agents.choice import agent_named
@@ -23,8 +24,9 @@ PRESETS = {
     "team": ("single agent=single", "team agent=team"),
     "compaction": ("raw compaction=off", "compacted compaction=summarize"),
 }
-# The options that can change a score.
-_OPTIONS = {"agent": str, "network": bool, "agent_outside": bool, "memory": float, "cpus": float, "pids": int}
+# The options that can change a score, and the type of each without its None.
+_TYPES = get_type_hints(Options)
+_OPTIONS = {key: (*get_args(_TYPES[key]), _TYPES[key])[0] for key in ("agent", *Options().sandbox)}
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}")
 _FORM = "Write a name and then settings, as in --variant 'short max_steps=50 effort=low'."
 
@@ -49,8 +51,6 @@ class Ablation:
 def variants(preset: str | None, texts: Sequence[str], settings: Settings, options: Options) -> list[Variant]:
     if preset is not None and preset not in PRESETS:
         raise SetupError(f"--preset cannot be {preset!r}. Use one of: {', '.join(PRESETS)}.")
-    if not options.grade:
-        raise SetupError("An ablation compares grades. Leave --no-grade out.")
     found = [_variant(text, settings, options) for text in (*PRESETS.get(preset or "", ()), *texts)]
     if len(found) < 2:
         raise SetupError(f"An ablation needs a --preset, or two variants. {_FORM}")

@@ -105,7 +105,7 @@ def _prepare(
     settings = settled(settings_from(_settings_of(rollout), changes), executor, agent)
     (task,) = select(contents, [rollout.task_id])
     if options.grade:
-        task = gradable(contents, {task.id}, None)[task.id]
+        task = gradable(contents, {task.id})[task.id]
     # A killed launcher's container may still be writing the log.
     with engine_of(run, options.engine) as engine:
         engine.reap({RUN_LABEL: run.label})

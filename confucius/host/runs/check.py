@@ -48,7 +48,7 @@ def check_tasks(
     if run.exists and run.info().agent != CHECK:
         raise SetupError(f"{out} holds a run, and not a check. Give another --out.")
     executor = executor_for(run, options)
-    own = {"model": CHECK, "repo": settings.repo, "timeout": settings.timeout}
+    own = {"model": CHECK} | {key: getattr(settings, key) for key in ("repo", "timeout", "timeout_given")}
     with open_run(run) as before:
         after = _reconciled(before, tasks, RunInfo(source, CHECK, own, options.sandbox, rollouts=2 * repeats))
         planned = sum(len(_answers(task, repeats)) for task in after.tasks.values())

@@ -92,7 +92,7 @@ def named_by(run: Contents, tasks: Sequence[Task], patterns: Sequence[str]) -> l
 def refuse_changes(
     name: str, before: Mapping[str, Any], now: Mapping[str, Any], way_out: str = "give another --out"
 ) -> None:
-    was = {**vars(Settings()), **Options().sandbox, **before}
+    was = {**now, **vars(Settings()), **Options().sandbox, **before}
     if changes := [
         f"{key} was {brief(was[key], 80)} and is now {brief(value, 80)}"
         for key, value in now.items()
@@ -106,4 +106,6 @@ def refuse_changes(
 
 def storable(settings: Settings) -> dict[str, Any]:
     """Every setting, without the password that each server's address can hold."""
-    return {**vars(settings), "base_url": without_logins(settings.base_url)}
+    return dict(
+        vars(settings), base_url=without_logins(settings.base_url), timeout_given=settings.timeout_given
+    )

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from confucius.errors import SetupError
@@ -20,12 +19,12 @@ def select(run: Contents, only: Only) -> list[Task]:
     return [run.tasks[name] for name in TaskSelection.of(only).among(run.run.path, run.tasks)]
 
 
-def gradable(run: Contents, ids: set[str], pro_scripts: Path | None) -> dict[str, Task]:
+def gradable(run: Contents, ids: set[str]) -> dict[str, Task]:
     """These tasks of an open run, with the test scripts that --no-grade left out, and their files as they are now."""
     if missing := sorted(ids - run.tasks.keys()):
         raise SetupError(f"{run.run.tasks_file} lacks {missing[0]}. Repeat the `confucius run` command.")
     wanted = [task for task in run.tasks.values() if task.id in ids]
-    return {task.id: task for task in make_gradable(wanted, pro_scripts)}
+    return {task.id: task for task in make_gradable(wanted)}
 
 
 def with_limits_of(info: RunInfo, options: Options) -> Options:
@@ -37,7 +36,7 @@ def with_limits_of(info: RunInfo, options: Options) -> Options:
 
 def settings_from(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> Settings:
     """A run's stored settings, with those that a command's flags give laid over them."""
-    before = Settings(**{key: value for key, value in stored.items() if key in vars(Settings())})
+    before = Settings.from_stored(stored)
     if changes.get("prompt", before.prompt) != before.prompt:
         refuse_file_name(changes["prompt"])
     return replace(before.for_model(changes.get("model", before.model)), **changes)
