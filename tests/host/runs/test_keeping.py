@@ -128,9 +128,10 @@ def test_check_and_grade_agree_on_a_part_of_the_reward_that_is_free(tmp_path):
 
 
 @pytest.mark.container
-def test_a_new_pool_remembers_what_a_cancelled_rollout_spent(tmp_path):
+def test_a_new_pool_remembers_what_a_cancelled_rollout_spent(tmp_path, monkeypatch):
     task, record = own_row(image=images.buggy(images.bare())), tmp_path / "rollouts/calc-1.0/gateway.jsonl"
     with serve("vllm", lambda seen: "sleep 600") as server:
+        monkeypatch.setenv("VLLM_API_KEY", server.environ["VLLM_API_KEY"])
         settings = {
             "prices": {"input": 1e6, "output": 1e6},
             "max_cost": 0,
