@@ -14,6 +14,7 @@ from tests.support.tasks import FIX_PATCH, TEN, diff, own_row, swebench_rows, wr
 
 # These two get a patch that fixes nothing, so that the graders have both verdicts to agree on.
 _WRONG = TEN[1], TEN[5]
+_NOTES = diff("notes.txt", "a\n")
 
 
 def measure():
@@ -48,9 +49,8 @@ def _overhead(folder, real):
 
 
 def _beside_swebench(folder, rows):
-    patches = {row["instance_id"]: row["patch"] for row in rows} | dict.fromkeys(
-        _WRONG, diff("notes.txt", "a\n")
-    )
+    # The gold patch itself would be tested once, as the reference.
+    patches = {row["instance_id"]: row["patch"] + _NOTES for row in rows} | dict.fromkeys(_WRONG, _NOTES)
     predictions = [
         {"instance_id": name, "model_name_or_path": "given", "model_patch": patch}
         for name, patch in patches.items()
