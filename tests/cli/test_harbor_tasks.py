@@ -166,6 +166,7 @@ def test_the_history_option_takes_a_harbor_tasks_history_away(tmp_path):
     config = source / "git-recovery/task.toml"
     config.write_text(config.read_text() + 'workdir = "/app/site"\n')
     (source / "git-recovery/tests/test.sh").write_text(passes("[ -e work ]"))
+    (source / "git-recovery/solution/solve.sh").unlink()  # without the history it would fail too
     model = replay(tmp_path, "git merge -q 'HEAD@{1}'")
     for history, reward in {"all": 1, "earlier": 0}.items():
         succeed("run", source, "--out", tmp_path / history, model, "--history", history)
@@ -218,7 +219,7 @@ def test_a_run_that_the_first_release_began_keeps_its_rules(tmp_path):
         file.write("[verifier]\nenvironment_mode = 'separate'\n")
     succeed(*run, "--skip=apart")
     succeed(*run, "--rollouts=2")
-    assert set(rewards(out).values()) == {0} and len(rewards(out)) == 6
+    assert set(rewards(out).values()) == {0, None} and len(rewards(out)) == 6
 
 
 @pytest.mark.every_engine

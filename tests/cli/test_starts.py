@@ -79,6 +79,7 @@ def test_two_stars_hide_at_any_depth_and_the_tests_get_it_back(tmp_path, grade_i
         "hide": ["tests/**/secret.py"],
         "test_command": "cmp value tests/secret.py && cmp value 'tests/a b/.c/secret.py'",
         "grade_in": grade_in,
+        "patch": None,
     }
     scripts = {
         "copies": "find / -xdev -name secret.py -exec cp {} value ';'; echo a >notes",
@@ -110,6 +111,7 @@ def test_a_model_that_is_graded_in_place_sees_only_the_images_programs(tmp_path,
     fields = {
         "image": images.buggy(images.bare()),
         "test_command": f'[ "$(cat seen)" = "{lent}" ] && [ -s seen ]',
+        "patch": None,
     }
     assert run(tmp_path, {"a": look}, grade_in=grade_in, **fields) == {"a": 1}
 
@@ -121,6 +123,7 @@ def test_the_grader_gets_the_setup_and_what_is_hidden(tmp_path):
         "setup": "echo 41 >value; echo 42 >wanted",
         "hide": ["wanted"],
         "test_command": "cmp value wanted",
+        "patch": None,
     }
     scripts = {
         "copies": "cat wanted >value",

@@ -80,11 +80,15 @@ def _make(case, box):
 def grade(cases, folder, *options):
     """Each case's line of results.jsonl, by name. Each case becomes a task of that name."""
     rows, predictions = [], []
+    (references := folder / "run/references").mkdir(parents=True, exist_ok=True)
     for task in dict.fromkeys(case.task for case in cases):
         row = projects.row(task)
         for name, patch in patches(
             row, [case for case in cases if case.task == task], folder / "patches"
         ).items():
+            (references / f"{task}.all").mkdir(exist_ok=True)  # its cases share these, as rollouts would
+            if not (references / name).exists():
+                (references / name).symlink_to(f"{task}.all")
             rows.append(row | {"instance_id": name})
             predictions.append({"instance_id": name, "model_patch": patch})
     tasks, file = write_rows(folder / "tasks.jsonl", rows), write_rows(folder / "corpus.jsonl", predictions)

@@ -39,8 +39,8 @@ def test_a_rebuilt_tag_gives_the_old_image_or_no_reward_and_never_a_zero(tmp_pat
         assert rewards(out) == {"a.0": None, "a.1": None}
 
         pins.write_text(json.dumps({"name": name, "id": engine().required(new).id}))
-        succeed("grade", out)
-        assert results(out)["a.0"]["verdict"] == "patch_does_not_apply"
+        confucius("grade", out)
+        assert results(out)["a.0"]["verdict"] == "cannot_grade"  # its own answer does not fit the new image
     finally:
         api.remove_image(name)
 
