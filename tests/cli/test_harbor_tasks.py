@@ -165,6 +165,7 @@ def test_the_history_option_takes_a_harbor_tasks_history_away(tmp_path):
     config = source / "git-recovery/task.toml"
     config.write_text(config.read_text() + 'workdir = "/app/site"\n')
     (source / "git-recovery/tests/test.sh").write_text(passes("[ -e work ]"))
+    (source / "git-recovery/solution/solve.sh").unlink()  # without the history it would fail too
     model = replay(tmp_path, "git merge -q 'HEAD@{1}'")
     for history, reward in {"all": 1, "earlier": 0}.items():
         succeed("run", source, "--out", tmp_path / history, model, "--history", history)
