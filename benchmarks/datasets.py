@@ -16,6 +16,7 @@ from confucius.host.rollout.run import run_rollout
 from confucius.host.rollout.spec import RolloutSpec
 from confucius.host.store.task import TaskStart
 from tests.support import images
+from tests.support.boxes import engine
 from tests.support.tasks import diff
 
 ROWS = 60_000
@@ -100,7 +101,9 @@ def _started(image, start):
         tempfile.TemporaryDirectory() as out,
         mock.patch.dict(os.environ, server.environ),
     ):
-        spec = RolloutSpec(image, "Go.", server.settings(), contenders.bundle(), Path(out), start=start)
+        spec = RolloutSpec(
+            engine(), image, "Go.", server.settings(), contenders.bundle(), Path(out), start=start
+        )
         began = time.time()
         outcome = run_rollout(spec, Gateway())
         assert outcome.status == "finished", outcome

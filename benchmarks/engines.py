@@ -5,12 +5,12 @@ from functools import partial
 from benchmarks import contenders
 from benchmarks.figures import Row, medians
 from benchmarks.start import sealed_rollout
-from confucius.host.engines import named
+from confucius.host.engines import choose
 from tests.support import archives, images
 
 
 def measure():
-    named("apptainer").ping()
+    choose("apptainer").ping()
     for what, name, image in (
         ("a small repository", "buggy", images.buggy()),
         ("Django", contenders.DJANGO, images.task_image(contenders.DJANGO)),

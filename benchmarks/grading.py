@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.figures import Row, medians, seconds
-from confucius.host.grading.grader import grade
 from confucius.host.tasks import load_tasks
+from tests.support.boxes import grade
 from tests.support.tasks import FIX_PATCH, TEN, diff, own_row, swebench_rows, write_rows
 
 # These two get a patch that fixes nothing, so that the graders have both verdicts to agree on.

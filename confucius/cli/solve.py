@@ -63,7 +63,7 @@ def solve(
     from confucius.cli.progress import follow
     from confucius.cli.terminal import heartbeat, say
     from confucius.host.agents.choice import agent_named
-    from confucius.host.engines import Limits, using
+    from confucius.host.engines import Limits, choose
     from confucius.host.runs.folder import new_or_existing
     from confucius.host.runs.launch import executor_for, launch, settled
     from confucius.host.schedule.worker import limits_for
@@ -79,8 +79,9 @@ def solve(
     # A missing key must not cost a set-up.
     settled(settings, executor_for(new_or_existing(out), options), agent_named(options.agent))
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the set-up's container is removed
-    with heartbeat(lambda: "Still getting the container ready."), using(options.engine):
-        task = with_image(task, project, setup.strip(), limits_for(options, Limits()), options.mirror)
+    with heartbeat(lambda: "Still getting the container ready."):
+        options = replace(options, engine=(engine := choose(options.engine)).name)  # which has the image
+        task = with_image(engine, task, project, setup.strip(), limits_for(options, Limits()), options.mirror)
         with launch([task], settings, out, options, source=str(project.path)) as batch:
             follow(batch)
     _show_patch(project, batch.run, task.id)

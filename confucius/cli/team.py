@@ -26,6 +26,7 @@ def team_worker(
     from confucius.host.agents.team.roles import check_names
     from confucius.host.agents.team.worker import TeamWorker
     from confucius.host.cluster.scratch import scratch_run
+    from confucius.host.engines import choose
     from confucius.host.rollout.cancellation import Cancellation
     from confucius.host.schedule.local import find_workspace
     from confucius.host.schedule.worker import RUN_LABEL
@@ -38,7 +39,7 @@ def team_worker(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: cancellation.cancel())
     # The scratch run's guard removes the containers if this process is killed.
-    with scratch_run() as scratch, closing(FlussEventBus(settings.bus)) as bus:
+    with scratch_run(engine := choose()) as scratch, closing(FlussEventBus(settings.bus)) as bus:
         labels = {RUN_LABEL: scratch.label}
-        worker = TeamWorker(bus, role or ROLES, settings, workspace, out.absolute(), workers, labels)
+        worker = TeamWorker(engine, bus, role or ROLES, settings, workspace, out.absolute(), workers, labels)
         worker.serve(cancellation)

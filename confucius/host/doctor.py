@@ -3,7 +3,6 @@
 import json
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -11,7 +10,7 @@ from typing import Literal
 from confucius.errors import InfrastructureError, SetupError
 from confucius.events.log import read_events
 from confucius.events.types import Message, Result, Start
-from confucius.host.engines import Limits, disk, engine, using
+from confucius.host.engines import Engine, Limits, choose, disk
 from confucius.host.engines.disk import GIGABYTE
 from confucius.host.gateway.gateway import Gateway
 from confucius.host.rollout.run import run_rollout
@@ -36,17 +35,17 @@ class Finding:
 def examine(
     settings: Settings, *, image: str = "", mirror: str = "", call_model: bool = False, engine_name: str = ""
 ) -> Iterator[Finding]:
-    with ExitStack() as stack:
-        yield (running := _check("engine", lambda: stack.enter_context(using(engine_name)).describe()))
-        yield (bundle := _check("bundle", lambda: str(find_workspace(settings))))
-        yield _check("disk", lambda: _disk(running.state == "ok"))
-        yield _check("credentials", lambda: _credentials(settings, call_model))
-        if not image:
-            yield Finding("image", "skipped", "Name one of your tasks' images with --image.")
-        elif running.state == bundle.state == "ok":
-            yield _check("image", lambda: _image(image, mirror, settings))
-        else:
-            yield Finding("image", "skipped", "It needs the engine and the bundle.")
+    yield (running := _check("engine", lambda: choose(engine_name).describe()))
+    engine = choose(engine_name) if running.state == "ok" else None
+    yield (bundle := _check("bundle", lambda: str(find_workspace(settings))))
+    yield _check("disk", lambda: _disk(engine))
+    yield _check("credentials", lambda: _credentials(settings, call_model))
+    if not image:
+        yield Finding("image", "skipped", "Name one of your tasks' images with --image.")
+    elif engine and bundle.state == "ok":
+        yield _check("image", lambda: _image(engine, image, mirror, settings))
+    else:
+        yield Finding("image", "skipped", "It needs the engine and the bundle.")
 
 
 def _check(subject: str, look: Callable[[], str]) -> Finding:
@@ -56,9 +55,9 @@ def _check(subject: str, look: Callable[[], str]) -> Finding:
         return Finding(subject, "FAILED", " ".join(str(error).split()))
 
 
-def _disk(has_engine: bool) -> str:
+def _disk(engine: Engine | None) -> str:
     here = f"{disk.gigabytes(disk.free_bytes(Path()))} free here"
-    if not (folder := has_engine and engine().image_folder()):
+    if not (folder := engine and engine.image_folder()):
         return f"{here}. The engine's disk cannot be seen from this machine."
     if (free := disk.free_bytes(folder)) < (needed := Options.min_free_disk * GIGABYTE + FIRST_GUESS):
         raise SetupError(
@@ -78,13 +77,15 @@ def _credentials(settings: Settings, call_model: bool) -> str:
     return f"{name} answered"
 
 
-def _image(image: str, mirror: str, settings: Settings) -> str:
+def _image(engine: Engine, image: str, mirror: str, settings: Settings) -> str:
     """A real sealed rollout of one command: it tries the mounts, the socket and the shell."""
-    engine().pull(image, mirror)
+    engine.pull(image, mirror)
     with tempfile.TemporaryDirectory() as folder:
         (script := Path(folder, "commands.json")).write_text(json.dumps(["echo $((6 * 7))"]))
         replayed, out = Settings(model=f"replay/{script}", timeout=300), Path(folder, "out")
-        spec = RolloutSpec(image, "A check.", replayed, find_workspace(settings), out, repo=settings.repo)
+        spec = RolloutSpec(
+            engine, image, "A check.", replayed, find_workspace(settings), out, repo=settings.repo
+        )
         outcome = run_rollout(spec, Gateway())
         if outcome.status != "finished":
             raise SetupError(f"The agent cannot work in {image}: {outcome.detail}")
@@ -93,21 +94,23 @@ def _image(image: str, mirror: str, settings: Settings) -> str:
     if "42" not in output.split():
         raise SetupError(f"The shell of {image} answered {output[:200]!r}. Check its start-up files.")
     repo = next(event.repo for event in events if isinstance(event, Start))
-    return f"the agent ran a command in {image}, sealed, with the repository at {repo}. {_limits(image)}"
+    return (
+        f"the agent ran a command in {image}, sealed, with the repository at {repo}. {_limits(engine, image)}"
+    )
 
 
-def _limits(image: str) -> str:
+def _limits(engine: Engine, image: str) -> str:
     """Tries what grading needs, and whether a command can really be held to a memory limit."""
-    with engine().box(image, limits=Limits(memory=64 << 20)) as box:
+    with engine.box(image, limits=Limits(memory=64 << 20)) as box:
         box.put("/tmp/check", _HOARD)
         if box.get("/tmp/check") != _HOARD.encode():
             raise SetupError(f"A file written in {image} could not be read back. Check the engine's storage.")
         if box.exec(["/bin/sh", "/tmp/check"], timeout=120).exit_code == 0:
             raise SetupError(
-                f"A command held 200 MB under a limit of 64 MB. Enable the memory controller for {engine().title}."
+                f"A command held 200 MB under a limit of 64 MB. Enable the memory controller for {engine.title}."
             )
-    if soft := engine().unenforced(image):
+    if soft := engine.unenforced(image):
         return (
-            f"{engine().title} cannot limit {', '.join(soft)} here, so the launcher does: see docs/engines.md"
+            f"{engine.title} cannot limit {', '.join(soft)} here, so the launcher does: see docs/engines.md"
         )
-    return f"{engine().title} enforces every limit"
+    return f"{engine.title} enforces every limit"

@@ -7,6 +7,7 @@ from confucius.host.rollout.run import run_rollout
 from confucius.host.rollout.spec import RolloutSpec
 from confucius.settings import Settings
 from tests.support import images
+from tests.support.boxes import engine
 from tests.support.bundle import run_agent
 from tests.support.scripted import Scripted
 
@@ -16,7 +17,8 @@ pytestmark = pytest.mark.container
 def roll_out_as_nobody(bundle, folder, model, files=None, **more):
     image = images.derive(images.buggy(), files=files, run="chown -R nobody /testbed", user="nobody")
     return run_rollout(
-        RolloutSpec(image, "Fix it.", Settings(), bundle, folder / "rollout", **more), model.gateway()
+        RolloutSpec(engine(), image, "Fix it.", Settings(), bundle, folder / "rollout", **more),
+        model.gateway(),
     )
 
 

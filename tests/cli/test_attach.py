@@ -7,14 +7,13 @@ from contextlib import contextmanager
 import pytest
 
 from confucius.events.types import Message, Notice
-from confucius.host.engines import engine
 from confucius.host.engines.docker.client import client
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.run import RunFolder
 from tests.cli.batches import containers, replay, results, rows, succeed, wait_until
 from tests.cli.test_branch import events
 from tests.support import logs
-from tests.support.boxes import find, reap
+from tests.support.boxes import engine, find, reap
 from tests.support.images import FIX_COMMAND
 from tests.support.runs import confucius, make_run, start_confucius
 from tests.support.terminal import CONFUCIUS, CTRL_C, HOSTILE, terminal

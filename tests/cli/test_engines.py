@@ -15,13 +15,14 @@ from unittest.mock import Mock
 import pytest
 
 from confucius.errors import SetupError
-from confucius.host.engines import engine, named
+from confucius.host.engines import choose
 from confucius.host.engines.registries import HUB_PULLS
 from confucius.host.schedule.engine_use import refuse_unfit, warn_of_many_pulls
 from confucius.host.store.run import RunFolder
 from confucius.host.tasks import load_tasks
 from tests.cli.batches import containers, replay, results, rewards, rows, succeed, wait_until
 from tests.support import images, tasks
+from tests.support.boxes import engine
 from tests.support.images import FIX_COMMAND
 from tests.support.ray_cluster import ADDRESS, Cluster
 from tests.support.runs import confucius, start_confucius
@@ -200,9 +201,9 @@ def test_what_an_engine_cannot_do_is_refused_before_anything_starts(tmp_path, na
 def test_apptainer_refuses_a_dockerfile_and_another_user(tmp_path):
     [task] = load_tasks(tasks.harbor_sample(tmp_path, dockerfile=True, image="base:1"))
     with pytest.raises(SetupError, match="Apptainer cannot build a Dockerfile"):
-        refuse_unfit(named("apptainer"), task)
+        refuse_unfit(choose("apptainer"), task)
     with pytest.raises(SetupError, match="Apptainer cannot run commands as agent"):
-        refuse_unfit(named("apptainer"), replace(task, build_context="", user="agent"))
+        refuse_unfit(choose("apptainer"), replace(task, build_context="", user="agent"))
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,13 @@ import pytest
 
 from confucius.errors import SetupError
 from confucius.host.grading import reference
-from confucius.host.grading.grader import grade
 from confucius.host.store.checks import read_findings
 from confucius.host.store.run import RunFolder
 from confucius.host.tasks import load_tasks
 from confucius.host.testrun import lent_git
 from tests.cli.batches import replay, results, rows, succeed
 from tests.support import images
+from tests.support.boxes import grade
 from tests.support.runs import confucius
 from tests.support.tasks import FIX_PATCH, TEST_PATCH, diff, eval_script, own_row, write_rows
 

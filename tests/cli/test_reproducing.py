@@ -10,10 +10,10 @@ import pytest
 
 from confucius import __version__
 from confucius.host.bundle import ensure_bundle
-from confucius.host.engines import engine
 from tests.cli.batches import replay, results, rows
 from tests.cli.installed import COMMAND, installed, reports, words
 from tests.support import images
+from tests.support.boxes import engine
 from tests.support.images import FIX_COMMAND
 from tests.support.servers import serve
 

@@ -8,11 +8,10 @@ from contextlib import suppress
 
 import pytest
 
-from confucius.host.engines import engine
 from confucius.host.store.run import RunFolder
 from tests.cli.batches import containers, replay, results, rewards, rows, succeed, wait_until
 from tests.support import images
-from tests.support.boxes import reap
+from tests.support.boxes import engine, reap
 from tests.support.images import FIX_COMMAND
 from tests.support.runs import confucius, start_confucius
 from tests.support.servers import Fault, serve

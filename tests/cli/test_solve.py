@@ -9,11 +9,11 @@ import subprocess
 
 import pytest
 
-from confucius.host.engines import engine
 from confucius.host.store.run import RunFolder
 from tests.cli.batches import replay, results
 from tests.cli.installed import installed
 from tests.support import images
+from tests.support.boxes import engine
 from tests.support.runs import CHECKOUT
 from tests.support.servers import serve
 from tests.support.team import scripted_team

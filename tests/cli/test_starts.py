@@ -3,11 +3,10 @@
 import pytest
 
 from confucius.errors import InfrastructureError
-from confucius.host.engines import engine
-from confucius.host.grading.grader import grade_in_place
 from confucius.host.tasks import load_tasks
 from tests.cli.batches import replay, results, rewards, succeed
 from tests.support import images
+from tests.support.boxes import engine, grade_in_place
 from tests.support.runs import confucius
 from tests.support.starts import image_with_history
 from tests.support.tasks import diff, harbor_sample, own_row, write_rows

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from zlib import crc32
 
-from confucius.host.engines import engine
 from tests.corpus import projects
+from tests.support.boxes import engine
 from tests.support.runs import confucius
 from tests.support.tasks import recorded_commands, write_rows
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from confucius.host.engines import named
+from confucius.host.engines import choose
 from confucius.host.engines.apptainer.box import every_box, is_alive
 from tests.soak.machine import Disk
 
@@ -38,11 +38,11 @@ class ApptainerEngine:
                         process.send_signal(number)
 
     def running(self, role=None):
-        boxes = named("apptainer").find({"confucius.role": role} if role else {}, running=True)
+        boxes = choose("apptainer").find({"confucius.role": role} if role else {}, running=True)
         return sorted(box.name for box in boxes)
 
     def kill(self, container, number):
-        named("apptainer").box("", name=container).kill(signal.Signals(number).name)
+        choose("apptainer").box("", name=container).kill(signal.Signals(number).name)
 
     def first_process(self, container):
         return next(

@@ -10,9 +10,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from confucius.host.engines import engine
 from tests.soak.soak import Soak
 from tests.support import images
+from tests.support.boxes import engine
 
 pytestmark = pytest.mark.container
 

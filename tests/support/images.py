@@ -244,9 +244,9 @@ def _once(name, inputs, build):
     with (LOCKS / f"{digest}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not on_docker():
-            if not (_archive_of(tag).exists() or engines.engine().present(tag)):
+            if not (_archive_of(tag).exists() or engines.choose().present(tag)):
                 build(tag)
-            return tag if engines.engine().present(tag) else _exported(_archive_of(tag).stem)
+            return tag if engines.choose().present(tag) else _exported(_archive_of(tag).stem)
         try:
             engine().api.inspect_image(tag)
         except docker.errors.ImageNotFound:
@@ -261,7 +261,7 @@ def _archive_of(tag):
 def _exported(name):
     if not (path := archives.FOLDER / f"{name}.tar").exists():
         unavailable(f"There is no {path}. Make it where Docker runs: python -m tests.support.archives")
-    engines.engine().pull(image := f"docker-archive:{path}")
+    engines.choose().pull(image := f"docker-archive:{path}")
     return image
 
 
@@ -334,10 +334,10 @@ def _layer(tag, base, fill, script=None, *, script_env=None, network="none", env
 
 
 def _run_script(tag, image, script, environment):
-    engines.engine().pull(image)
-    base = engines.engine().required(image).id
+    engines.choose().pull(image)
+    base = engines.choose().required(image).id
     path_of(image).unlink()
-    with engines.engine().box(base) as box:
+    with engines.choose().box(base) as box:
         done = box.exec(["sh", "-ec", script], environment=environment, user="0")
         assert done.exit_code == 0, f"Building {tag} failed:\n{done.output[-4000:]}"
         box.snapshot(tag)

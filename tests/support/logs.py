@@ -62,7 +62,7 @@ def running(run, task_id, events, number=0):
     rollout = run.rollout(task_id, number)
     rollout.begin()
     folder = rollout
-    folder.prepare("image", {})
+    folder.prepare("image", {}, "docker")
     log = folder.outputs / "logs" / "task.events.jsonl"
     log.write_text(as_lines(events))
     return log

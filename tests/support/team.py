@@ -13,6 +13,7 @@ from confucius.host.gateway.gateway import Gateway
 from confucius.host.rollout.spec import RolloutSpec
 from confucius.settings import Settings
 from tests.support import images
+from tests.support.boxes import engine
 from tests.support.servers import Say
 from tests.support.tasks import diff
 
@@ -41,7 +42,7 @@ class Roles:
 
     def run(self, out, cancellation=None, bus=None, **settings):
         settings = Settings(**{"model": "replay/roles", "coders": 2, **settings})
-        spec = RolloutSpec("image", "The issue.", settings, Path(), out)
+        spec = RolloutSpec(engine(), "image", "The issue.", settings, Path(), out)
         return run_team(spec, Gateway(), cancellation, bus=bus, perform=self)
 
     def __call__(self, assigned, log, cancellation):

@@ -10,7 +10,7 @@ from typing import Self
 from confucius.errors import InfrastructureError, SetupError
 from confucius.events.types import Changes, Result, ToolCall
 from confucius.host.bundle import ensure_bundle
-from confucius.host.engines import Engine, Limits, using
+from confucius.host.engines import Engine, Limits, choose
 from confucius.host.rollout.outside import tools_box, workbench_in
 from confucius.tools.remote import WorkbenchLost
 
@@ -44,8 +44,7 @@ class Sandbox:
         self._how = {"limits": limits, "workdir": workdir}
         self._environment = {**(environment or {}), "CONFUCIUS_REPO": "none"}
         self._shell: Mapping[str, str] = {}
-        both = ExitStack()
-        self._engine = both.enter_context(using(engine))
+        self._engine, both = choose(engine), ExitStack()
         self._snapshots, self._running = both.enter_context(ExitStack()), both.enter_context(ExitStack())
         self._finalizer = weakref.finalize(self, both.close)
         try:
@@ -87,7 +86,9 @@ class Sandbox:
         self._finalizer()
 
     def _start(self, origin: Snapshot) -> None:
-        self._container = container = tools_box(origin.image, self._workspace, self._environment, **self._how)
+        self._container = container = tools_box(
+            self._engine, origin.image, self._workspace, self._environment, **self._how
+        )
         self._running.enter_context(container)
         self._workbench, self._shell = workbench_in(container), origin.shell
         try:

@@ -13,7 +13,7 @@ from confucius.events.types import Changes, Event, Reply, Start
 from confucius.host.agents.choice import agent_of
 from confucius.host.attach import copies
 from confucius.host.attach.terminal import execute, leaving_tidily, relay
-from confucius.host.engines import Box, engine
+from confucius.host.engines import Box, Engine
 from confucius.host.engines.mounts import LAUNCHER
 from confucius.host.schedule.engine_use import engine_of
 from confucius.host.schedule.worker import ROLE_LABEL, ROLLOUT_LABEL, RUN_LABEL
@@ -33,9 +33,8 @@ def steer(rollout: RolloutFolder, words: Sequence[str]) -> int:
     """Runs one of `ACTIONS` in a running rollout, and returns its exit status."""
     if words[0] not in ACTIONS:
         raise SetupError(f"There is no action {words[0]!r}. Use one of {', '.join(ACTIONS)}, or -c COMMAND.")
-    with engine_of(RunFolder.of(rollout)):
-        if running := _container(rollout, running=True):
-            return relay(running, [LAUNCHER, *words])
+    if running := _container(engine_of(RunFolder.of(rollout)), rollout, running=True):
+        return relay(running, [LAUNCHER, *words])
     raise SetupError(
         f"{rollout.name} is not running on this machine, so there is no agent to ask. "
         "Attach without an action for its files, or go on from a step with `confucius fork`."
@@ -44,20 +43,16 @@ def steer(rollout: RolloutFolder, words: Sequence[str]) -> int:
 
 def open_shell(rollout: RolloutFolder, step: int | None = None, command: str | None = None) -> int:
     """A shell, or one command, in the rollout as it is now or was after `step`. Returns its exit status."""
-    with engine_of(RunFolder.of(rollout)):
-        return _open_shell(rollout, step, [] if command is None else ["-c", command])
-
-
-def _open_shell(rollout: RolloutFolder, step: int | None, arguments: list[str]) -> int:
-    if step is None and (running := _container(rollout, running=True)):
-        return _in_running(rollout, running, arguments)
+    engine, arguments = engine_of(RunFolder.of(rollout)), [] if command is None else ["-c", command]
+    if step is None and (running := _container(engine, rollout, running=True)):
+        return _in_running(engine, rollout, running, arguments)
     events = _events(rollout) if step is None else cut(_events(rollout), step)
-    if step is None and (kept := _container(rollout, running=False)):
-        copy = copies.copy_of(rollout, kept)
+    if step is None and (kept := _container(engine, rollout, running=False)):
+        copy = copies.copy_of(engine, rollout, kept)
         what = "A copy of its kept container, with every file as it was left"
     elif events:
         steps = sum(isinstance(event, Reply) for event in events)
-        copy = copies.rebuilt(rollout, events)
+        copy = copies.rebuilt(engine, rollout, events)
         what = f"The repository after step {steps}, rebuilt without build output or files outside it"
     else:
         raise SetupError(
@@ -68,21 +63,21 @@ def _open_shell(rollout: RolloutFolder, step: int | None, arguments: list[str]) 
         return _with_state_of(events, container, arguments)
 
 
-def _in_running(rollout: RolloutFolder, container: Box, arguments: list[str]) -> int:
+def _in_running(engine: Engine, rollout: RolloutFolder, container: Box, arguments: list[str]) -> int:
     log.info("%s is running. What you change in its repository goes into its patch.", rollout.name)
     if RunFolder.of(rollout).info().sandbox.get("agent_outside"):
         status = _with_state_of(_events(rollout), container, arguments)
     else:
         status = execute(container, [LAUNCHER, "shell", *arguments])
-    if status and _has_ended(rollout, patience=_STOPPING if status == _KILLED else 0):
+    if status and _has_ended(engine, rollout, patience=_STOPPING if status == _KILLED else 0):
         log.info("The rollout ended, and the shell with it. Attach again for its files.")
     return status
 
 
-def _has_ended(rollout: RolloutFolder, patience: float) -> bool:
+def _has_ended(engine: Engine, rollout: RolloutFolder, patience: float) -> bool:
     """The engine may report the shell's death before its container's."""
     deadline = time.monotonic() + patience
-    while (running := _container(rollout, running=True)) and time.monotonic() < deadline:
+    while (running := _container(engine, rollout, running=True)) and time.monotonic() < deadline:
         time.sleep(0.1)
     return not running
 
@@ -95,11 +90,11 @@ def _with_state_of(events: Sequence[Event], container: Box, arguments: list[str]
     return execute(container, [LAUNCHER, "shell", "--log", _STATE, *arguments])
 
 
-def _container(rollout: RolloutFolder, *, running: bool) -> Box | None:
+def _container(engine: Engine, rollout: RolloutFolder, *, running: bool) -> Box | None:
     found = []
     with suppress(FileNotFoundError):  # a run that was copied without its lock has no containers
         labels = {RUN_LABEL: RunFolder.of(rollout).label, ROLLOUT_LABEL: rollout.name, ROLE_LABEL: "agent"}
-        found = engine().find(labels, running)
+        found = engine.find(labels, running)
     if agent_of(rollout).one_container or not found:
         return found[0] if found else None
     if running:

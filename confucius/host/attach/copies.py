@@ -7,7 +7,7 @@ from pathlib import Path
 
 from confucius.errors import InfrastructureError, SetupError
 from confucius.events.types import Changes, Event, Reply
-from confucius.host.engines import Box, Limits, engine
+from confucius.host.engines import Box, Engine, Limits
 from confucius.host.rollout.outside import tools_box, workbench_in
 from confucius.host.rollout.start import at_start
 from confucius.host.runs.folder import read
@@ -28,17 +28,17 @@ LABELS = {RUN_LABEL: "", ROLLOUT_LABEL: "", ROLE_LABEL: "attach"}
 
 
 @contextmanager
-def rebuilt(rollout: RolloutFolder, events: Sequence[Event]) -> Iterator[Box]:
+def rebuilt(engine: Engine, rollout: RolloutFolder, events: Sequence[Event]) -> Iterator[Box]:
     """A container of the task's image, with these events' changes redone."""
     (task,) = select(read(RunFolder.of(rollout)), [rollout.task_id])
-    if not engine().present(task.image):
-        build_image(task) if task.build_context else engine().pull(task.image)
+    if not engine.present(task.image):
+        build_image(engine, task) if task.build_context else engine.pull(task.image)
     info, workspace = RunFolder.of(rollout).info(), _workspace(rollout)
     start = replace(task.start, history=info.sandbox.get("history") or task.start.history)
-    repo = info.settings.get("repo") or repo_of(task)
-    image = sealed_image(task.image, repo, workspace, LABELS, start)
-    box = _container(rollout, image, {**task.env, "CONFUCIUS_REPO": repo}, task.user)
-    with at_start(box, start, repo, workspace) as container:
+    repo = info.settings.get("repo") or repo_of(engine, task)
+    image = sealed_image(engine, task.image, repo, workspace, LABELS, start)
+    box = _container(engine, rollout, image, {**task.env, "CONFUCIUS_REPO": repo}, task.user)
+    with at_start(engine, box, start, repo, workspace) as container:
         workbench = workbench_in(container)
         try:
             for event in events:
@@ -53,20 +53,22 @@ def rebuilt(rollout: RolloutFolder, events: Sequence[Event]) -> Iterator[Box]:
 
 
 @contextmanager
-def copy_of(rollout: RolloutFolder, kept: Box) -> Iterator[Box]:
+def copy_of(engine: Engine, rollout: RolloutFolder, kept: Box) -> Iterator[Box]:
     """A stopped container cannot run a shell, and starting it would start its agent again."""
     image = kept.snapshot(labels=LABELS)
     try:
-        with _container(rollout, image, {"CONFUCIUS_REPO": "none"}) as container:
+        with _container(engine, rollout, image, {"CONFUCIUS_REPO": "none"}) as container:
             yield container
     finally:
         with suppress(InfrastructureError):
-            engine().drop(image)
+            engine.drop(image)
 
 
-def _container(rollout: RolloutFolder, image: str, environment: dict[str, str], user: str = "") -> Box:
+def _container(
+    engine: Engine, rollout: RolloutFolder, image: str, environment: dict[str, str], user: str = ""
+) -> Box:
     limits = Limits(network=bool(RunFolder.of(rollout).info().sandbox.get("network")))
-    return tools_box(image, _workspace(rollout), environment, limits=limits, labels=LABELS, user=user)
+    return tools_box(engine, image, _workspace(rollout), environment, limits=limits, labels=LABELS, user=user)
 
 
 def _workspace(rollout: RolloutFolder) -> Path:

@@ -17,7 +17,7 @@ from confucius.host.cluster import archives, connection
 from confucius.host.cluster.link import Assignment, Link
 from confucius.host.cluster.node import NodeConfig, NodeUpdate
 from confucius.host.cluster.placement import Placement
-from confucius.host.engines import disk, named
+from confucius.host.engines import choose, disk
 from confucius.host.gateway.callers import is_callers
 from confucius.host.gateway.gateway import Gateway
 from confucius.host.gateway.provider_variables import provider_variables
@@ -82,10 +82,10 @@ class RayExecutor:
         if not jobs:
             return
         for job in jobs if self._options.engine else ():
-            refuse_unfit(named(self._options.engine), job.task)
+            refuse_unfit(choose(self._options.engine), job.task)
         connection.connect(self._options.ray)
         self._prepare(jobs[0].settings)
-        record_launch(self._run, jobs, self._workspace, on_ray=True)
+        record_launch(self._run, jobs, self._workspace, None)
         try:
             self._survey()
             in_background(self._keep_surveying)

@@ -23,7 +23,7 @@ from confucius.host.bundle.cache import cache_root, cached
 from confucius.host.cluster import archives
 from confucius.host.cluster.relay import Question, Relay
 from confucius.host.cluster.scratch import scratch_run, sweep
-from confucius.host.engines import engine
+from confucius.host.engines import Engine, choose
 from confucius.host.engines.disk import DiskFull
 from confucius.host.gateway.gateway import Gateway, OnCall, Session
 from confucius.host.gateway.record import Call
@@ -150,15 +150,14 @@ class Node:
         return __version__
 
     def lacks(self, bundle_key: str, engine_name: str) -> bool:
-        if engine_name:  # for this process, and for the guard that cleans up after it
-            os.environ["CONFUCIUS_ENGINE"] = engine_name
-        engine().ping()  # a node without an engine needs no bundle
+        self._engine = choose(engine_name)
+        self._engine.ping()  # a node without an engine needs no bundle
         return not (cache_root() / _BUNDLES / bundle_key).is_dir()
 
     def open(self, config: NodeConfig, bundle: bytes | None) -> tuple[Path, list[str]]:
         """Returns the root of the launcher's files on this node, and the images that it holds."""
         self._stack = ExitStack()
-        self._run = self._stack.enter_context(scratch_run())
+        self._run = self._stack.enter_context(scratch_run(self._engine))
         self._root = self._run.path / "files"
         self._running: dict[str, _Running] = {}
         self._references_known: set[str] = set()  # to the launcher
@@ -174,11 +173,13 @@ class Node:
         self._relay, self._started = Relay(self._wake.set), SimpleQueue[Path]()
         self._gateway = SharedGateway(callers=self._relay.open, on_first_call=self._started.put)
         self._first = config.settings
-        self._executor = LocalExecutor(self._run, config.options, self._gateway)
+        self._executor = LocalExecutor(
+            self._run, replace(config.options, engine=self._engine.name), self._gateway
+        )
         self._executor.check(config.settings, agent_named(config.options.agent))
         self._executor.start([], 0.0, workspace)
         in_background(self._keep_house)
-        return self._root, engine().image_names()
+        return self._root, self._engine.image_names()
 
     def submit(self, job: Job, folder: archives.Copies, task_files: bytes | None, elsewhere: float) -> None:
         # Here, since the launcher may have no route to the model's server. A failure retires the node, which a
@@ -263,7 +264,7 @@ class Node:
                 else OSError(repr(error))
             )
         went_wrong = isinstance(outcome, Exception) or outcome.lost
-        return FinishedJob(copies, list(files), outcome, _engine_fault() if went_wrong else None)
+        return FinishedJob(copies, list(files), outcome, _engine_fault(self._engine) if went_wrong else None)
 
     def close(self) -> None:
         self._stack.close()
@@ -287,7 +288,7 @@ class Node:
             time.sleep(HOUSEKEEPING_SECONDS)
             with suppress(InfrastructureError, OSError):
                 sweep(self._run.path.parent)
-                self._images = engine().image_names()
+                self._images = self._engine.image_names()
 
 
 def _install(bundle: bytes, workspace: Path) -> None:
@@ -299,9 +300,9 @@ def _install(bundle: bytes, workspace: Path) -> None:
         raise SetupError(f"Cannot unpack the bundle in {workspace.parent}. {cause}")
 
 
-def _engine_fault() -> InfrastructureError | None:
+def _engine_fault(engine: Engine) -> InfrastructureError | None:
     try:
-        engine().ping()
+        engine.ping()
     except InfrastructureError as error:
         return InfrastructureError(f"{error}.")
     return None

@@ -17,24 +17,26 @@ from pathlib import Path
 
 from confucius.errors import InfrastructureError, SetupError
 from confucius.host.bundle.cache import cache_root, locked
+from confucius.host.engines import Engine, choose
 from confucius.host.store.run import RunFolder
 
-_LABEL = "label"
+_LABEL, _ENGINE = "label", "engine"
 # An ImageStore's list of what it may drop. It passes from launch to launch, lest the node's disk fill.
 _PULLED = "pulled.txt"
 
 
 @contextmanager
-def scratch_run() -> Iterator[RunFolder]:
-    sweep(shelf := cache_root() / "nodes")
+def scratch_run(engine: Engine) -> Iterator[RunFolder]:
+    sweep(nodes := cache_root() / "nodes")
     with ExitStack() as stack:
-        stack.callback(sweep, shelf)
-        with locked(shelf):
-            run = RunFolder(Path(tempfile.mkdtemp(dir=shelf)))
+        stack.callback(sweep, nodes)
+        with locked(nodes):
+            run = RunFolder(Path(tempfile.mkdtemp(dir=nodes)))
             stack.enter_context(run.lock())
+            (run.path / _ENGINE).write_text(engine.name)
             (run.path / _LABEL).write_text(run.label)
             with suppress(FileNotFoundError):
-                (shelf / _PULLED).rename(run.path / _PULLED)
+                (nodes / _PULLED).rename(run.path / _PULLED)
         # Through a shell that ends at once, since Ray kills a worker's children and its process group.
         subprocess.run(
             ["/bin/sh", "-c", '"$@" &', "sh", sys.executable, "-m", __name__, str(run.path)],
@@ -46,23 +48,23 @@ def scratch_run() -> Iterator[RunFolder]:
         yield run
 
 
-def sweep(shelf: Path) -> None:
-    shelf.mkdir(parents=True, exist_ok=True)
-    with locked(shelf):
-        for folder in filter(Path.is_dir, list(shelf.iterdir())):
+def sweep(nodes: Path) -> None:
+    nodes.mkdir(parents=True, exist_ok=True)
+    with locked(nodes):
+        for folder in filter(Path.is_dir, list(nodes.iterdir())):
             if not RunFolder(folder).launcher_alive:
-                with suppress(SetupError, InfrastructureError):  # it stays until Docker is back
+                with suppress(SetupError, InfrastructureError):  # it stays until the engine is back
                     _remove(folder)
 
 
 def _remove(folder: Path) -> None:
     # Imported late: the guard spends its life waiting, and should be small.
-    from confucius.host.engines import engine
     from confucius.host.schedule.worker import RUN_LABEL
     from confucius.host.store.rollout import RolloutFolder
 
     with suppress(FileNotFoundError):
-        engine().reap({RUN_LABEL: (folder / _LABEL).read_text()})
+        name = (folder / _ENGINE).read_text() if (folder / _ENGINE).exists() else ""  # 0.2.0 wrote none
+        choose(name).reap({RUN_LABEL: (folder / _LABEL).read_text()})
     with suppress(FileNotFoundError), (folder.parent / _PULLED).open("a") as pulled:
         pulled.write((folder / _PULLED).read_text())
     for live in (*folder.glob("rollouts/*/live"), *folder.glob("rollouts/*/turns/*/live")):

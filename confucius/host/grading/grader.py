@@ -51,7 +51,7 @@ def grade_in_place(
 ) -> Grade:
     """Tests the container that the agent has left. `patch` only tells which tests the agent changed."""
     grader = _Grader(task, options)
-    with in_place.running(box, workspace) as box:
+    with in_place.running(options["engine"], box, workspace) as box:
         return grader.grade_in_place(in_place.Place(grader.runs, box, workspace), diffs.tidy(patch))
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from confucius.errors import InfrastructureError, SetupError
 from confucius.host import diffs
-from confucius.host.engines import Box, engine
+from confucius.host.engines import Box, Engine
 from confucius.host.engines.mounts import bundle_mounts, bundled_git
 from confucius.host.grading.roles import Roles
 from confucius.host.grading.runs import Run, Runs
@@ -112,18 +112,18 @@ def _lend_git(trial: Trial, workspace: Path) -> None:
 
 
 @contextmanager
-def running(box: Box, workspace: Path) -> Iterator[Box]:
+def running(engine: Engine, box: Box, workspace: Path) -> Iterator[Box]:
     """The box itself, or a copy of its files if a limit has stopped it."""
     if box.state().running:
         yield box
         return
     image, how = box.snapshot(), {"limits": box.limits, "labels": box.labels, "user": box.user}
     try:
-        with engine().box(image, mounts=bundle_mounts(workspace), **how) as copy:  # type: ignore[arg-type]
+        with engine.box(image, mounts=bundle_mounts(workspace), **how) as copy:  # type: ignore[arg-type]
             yield copy
     finally:
         with suppress(InfrastructureError):
-            engine().drop(image)
+            engine.drop(image)
 
 
 def _is_sound(box: Box) -> bool:

@@ -7,11 +7,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TypedDict
+from typing import Required, TypedDict
 
 from confucius.errors import InfrastructureError, SetupError
 from confucius.host import diffs
-from confucius.host.engines import Box, Limits, engine
+from confucius.host.engines import Box, Engine, Limits
 from confucius.host.grading import inline
 from confucius.host.store.records import Record
 from confucius.host.store.task import Task, TaskStart
@@ -45,6 +45,7 @@ _STATUSES = {"ok": "PASSED", "not ok": "FAILED", "FAILED": "FAILED", "TODO": "XF
 
 
 class GradingOptions(TypedDict, total=False):
+    engine: Required[Engine]
     logs: Path | None  # a folder for the output of each run
     references: Path | None  # a folder for the task's reference runs; by default, one of this process
     image: str | None  # in place of the task's
@@ -87,7 +88,7 @@ class _AfterThePatch(Exception):
 class Runs:
     def __init__(self, task: Task, options: GradingOptions) -> None:
         self.task, self.options, self.format = task, options, format_of(task)
-        self.image = options.get("image") or task.image
+        self.engine, self.image = options["engine"], options.get("image") or task.image
         self.limits = options.get("limits") or Limits(memory=memory_for(task))
         self.timeout = options.get("timeout") or task.grading.timeout
         self.has_gold = bool(task.grading.gold_patch or self.format.solution(task))
@@ -151,7 +152,7 @@ class Runs:
                 return self._try(lambda trial: self.format.test(trial, ""), False, "offline", NO_HOOK, built)
             finally:
                 with suppress(InfrastructureError):
-                    engine().drop(built)
+                    self.engine.drop(built)
         return Run(TrialResult("tests_failed"))
 
     @contextmanager
@@ -197,12 +198,12 @@ class Runs:
     @cached_property
     def image_id(self) -> str:
         if not self.options.get("image"):
-            build_image(self.task)
-        return engine().required(self.image).id
+            build_image(self.engine, self.task)
+        return self.engine.required(self.image).id
 
     @cached_property
     def _repo(self) -> str:
-        return start.repo_of(replace(self.task, image=self.image_id))
+        return start.repo_of(self.engine, replace(self.task, image=self.image_id))
 
     def _try(self, steps: Steps, online: bool, log: str, hook: Hook, image: str = "") -> Run:
         for needs_room in (False, True):
@@ -236,13 +237,19 @@ class Runs:
                 hook = replace(hook, then=f"{hook.then}\n({script}\n)")
         image = started_image or self.image_id
         if workspace and not started_image:
-            image = sealing.sealed_image(image, self._repo, workspace, labels, wanted)
-        with engine().box(
+            image = sealing.sealed_image(self.engine, image, self._repo, workspace, labels, wanted)
+        with self.engine.box(
             image, limits=replace(self.limits, network=online), labels=labels, mounts=mounts
         ) as box:
             if not started_image:  # the tests may be among the hidden paths, so those stay
                 start.begin(
-                    box, wanted, self._repo, git, task.env, sealing.removals(replace(wanted, hide=()))
+                    self.engine,
+                    box,
+                    wanted,
+                    self._repo,
+                    git,
+                    task.env,
+                    sealing.removals(replace(wanted, hide=())),
                 )
             yield self._begin(box, hook)
 
@@ -251,7 +258,7 @@ class Runs:
         grading = replace(self.task.grading, script=files.pop(COMMAND, self.task.grading.script))
         repo = "/" if self._repo == "none" else self._repo
         task = replace(self.task, image=self.image_id, repo_path=repo, grading=grading)
-        return Trial(task, box, self.timeout, replace(hook, files=files), self.watched)
+        return Trial(self.engine, task, box, self.timeout, replace(hook, files=files), self.watched)
 
     def _test(self, trial: Trial, steps: Steps, online: bool, log: str, may_stop: bool = True) -> Run:
         try:

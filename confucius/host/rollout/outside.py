@@ -13,7 +13,7 @@ from confucius.background import Background
 from confucius.events.branch import cut
 from confucius.events.log import read_events
 from confucius.events.types import End
-from confucius.host.engines import Box, engine
+from confucius.host.engines import Box, Engine
 from confucius.host.engines.mounts import LAUNCHER, SCRATCH_OUT, bundle_mounts
 from confucius.host.engines.stream import Clipped
 from confucius.host.gateway.gateway import Session
@@ -23,10 +23,10 @@ from confucius.settings import Settings
 from confucius.tools.remote import RemoteWorkbench
 
 
-def tools_box(image: str, workspace: Path, environment: Mapping[str, str], **how: Any) -> Box:
+def tools_box(engine: Engine, image: str, workspace: Path, environment: Mapping[str, str], **how: Any) -> Box:
     """A box with the tools and no agent. It ends when its input does, so even a killed caller leaves none."""
     variables, mounts = {**environment, "CONFUCIUS_OUT": SCRATCH_OUT}, bundle_mounts(workspace)
-    return engine().box(image, [LAUNCHER, "serve"], mounts=mounts, environment=variables, **how)
+    return engine.box(image, [LAUNCHER, "serve"], mounts=mounts, environment=variables, **how)
 
 
 def workbench_in(container: Box) -> RemoteWorkbench:

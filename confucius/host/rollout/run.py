@@ -10,7 +10,7 @@ from pathlib import Path
 from confucius.agent.init import ENDED, LINGER, TIME_UP
 from confucius.background import Background
 from confucius.errors import InfrastructureError, SetupError
-from confucius.host.engines import Box, Mount, engine
+from confucius.host.engines import Box, Mount
 from confucius.host.engines.mounts import LAUNCHER, bundle_mounts, extension_mounts
 from confucius.host.engines.stream import Clipped
 from confucius.host.gateway.gateway import Gateway, OnCall, Session
@@ -82,12 +82,12 @@ class _Rollout:
         if self.cancellation.cancelled:
             return CANCELLED
         gateway.check_budget()
-        image = sealed_image(spec.image, self.repo, spec.workspace, spec.labels, spec.start)
+        image = sealed_image(spec.engine, spec.image, self.repo, spec.workspace, spec.labels, spec.start)
         if self.cancellation.cancelled:
             return CANCELLED
         with ExitStack() as stack:
             stack.callback(self._clear_away)
-            folder.prepare(image, self._inputs())
+            folder.prepare(image, self._inputs(), spec.engine.name)
             session = stack.enter_context(
                 gateway.open(spec.settings, folder.record_file, on_call, spec.task_id)
             )
@@ -108,7 +108,7 @@ class _Rollout:
 
     def _open_channel(self, session: Session, stack: ExitStack) -> str:
         """Where the agent finds the gateway."""
-        if not self.spec.agent_outside and engine().shares_sockets():
+        if not self.spec.agent_outside and self.spec.engine.shares_sockets():
             with suppress(SetupError):  # some file systems hold no sockets
                 stack.enter_context(listening(session, self.folder.inputs / _SOCKET))
                 return f"{INPUTS}/{_SOCKET}"
@@ -146,7 +146,7 @@ class _Rollout:
             environment["CONFUCIUS_NOTES_DIR"] = NOTES
         if spec.afterwards:
             environment |= {LINGER: "1", "CONFUCIUS_KEEP_JOBS": "true"}
-        return engine().box(
+        return spec.engine.box(
             image,
             [LAUNCHER, "serve"] if spec.agent_outside else [LAUNCHER],
             limits=spec.limits,
@@ -158,7 +158,9 @@ class _Rollout:
 
     def _enter(self, container: Box, session: Session, stack: ExitStack) -> Box:
         spec = self.spec
-        stack.enter_context(at_start(container, spec.start, self.repo, spec.workspace, self.cancellation))
+        stack.enter_context(
+            at_start(spec.engine, container, spec.start, self.repo, spec.workspace, self.cancellation)
+        )
         session.clock.start()
         return container
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from confucius.events.types import Usage
-from confucius.host.engines import Box, Limits, Mount
+from confucius.host.engines import Box, Engine, Limits, Mount
 from confucius.host.store.ending import Ending
 from confucius.host.store.task import Task, TaskStart
 from confucius.repo.extras import log_beside
@@ -14,6 +14,7 @@ from confucius.settings import Settings
 
 @dataclass(frozen=True)
 class RolloutSpec:
+    engine: Engine
     # On this machine already: see `Engine.pull`.
     image: str
     statement: str

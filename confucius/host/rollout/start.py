@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from confucius.host.engines import Box
+from confucius.host.engines import Box, Engine
 from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.store.task import TaskStart
 from confucius.host.tasks.sealing import removals, tools_for
@@ -15,7 +15,12 @@ _HELD = ("/bin/sh", "-c", 'read -r _ && exec "$@"', "sh")
 
 @contextmanager
 def at_start(
-    box: Box, start: TaskStart, repo: str, workspace: Path, cancellation: Cancellation | None = None
+    engine: Engine,
+    box: Box,
+    start: TaskStart,
+    repo: str,
+    workspace: Path,
+    cancellation: Cancellation | None = None,
 ) -> Iterator[Box]:
     """Enters a box that mounts the bundle, and whose image `sealed_image` gave for the same arguments."""
     held = start.moves or start.hide or start.services
@@ -25,6 +30,6 @@ def at_start(
     with box:
         if held:
             with (cancellation or Cancellation()).calling(box.kill):
-                begin(box, start, repo, git, {}, removals(start))
+                begin(engine, box, start, repo, git, {}, removals(start))
             box.stream.write(b"\n")
         yield box

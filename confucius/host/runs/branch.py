@@ -107,9 +107,8 @@ def _prepare(
     if options.grade:
         task = gradable(contents, {task.id}, None)[task.id]
     # A killed launcher's container may still be writing the log.
-    with engine_of(run, options.engine) as engine:
-        engine.reap({RUN_LABEL: run.label})
-        rollout.collect()
+    engine_of(run, options.engine).reap({RUN_LABEL: run.label})
+    rollout.collect()
     return Job(task, rollout, settings, agent, Attempt(options.grade)), executor, options
 
 

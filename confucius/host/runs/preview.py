@@ -9,7 +9,7 @@ from pathlib import Path
 from confucius.errors import InfrastructureError, SetupError
 from confucius.events.types import Usage
 from confucius.host.agents.choice import agent_named
-from confucius.host.engines import using
+from confucius.host.engines import choose
 from confucius.host.runs.folder import new_or_existing, read
 from confucius.host.runs.launch import absolute, run_info
 from confucius.host.runs.plan import make_plan, reconciled
@@ -85,9 +85,9 @@ def _add_images(found: Preview, tasks: Sequence[Task], options: Options) -> None
     found.images = dict.fromkeys(ways, "unknown")
     if not options.ray:  # each node has images of its own
         try:
-            with using(options.engine) as engine:
-                for task in tasks:
-                    refuse_unfit(engine, task)
-                found.images = {name: "here" if engine.present(name) else way for name, way in ways.items()}
+            engine = choose(options.engine)
+            for task in tasks:
+                refuse_unfit(engine, task)
+            found.images = {name: "here" if engine.present(name) else way for name, way in ways.items()}
         except (SetupError, InfrastructureError) as error:
             found.obstacles.append(str(error))

@@ -2,10 +2,9 @@
 
 import logging
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
 
 from confucius.errors import SetupError
-from confucius.host.engines import Engine, using
+from confucius.host.engines import Engine, choose
 from confucius.host.engines.registries import HUB_PULLS, from_hub
 from confucius.host.store.run import RunFolder
 from confucius.host.store.task import Task
@@ -13,9 +12,9 @@ from confucius.host.store.task import Task
 log = logging.getLogger(__name__)
 
 
-def engine_of(run: RunFolder, name: str = "") -> AbstractContextManager[Engine]:
+def engine_of(run: RunFolder, name: str = "") -> Engine:
     """The one that is named. Otherwise the one that the run last used, if it answers: it has the run's containers."""
-    return using(name, preferred=run.info().engine if run.exists else "")
+    return choose(name, preferred=run.info().engine if run.exists else "")
 
 
 def refuse_unfit(engine: Engine, task: Task) -> None:

@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 
 from confucius.errors import InfrastructureError
-from confucius.host.engines import disk, engine
+from confucius.host.engines import Engine, disk
 from confucius.host.engines.disk import GIGABYTE
 from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.schedule.engine_use import refuse_unfit
@@ -37,10 +37,10 @@ _LONGEST_PAUSE = 600.0
 class ImageStore:
     """Only images that this run pulled or built are ever dropped. `pulled.txt` lists them across launches."""
 
-    def __init__(self, folder: Path, options: Options, cancellation: Cancellation) -> None:
+    def __init__(self, engine: Engine, folder: Path, options: Options, cancellation: Cancellation) -> None:
         self._ledger = folder / "pulled.txt"
-        self.pins = Pins()
-        self._options = options
+        self.pins = Pins(engine)
+        self._engine, self._options = engine, options
         self._cancellation = cancellation
         self._changed = threading.Condition()
         self._pulled: set[str] = set()
@@ -107,8 +107,8 @@ class ImageStore:
                     self._begin_fetch(task)
 
     def _fetch(self, task: Task) -> None:
-        refuse_unfit(engine(), task)
-        here = engine().present(task.image)
+        refuse_unfit(self._engine, task)
+        here = self._engine.present(task.image)
         with self._changed:
             self._short_of_room.add(task.image)
             try:
@@ -121,10 +121,10 @@ class ImageStore:
         try:
             log.info("%s %s", "Building" if task.build_context else "Pulling", task.image)
             if task.build_context:
-                build_image(task)
+                build_image(self._engine, task)
             elif not self._pull(task.image):
                 return
-            size = engine().required(task.image).size
+            size = self._engine.required(task.image).size
             with self._changed:
                 self._largest = max(self._largest, size)
                 self._pulled.add(task.image)
@@ -139,7 +139,7 @@ class ImageStore:
         pause, deadline = self._options.retry_wait, time.monotonic() + THROTTLED_SECONDS
         while True:
             try:
-                return engine().pull(image, self._options.mirror)
+                return self._engine.pull(image, self._options.mirror)
             except InfrastructureError as error:
                 if error.code != "throttled" or not pause or time.monotonic() > deadline:
                     raise
@@ -182,14 +182,14 @@ class ImageStore:
 
     @cached_property
     def _image_folder(self) -> Path | None:
-        return engine().image_folder()
+        return self._engine.image_folder()
 
     def _drop(self, image: str) -> None:
         log.info("Dropping %s", image)
         self._pulled.discard(image)
         # The engine refuses while someone else's container uses it.
         with suppress(InfrastructureError):
-            engine().drop(image)
+            self._engine.drop(image)
         self._save()
 
     def _save(self) -> None:

@@ -11,16 +11,14 @@ from confucius import __version__
 from confucius.errors import SetupError
 from confucius.host.bundle.application import PEX
 from confucius.host.bundle.environment import ARCHIVE
-from confucius.host.engines import engine
+from confucius.host.engines import Engine
 from confucius.host.schedule.job import Job
 from confucius.host.store.run import RunFolder
 from confucius.host.tasks.formats import format_of
 
 
-def record_launch(
-    run: RunFolder, jobs: Sequence[Job], workspace: Path | None, *, on_ray: bool = False
-) -> None:
-    """Adds this launch to a locked run's `run.json`, unless it uses just what an earlier one did."""
+def record_launch(run: RunFolder, jobs: Sequence[Job], workspace: Path | None, engine: Engine | None) -> None:
+    """Adds this launch to a locked run's `run.json`, unless it is like an earlier one. Ray gives no `engine`."""
     if not run.exists:  # a Ray node's scratch folder
         return
     info = run.info()
@@ -29,11 +27,11 @@ def record_launch(
         "revision": info.origin.revision,
         "bundle": _hash_of(workspace) if workspace else "",
         "graders": sorted({format_of(job.task).grader(job.task) for job in jobs if job.grades} - {""}),
-        "engine": "that of each Ray node" if on_ray else _engine(),
+        "engine": _described(engine) if engine else "that of each Ray node",
     }
     known = any(used.items() <= launch.items() for launch in info.launches)
     launches = info.launches if known else [*info.launches, {**used, "time": time.time()}]
-    if (now := replace(info, launches=launches, engine=info.engine if on_ray else engine().name)) != info:
+    if (now := replace(info, launches=launches, engine=engine.name if engine else info.engine)) != info:
         run.write_info(now)
 
 
@@ -47,7 +45,7 @@ def _hash_of(workspace: Path) -> str:
     return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:16]
 
 
-def _engine() -> str:
+def _described(engine: Engine) -> str:
     with suppress(SetupError):  # `doctor` objects to some engines that can still run a rollout
-        return engine().describe()
-    return engine().title
+        return engine.describe()
+    return engine.title

@@ -4,14 +4,13 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from confucius.errors import InfrastructureError
 from confucius.host.agents.base import Agent
 from confucius.host.bundle import ensure_bundle
-from confucius.host.engines import engine
 from confucius.host.engines.mounts import bundle_mounts, extension_mounts
 from confucius.host.gateway.gateway import Gateway
 from confucius.host.rollout.cancellation import Cancellation
@@ -44,8 +43,6 @@ class LocalExecutor:
         self._run, self._options = run, options
         self._gateway = gateway or Gateway()
         self._cancellation = Cancellation()
-        self._engine_in_use = ExitStack()
-        self._images = ImageStore(run.path, options, self._cancellation)
         self._running: dict[str, Cancellation] = {}
 
     @property
@@ -57,29 +54,25 @@ class LocalExecutor:
 
     def start(self, jobs: Sequence[Job], spent: float, workspace: Path | None = None) -> None:
         """`workspace` is for a Ray node, which learns of its jobs one by one."""
-        with ExitStack() as stack:
-            chosen = stack.enter_context(engine_of(self._run, self._options.engine))
-            for job in jobs:
-                refuse_unfit(chosen, job.task)
-            chosen.ping()
-            warn_of_many_pulls(chosen, (job.task for job in jobs), self._options.mirror)
-            self._begin(jobs, spent, workspace)
-            self._engine_in_use = stack.pop_all()
-
-    def _begin(self, jobs: Sequence[Job], spent: float, workspace: Path | None) -> None:
+        self._engine = engine = engine_of(self._run, self._options.engine)
+        for job in jobs:
+            refuse_unfit(engine, job.task)
+        engine.ping()
+        warn_of_many_pulls(engine, (job.task for job in jobs), self._options.mirror)
         self._labels = {RUN_LABEL: self._run.label}
-        if leftovers := engine().reap(self._labels):
+        if leftovers := engine.reap(self._labels):
             log.info("Removed the containers that an earlier launch left: %d.", leftovers)
         self._gateway.budget, self._gateway.spent = self._options.budget, spent
-        self._images.expect(job.task for job in jobs)
+        images = ImageStore(engine, self._run.path, self._options, self._cancellation)
+        images.expect(job.task for job in jobs)
         first = next((job for job in jobs if not job.ungraded), None)
         if first:
             self.preflight(first)
         workspace = find_workspace(first.settings) if first else workspace
         if jobs or workspace:
-            record_launch(self._run, jobs, workspace)
-        shared = (self._gateway, self._images, self._cancellation)
-        self._worker = Worker(self._options, self._labels, workspace, *shared)
+            record_launch(self._run, jobs, workspace, engine)
+        shared = (self._gateway, images, self._cancellation)
+        self._worker = Worker(engine, self._options, self._labels, workspace, *shared)
 
     def preflight(self, job: Job) -> None:
         for settings in () if job.ungraded else (job.settings, *job.agent.roles(job.settings)):
@@ -112,8 +105,8 @@ class LocalExecutor:
             in_background(lambda: self._stop_containers(labels, lambda: name in self._running))
 
     def close(self) -> None:
-        with self._engine_in_use, suppress(InfrastructureError):
-            engine().reap({**self._labels, **GRADING_LABEL} if self._options.keep else self._labels)
+        with suppress(InfrastructureError):
+            self._engine.reap({**self._labels, **GRADING_LABEL} if self._options.keep else self._labels)
 
     def _stop_containers(self, labels: dict[str, str], running: Callable[[], bool]) -> None:
         """Agents stop by themselves, with their logs. Grading and sealing stop when their containers go."""
@@ -121,5 +114,5 @@ class LocalExecutor:
         while running():
             late = time.monotonic() > deadline and not self._options.keep
             with suppress(InfrastructureError):
-                engine().reap(labels if late else {**labels, **GRADING_LABEL})
+                self._engine.reap(labels if late else {**labels, **GRADING_LABEL})
             time.sleep(0.2)

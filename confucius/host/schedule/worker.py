@@ -10,7 +10,7 @@ from pathlib import Path
 
 from confucius.agent.prompts import DO_A_TASK
 from confucius.errors import InfrastructureError, SetupError
-from confucius.host.engines import Box, Limits, engine
+from confucius.host.engines import Box, Engine, Limits
 from confucius.host.engines.disk import GIGABYTE, DiskFull
 from confucius.host.engines.warden import soft_limits
 from confucius.host.gateway.gateway import Gateway
@@ -48,6 +48,7 @@ MOST_FAILING_TESTS = 20
 class Worker:
     """What the jobs on one machine share. Threads may call `run` at once."""
 
+    engine: Engine
     options: Options
     labels: Mapping[str, str]
     workspace: Path | None  # None when only grades are left to make
@@ -62,11 +63,11 @@ class Worker:
             if result.status != "failed" and job.grades and (job.ungraded or not result.graded):
                 result = self._grade(job, result.without_grade())
             if not result.engine:  # grading it again elsewhere does not change where it ran
-                result = replace(result, engine=engine().name, soft_limits=soft_limits(engine().title))
+                result = replace(result, engine=self.engine.name, soft_limits=soft_limits(self.engine.title))
             went_well = result.reward == 1 if job.grades else result.status == "finished"
             if result.container and went_well:  # until the grade, nobody knew whether it was worth keeping
                 with suppress(InfrastructureError):
-                    engine().reap({**self.labels, ROLLOUT_LABEL: job.rollout.name})
+                    self.engine.reap({**self.labels, ROLLOUT_LABEL: job.rollout.name})
                 return replace(result, container=None)
             return result
 
@@ -74,7 +75,7 @@ class Worker:
         for attempt, _ in enumerate(self._attempts()):
             if attempt and self.options.keep:
                 with suppress(InfrastructureError):
-                    engine().reap({**self.labels, ROLLOUT_LABEL: job.rollout.name})
+                    self.engine.reap({**self.labels, ROLLOUT_LABEL: job.rollout.name})
             begin_attempt(job)
             result = self._attempt(job)
             if result.status != "failed":
@@ -136,12 +137,13 @@ class Worker:
         assert self.workspace
         if task.timeout and settings.timeout == Settings.timeout:
             settings = replace(settings, timeout=float(task.timeout))
-        repo = settings.repo or repo_of(task)
+        repo = settings.repo or repo_of(self.engine, task)
         # Harbor's tasks are of all kinds. Only one in SWE-bench's place is taken for an issue to fix.
         if task.start.services and repo != "/testbed":
             settings = replace(settings, prompt=settings.prompt or DO_A_TASK)
         limits = limits_for(self.options, Limits(task.memory_mb << 20 or Limits.memory, task.cpus))
         return RolloutSpec(
+            engine=self.engine,
             image=task.image,
             statement=task.prompt,
             settings=settings,
@@ -190,6 +192,7 @@ class Worker:
     def _grading_options(self, job: Job) -> GradingOptions:
         options, rollout = self.options, job.rollout
         return {
+            "engine": self.engine,
             "logs": rollout.regrading_folder
             if job.ungraded and job.ungraded.graded
             else rollout.grading_folder,

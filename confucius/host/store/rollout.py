@@ -169,12 +169,13 @@ class RolloutFolder:
         """The gateway's records from before each `confucius resume`, oldest first."""
         return sorted(self.path.glob("gateway.[0-9]*.jsonl"), key=lambda file: (len(file.name), file.name))
 
-    def prepare(self, image: str, inputs: dict[str, bytes | Path]) -> None:
+    def prepare(self, image: str, inputs: dict[str, bytes | Path], engine: str) -> None:
         """Makes `live/` afresh, and removes an earlier attempt's files unless they are among `inputs`."""
         self.collect()
         self.path.mkdir(parents=True, exist_ok=True)
         self.make_mount_points()
         (self.live / "image").write_text(image)
+        (self.live / "engine").write_text(engine)  # with these, any later process can unlock the outputs
         for name, content in inputs.items():
             if isinstance(content, bytes):
                 (self.inputs / name).write_bytes(content)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from confucius.errors import InfrastructureError, SetupError
-from confucius.host.engines import Mount, engine
+from confucius.host.engines import Mount, choose
 
 # No file that a container left can cause these, so they must not cost it its patch.
 _HOST_FAULTS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EIO, errno.ESTALE)
@@ -71,8 +71,7 @@ def _unlock(live: Path) -> None:
     """Only a container can open up what the container's root closed to an ordinary user."""
     if os.geteuid():
         mounts = [Mount(live / "out", "/out", writable=True)]
-        with (
-            suppress(InfrastructureError, SetupError, OSError),
-            engine().box((live / "image").read_text(), mounts=mounts, user="0") as container,
-        ):
-            container.exec(["chmod", "-R", "a+rwX", "/out"], timeout=600)
+        with suppress(InfrastructureError, SetupError, OSError):
+            engine = choose((live / "engine").read_text() if (live / "engine").exists() else "")
+            with engine.box((live / "image").read_text(), mounts=mounts, user="0") as container:
+                container.exec(["chmod", "-R", "a+rwX", "/out"], timeout=600)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from confucius.errors import SetupError
-from confucius.host.engines import engine
+from confucius.host.engines import Engine
 from confucius.host.store.shelf import Shelf
 from confucius.host.store.task import Task
 from confucius.host.tasks import fields, hub, recognition
@@ -106,10 +106,10 @@ def _with_digest(task: Task) -> Task:
     return task if (files := digest_of_files(task)) == task.files else replace(task, files=files)
 
 
-def build_image(task: Task) -> None:
+def build_image(engine: Engine, task: Task) -> None:
     """Builds the task's image from its Dockerfile, unless it has none or the image exists."""
     if task.build_context:
-        engine().build(Path(task.build_context), task.image)
+        engine.build(Path(task.build_context), task.image)
 
 
 def _dataset(source: str) -> hub.Address | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from confucius.errors import SetupError
 from confucius.host.bundle.cache import cache_root, digest
-from confucius.host.engines import SOURCE, Box, Limits, Mount, engine
+from confucius.host.engines import SOURCE, Box, Engine, Limits, Mount
 from confucius.host.store.task import Task
 from confucius.host.tasks.formats.base import LoadOptions
 from confucius.host.tasks.formats.own import Own
@@ -41,19 +41,21 @@ def local_task(folder: LocalFolder, issue: str, base: str, test: str, place: str
     return Own().read(Row("solve", row), LoadOptions(gradable=bool(test)))
 
 
-def with_image(task: Task, folder: LocalFolder, setup: str, limits: Limits, mirror: str = "") -> Task:
+def with_image(
+    engine: Engine, task: Task, folder: LocalFolder, setup: str, limits: Limits, mirror: str = ""
+) -> Task:
     """The task in an image of its own, which is kept, and used again while nothing that went into it changes."""
-    if not engine().present(task.image):
+    if not engine.present(task.image):
         log.info("Pulling %s", task.image)
-        engine().pull(task.image, mirror)
-    base = engine().required(task.image).id
+        engine.pull(task.image, mirror)
+    base = engine.required(task.image).id
     (scratch := cache_root() / "solve").mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=scratch, prefix=".") as outer:
         commit = folder.copy_to(copy := Path(outer, "copy"))
         name = f"{REPOSITORY}:{digest(base, commit, setup, task.repo_path)}"
-        if not engine().present(name):
+        if not engine.present(name):
             mounts = [Mount(copy, _COPY)]
-            with engine().box(base, limits=replace(limits, network=bool(setup)), mounts=mounts) as box:
+            with engine.box(base, limits=replace(limits, network=bool(setup)), mounts=mounts) as box:
                 _fill(box, shlex.quote(task.repo_path), setup)
                 box.snapshot(name, {SOURCE: base})
     return replace(task, image=name)

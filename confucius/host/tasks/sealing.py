@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from confucius.errors import SetupError
 from confucius.host.bundle.cache import cache_root, digest, locked
-from confucius.host.engines import SOURCE, Mount, engine
+from confucius.host.engines import SOURCE, Engine, Mount
 from confucius.host.engines.mounts import bundle_mounts, bundled_git
 from confucius.host.store.task import History, TaskStart
 from confucius.host.tasks import guests, patterns
@@ -38,31 +38,36 @@ def all_at_once(history: History) -> str:
 
 
 def sealed_image(
-    image: str, repo: str, workspace: Path, labels: Mapping[str, str] | None = None, start: TaskStart = _PLAIN
+    engine: Engine,
+    image: str,
+    repo: str,
+    workspace: Path,
+    labels: Mapping[str, str] | None = None,
+    start: TaskStart = _PLAIN,
 ) -> str:
     """The id of the image that the task's containers start from.
 
     `repo` is as in a RolloutSpec. `labels` go on the container that does the work.
     """
-    source = engine().required(image)
+    source = engine.required(image)
     if repo == "none" or (start.history == "all" and not start.plants):
         return source.id
     work = _shared_work(start)
     key = digest(source.id, repo, library(start.plants), work, str(start.history == "all"))
     name = f"{REPOSITORY}:{key}"
-    if sealed := engine().image(name):
+    if sealed := engine.image(name):
         return sealed.id
     (lock := cache_root() / "sealing" / key).mkdir(parents=True, exist_ok=True)
     with locked(lock):
-        if sealed := engine().image(name):
+        if sealed := engine.image(name):
             return sealed.id
         lent, git = tools_for(start, workspace)
-        with engine().box(source.id, mounts=[*bundle_mounts(workspace), *lent], labels=labels) as box:
+        with engine.box(source.id, mounts=[*bundle_mounts(workspace), *lent], labels=labels) as box:
             try:
                 changed = run_steps(box, replace(start, hide=()), repo, git, {}, work)
             except SetupError as error:
                 raise SetupError(f"Cannot hide the later history of {image}. {error}") from None
-            _refuse_volumes(image, source.volumes, changed.splitlines())
+            _refuse_volumes(engine, image, source.volumes, changed.splitlines())
             return box.snapshot(name, {SOURCE: source.id})
 
 
@@ -81,10 +86,10 @@ def _shared_work(start: TaskStart) -> str:
     return work + '[ -z "$top" ] || pack_earlier "$top/.git"' * (start.history == "earlier")
 
 
-def _refuse_volumes(image: str, volumes: tuple[str, ...], pruned: list[str]) -> None:
+def _refuse_volumes(engine: Engine, image: str, volumes: tuple[str, ...], pruned: list[str]) -> None:
     for volume in volumes:
         if any(PurePosixPath(folder).is_relative_to(volume) for folder in pruned):
             raise SetupError(
                 f"Cannot hide the later history of {image}: its repository is in the volume {volume}, "
-                f"which {engine().title} does not save. Build the image without that VOLUME."
+                f"which {engine.title} does not save. Build the image without that VOLUME."
             )

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from confucius.errors import InfrastructureError, SetupError
-from confucius.host.engines import Box, Executed, Mount, engine
+from confucius.host.engines import Box, Engine, Executed, Mount
 from confucius.host.store.task import Task, TaskStart
 from confucius.host.tasks import guests, patterns
 from confucius.text import printable
@@ -32,15 +32,21 @@ done
 """
 
 
-def repo_of(task: Task) -> str:
+def repo_of(engine: Engine, task: Task) -> str:
     """The task's folder, as the setting `repo` takes it. Its image must be on this machine."""
     if task.repo_path != WORKDIR:
         return task.repo_path
-    return engine().required(task.image).workdir.rstrip("/") or ("none" if task.grade_in == "place" else "")
+    return engine.required(task.image).workdir.rstrip("/") or ("none" if task.grade_in == "place" else "")
 
 
 def begin(
-    box: Box, start: TaskStart, repo: str, git: str, environment: Mapping[str, str], then: str = ""
+    engine: Engine,
+    box: Box,
+    start: TaskStart,
+    repo: str,
+    git: str,
+    environment: Mapping[str, str],
+    then: str = "",
 ) -> str:
     """Goes to the start's commit, runs its setup and the script `then`, and starts its services.
 
@@ -52,7 +58,7 @@ def begin(
         steps = f"open_start\n{then}\nrefill_clones" if start.moves or start.hide else then
         said = run_steps(box, start, repo, git, environment, steps)
     if start.services:
-        _start_services(box, start, environment)
+        _start_services(engine, box, start, environment)
     return said
 
 
@@ -101,9 +107,9 @@ def is_hidden(path: str, start: TaskStart, repo: str) -> bool:
     )
 
 
-def _start_services(box: Box, start: TaskStart, environment: Mapping[str, str]) -> None:
+def _start_services(engine: Engine, box: Box, start: TaskStart, environment: Mapping[str, str]) -> None:
     """Brings the container up as Harbor does."""
-    image = engine().required(box.image)
+    image = engine.required(box.image)
 
     def run(*command: str, timeout: float = _TIMEOUT) -> Executed:
         return box.exec(command, user=image.user or "0", environment=environment, timeout=timeout)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from confucius.errors import InfrastructureError, SetupError
-from confucius.host.engines import Box, Executed
+from confucius.host.engines import Box, Engine, Executed
 from confucius.host.store.task import Reason, Task
 from confucius.host.testrun import hook, lent_git, witness
 from confucius.host.testrun.hook import NO_HOOK, Hook
@@ -101,9 +101,9 @@ class Trial:
     """Steps wait in a queue and run as one command, since each command costs a good part of a container."""
 
     def __init__(
-        self, task: Task, box: Box, timeout: float, hook: Hook = NO_HOOK, watched: bool = True
+        self, engine: Engine, task: Task, box: Box, timeout: float, hook: Hook = NO_HOOK, watched: bool = True
     ) -> None:
-        self.task, self.grading, self.timeout = task, task.grading, timeout
+        self.engine, self.task, self.grading, self.timeout = engine, task, task.grading, timeout
         self.log: list[str] = []
         self.has_patch = False  # from here on, a fault may be the patch's doing
         self._box, self._hook = box, hook

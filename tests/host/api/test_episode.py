@@ -6,11 +6,11 @@ import pytest
 
 import confucius
 from confucius.errors import SetupError
-from confucius.host.engines import engine
 from confucius.host.schedule.worker import RUN_LABEL
 from confucius.host.store.run import RunFolder
 from tests.cli.batches import containers, results, succeed
 from tests.support import images
+from tests.support.boxes import engine
 from tests.support.images import FIX_COMMAND
 from tests.support.tasks import own_row
 

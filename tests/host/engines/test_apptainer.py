@@ -10,10 +10,10 @@ import psutil
 import pytest
 
 from confucius.errors import InfrastructureError, SetupError
-from confucius.host.engines import engine
 from confucius.host.engines.apptainer import shelves
 from tests.cli.batches import wait_until
 from tests.support import images
+from tests.support.boxes import engine
 
 pytestmark = [pytest.mark.container, pytest.mark.only_on("apptainer")]
 
@@ -85,8 +85,8 @@ def test_a_box_has_none_of_the_hosts_home_variables_or_mounts(bare_image, tmp_pa
 def test_a_killed_launcher_leaves_no_process_or_mount_and_its_files_go_later(bare_image):
     script = """if True:
         import sys
-        from confucius.host.engines import engine
-        with engine().box(sys.argv[1]) as box:
+        from confucius.host.engines import choose
+        with choose().box(sys.argv[1]) as box:
             box.exec("setsid sleep 999 >/dev/null 2>&1 &")
             print(box.name, flush=True)
             box.exec("sleep 998")

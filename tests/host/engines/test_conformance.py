@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from confucius.errors import InfrastructureError, SetupError
-from confucius.host.engines import SOURCE, Limits, Mount, engine
+from confucius.host.engines import SOURCE, Limits, Mount
 from tests.support import images
-from tests.support.boxes import find, present, reap
+from tests.support.boxes import engine, find, present, reap
 
 pytestmark = [pytest.mark.container, pytest.mark.every_engine]
 

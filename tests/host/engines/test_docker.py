@@ -7,10 +7,11 @@ import uuid
 import pytest
 
 from confucius.errors import InfrastructureError, SetupError
-from confucius.host.engines import Mount, disk, engine, named
+from confucius.host.engines import Mount, choose, disk
 from confucius.host.engines.docker import pulling
 from confucius.host.engines.docker.client import DOCKER, client
 from confucius.host.engines.docker.stream import DockerStream
+from tests.support.boxes import engine
 from tests.support.registry import LOGIN, registry
 
 container = pytest.mark.container
@@ -132,4 +133,4 @@ def test_the_disk_that_holds_the_images_is_the_one_watched(
         "Containerd": {"Address": str(tmp_path / ("own.sock" if own_containerd else "containerd.sock"))},
     }
     monkeypatch.setattr(DOCKER, "info", lambda: info)
-    assert named("docker").image_folder() == tmp_path / watched
+    assert choose("docker").image_folder() == tmp_path / watched

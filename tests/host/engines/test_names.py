@@ -3,9 +3,10 @@ from pathlib import Path
 import pytest
 
 from confucius.errors import SetupError
-from confucius.host.engines import engine, named, using
+from confucius.host.engines import choose
 from confucius.host.engines.names import Reference, anchored
 from confucius.host.engines.registries import from_hub, pull_failure
+from tests.support.boxes import engine
 
 DIGEST = "@sha256:" + "a" * 64
 
@@ -42,15 +43,11 @@ def test_rootless_dockers_words_for_a_large_owner_get_the_fix():
     assert "/etc/subuid" in str(failure)
 
 
-def test_a_process_uses_one_engine_at_a_time():
-    before = engine()
-    with using("podman"), using() as inner:
-        assert engine() is inner is named("podman")
-        with pytest.raises(SetupError, match="using Podman, and cannot use Apptainer"), using("apptainer"):
-            pass
-    assert engine() is before
+def test_a_name_goes_before_the_variable_and_changes_no_later_choice(monkeypatch):
+    monkeypatch.setenv("CONFUCIUS_ENGINE", "apptainer")
+    assert [choose(name).name for name in ("podman", "", "docker")] == ["podman", "apptainer", "docker"]
     with pytest.raises(SetupError, match="Use one of: docker, podman, apptainer"):
-        named("singularity")
+        choose("singularity")
 
 
 def test_with_no_engine_each_ones_reason_is_given(monkeypatch, tmp_path):

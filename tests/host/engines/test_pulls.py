@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from confucius.errors import InfrastructureError, SetupError
-from confucius.host.engines import engine
 from tests.support import archives
+from tests.support.boxes import engine
 from tests.support.registry import push, real_registry, registry
 
 pytestmark = [pytest.mark.container, pytest.mark.every_engine]

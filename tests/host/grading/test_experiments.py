@@ -2,9 +2,9 @@
 
 import pytest
 
-from confucius.host.grading.grader import grade
 from confucius.host.tasks import load_tasks
 from tests.support import images, languages
+from tests.support.boxes import grade
 from tests.support.tasks import diff, own_row, write_rows
 
 pytestmark = pytest.mark.container

@@ -12,16 +12,15 @@ from dataclasses import replace
 import pytest
 
 from confucius.errors import InfrastructureError, SetupError
-from confucius.host.engines import Limits, engine
+from confucius.host.engines import Limits
 from confucius.host.engines.box import State
-from confucius.host.grading.grader import grade, grade_empty, grade_gold
 from confucius.host.tasks import load_tasks, read_predictions
 from confucius.host.tasks.formats import pro
 from confucius.host.testrun import witness
 from confucius.host.testrun.trial import Trial
 from confucius.repo.tracker import Tracker
 from tests.support import images
-from tests.support.boxes import find
+from tests.support.boxes import engine, find, grade, grade_empty, grade_gold
 from tests.support.tasks import (
     FIX_PATCH,
     FIXED_SOURCE,
@@ -325,7 +324,7 @@ def test_a_write_that_meets_a_full_disk_is_not_the_tasks_fault(load, base, tmp_p
     (tests / "test.sh").write_text("true")
     with engine().box(task.image) as box:
         box.exec("dd if=/dev/zero of=/dev/shm/filler bs=1M count=100")
-        writing, uploading = Trial(task, box, 60), Trial(task, box, 60)
+        writing, uploading = Trial(engine(), task, box, 60), Trial(engine(), task, box, 60)
         writing.write("/dev/shm/patch", "text"), uploading.upload(tests, "/dev/shm/tests")
         for trial in (writing, uploading):
             with pytest.raises(InfrastructureError, match="No space left"):

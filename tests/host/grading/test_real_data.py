@@ -9,13 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from confucius.host.grading import flags, outcomes, scrutiny, separation
-from confucius.host.grading.grader import grade
 from confucius.host.grading.roles import Roles
 from confucius.host.grading.runs import Run
 from confucius.host.store.task import Grading
 from confucius.host.tasks import load_tasks
 from confucius.host.tasks.formats.swe_bench import read_log
 from tests.support import images
+from tests.support.boxes import grade
 from tests.support.tasks import TEN, classic_rows, swebench_rows, write_rows
 
 pytestmark = pytest.mark.slow

@@ -7,11 +7,12 @@ import threading
 import pytest
 
 from confucius.errors import InfrastructureError, SetupError
-from confucius.host.grading.grader import BrokenTask, grade, grade_empty, grade_gold
+from confucius.host.grading.grader import BrokenTask
 from confucius.host.grading.runs import Runs
 from confucius.host.tasks import load_tasks
 from confucius.host.testrun.trial import Trial
 from tests.support import images, languages
+from tests.support.boxes import grade, grade_empty, grade_gold
 from tests.support.tasks import diff, eval_script, own_row, write_rows
 
 pytestmark = pytest.mark.container

@@ -13,7 +13,6 @@ import pytest
 
 from confucius.errors import InfrastructureError
 from confucius.events.types import Reply, ToolCall
-from confucius.host.engines import engine
 from confucius.host.gateway.clock import RolloutClock
 from confucius.host.rollout.run import run_rollout
 from confucius.host.rollout.spec import RolloutSpec
@@ -22,6 +21,7 @@ from confucius.host.store.run import RunFolder
 from confucius.settings import Settings
 from tests.cli.batches import replay, results, rows, wait_until
 from tests.support import images
+from tests.support.boxes import engine
 from tests.support.runs import start_confucius
 from tests.support.scripted import Scripted
 
@@ -89,7 +89,7 @@ def is_testing(out):
 @pytest.mark.parametrize("outside", [False, True])
 def test_a_weight_update_stops_the_clock_and_then_the_limit_still_holds(bundle, tmp_path, outside):
     spec = RolloutSpec(
-        images.buggy(images.bare()), "Fix it.", Settings(timeout=8), bundle, tmp_path / "rollout"
+        engine(), images.buggy(images.bare()), "Fix it.", Settings(timeout=8), bundle, tmp_path / "rollout"
     )
 
     def update(request):

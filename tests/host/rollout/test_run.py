@@ -17,7 +17,7 @@ from confucius.events.codec import dumps
 from confucius.events.log import read_events
 from confucius.events.types import End, Notice, Result
 from confucius.host.bundle import build
-from confucius.host.engines import Limits, engine
+from confucius.host.engines import Limits
 from confucius.host.engines.docker.client import client
 from confucius.host.gateway.gateway import Gateway
 from confucius.host.gateway.record import read_calls, totals
@@ -28,7 +28,7 @@ from confucius.host.rollout.spec import RolloutSpec
 from confucius.host.store.rollout import RolloutFolder
 from confucius.settings import Settings
 from tests.support import images
-from tests.support.boxes import find, reap
+from tests.support.boxes import engine, find, reap
 from tests.support.images import FIX_COMMAND
 from tests.support.scripted import Scripted
 from tests.support.servers import Fault, serve
@@ -44,7 +44,9 @@ FORGED = dumps(End("failed", "infrastructure", "forged", 75))
 def spec(bundle, tmp_path):
     labels = {"confucius.test": uuid.uuid4().hex}
     image = images.buggy(images.bare())
-    yield RolloutSpec(image, "add() subtracts.", Settings(), bundle, tmp_path / "rollout", labels=labels)
+    yield RolloutSpec(
+        engine(), image, "add() subtracts.", Settings(), bundle, tmp_path / "rollout", labels=labels
+    )
     assert reap(labels) == 0
 
 

@@ -8,7 +8,6 @@ import pytest
 
 from confucius.events.log import read_events
 from confucius.events.types import Result
-from confucius.host.engines import engine
 from confucius.host.gateway.gateway import Gateway
 from confucius.host.rollout.run import run_rollout
 from confucius.host.rollout.spec import RolloutSpec
@@ -16,7 +15,7 @@ from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.task import TaskStart
 from confucius.settings import Settings
 from tests.support import images
-from tests.support.boxes import reap
+from tests.support.boxes import engine, reap
 from tests.support.starts import SEARCH, commands, image_with_history
 
 pytestmark = pytest.mark.container
@@ -29,7 +28,9 @@ def attempt(bundle, tmp_path):
 
     def run(start, *script, **changes):
         settings = Settings(model=commands(tmp_path, *script))
-        spec = RolloutSpec(image_with_history(), "Go.", settings, bundle, tmp_path / "out", labels=labels)
+        spec = RolloutSpec(
+            engine(), image_with_history(), "Go.", settings, bundle, tmp_path / "out", labels=labels
+        )
         outcome = run_rollout(replace(spec, start=start, **changes), Gateway())
         log = RolloutFolder(spec.out).events_file
         events = read_events(log) if log.exists() else []

@@ -6,10 +6,10 @@ import uuid
 import pytest
 
 from confucius.errors import SetupError
-from confucius.host.engines import engine
 from confucius.host.store.images import PinnedImage, add_pin, read_pins
 from tests.cli.batches import replay, results, rewards, rows, succeed
 from tests.support import images
+from tests.support.boxes import engine
 from tests.support.runs import confucius
 
 

@@ -10,7 +10,7 @@ from confucius.host.store.rollout import RolloutFolder
 @pytest.fixture
 def folder(tmp_path):
     prepared = RolloutFolder(tmp_path / "rollout")
-    prepared.prepare("image", {"statement": b"Fix it."})
+    prepared.prepare("image", {"statement": b"Fix it."}, "docker")
     return prepared
 
 
@@ -40,7 +40,7 @@ def test_nothing_that_a_container_leaves_harms_the_host(folder, tmp_path, script
 def test_a_killed_launchers_log_is_there_to_go_on_from(folder):
     (folder.outputs / "logs/task.events.jsonl").write_text("steps\n")
     (folder.outputs / "solutions/task.diff").write_text("stale")
-    folder.prepare("image", {"history": folder.events_file})
+    folder.prepare("image", {"history": folder.events_file}, "docker")
     assert (folder.inputs / "history").read_text() == folder.events_file.read_text() == "steps\n"
     assert not folder.patch_file.exists()
 

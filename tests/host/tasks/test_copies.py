@@ -10,7 +10,6 @@ from dataclasses import replace
 
 import pytest
 
-from confucius.host.engines import engine
 from confucius.host.engines.box import IDLE
 from confucius.host.engines.mounts import bundle_mounts, bundled_git
 from confucius.host.rollout.start import at_start
@@ -19,6 +18,7 @@ from confucius.host.tasks.loading import task_of_row
 from confucius.host.tasks.sealing import removals, sealed_image
 from confucius.host.tasks.start import begin
 from tests.support import images
+from tests.support.boxes import engine
 from tests.support.bundle import three_files
 from tests.support.tasks import own_row
 
@@ -47,7 +47,7 @@ def started(bundle):
 
     @contextmanager
     def start(image, start, grader=False):
-        sealed = sealed_image(image, "/testbed", bundle, start=start)
+        sealed = sealed_image(engine(), image, "/testbed", bundle, start=start)
         with engine().box(sealed, mounts=bundle_mounts(bundle), workdir="/testbed") as box:
             then = removals(replace(start, hide=()) if grader else start)
             begin(box, start, "/testbed", bundled_git(bundle), {}, then)
@@ -191,9 +191,11 @@ def test_a_build_still_takes_a_changed_copy_for_older_than_the_source(started):
 
 def test_a_bundle_that_is_not_unpacked_is_lent_a_python(bundle, tmp_path):
     workspace, start = three_files(bundle, tmp_path / "copied"), start_of()
-    sealed = sealed_image(image_of({f"{PACKAGES}/shop/prices.py": CLEAN}), "/testbed", workspace, start=start)
+    sealed = sealed_image(
+        engine(), image_of({f"{PACKAGES}/shop/prices.py": CLEAN}), "/testbed", workspace, start=start
+    )
     with at_start(
-        engine().box(sealed, IDLE, mounts=bundle_mounts(workspace)), start, "/testbed", workspace
+        engine(), engine().box(sealed, IDLE, mounts=bundle_mounts(workspace)), start, "/testbed", workspace
     ) as box:
         assert box.get(f"{PACKAGES}/shop/prices.py") == BUGGY.encode()
 

@@ -10,9 +10,9 @@ import pyarrow.parquet
 import pytest
 
 from confucius.errors import SetupError
-from confucius.host.grading.grader import grade
 from confucius.host.store.task import Grade, Task
 from confucius.host.tasks import build_image, fields, load_tasks, row_files
+from tests.support.boxes import engine, grade
 from tests.support.tasks import (
     FIX_PATCH,
     STATEMENT,
@@ -124,7 +124,7 @@ def test_a_failed_build_is_noticed_in_either_field(tmp_path, monkeypatch, failur
     monkeypatch.setattr("confucius.host.engines.docker.engine.Docker.present", lambda *_: False)
     [task] = load_tasks(harbor_sample(tmp_path, dockerfile=True, image="base:1"))
     with pytest.raises(SetupError, match="does not build: Step 1 no base"):
-        build_image(task)
+        build_image(engine(), task)
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,11 @@ from importlib.resources import files
 
 import pytest
 
-from confucius.host.engines import engine
 from confucius.host.store.task import Grading, Task
 from confucius.host.testrun import witness
 from confucius.host.testrun.trial import Trial
 from tests.support import images
+from tests.support.boxes import engine
 
 # Suites that test a runner or the import system are the likeliest to notice a witness.
 SUITES = {
@@ -36,7 +36,7 @@ def test_a_real_suite_gives_the_same_outcomes_with_the_witness(name):
     image, script = images.task_image(name), f"bash -c '. ~/.bashrc; {SUITES[name]}'"
     with engine().box(image) as box:
         alone = box.exec(script)
-        trial = Trial(Task(name, "", image, Grading("command")), box, 900)
+        trial = Trial(engine(), Task(name, "", image, Grading("command")), box, 900)
         watched, seen = trial.run_tests(script), trial.witnessed()
     assert (watched.exit_code, outcomes(watched.output)) == (alone.exit_code, outcomes(alone.output))
     assert len(outcomes(alone.output)) > 100 and len(seen.tests) > 100

@@ -66,9 +66,11 @@ class DockerSidecarManager:
         variables = {**spec.environment, **own.as_environment()}
         memory = int(self.memory * (1 << 30)) or limits.memory or Limits.memory
         offline = Limits(memory, self.cpus or limits.cpus or _CPUS, limits.pids or Limits.pids, network=False)
-        image = sealed_image(spec.image, own.repo, spec.workspace, spec.labels, spec.start)
-        box = tools_box(image, spec.workspace, variables, limits=offline, labels=spec.labels, user=spec.user)
-        return at_start(box, spec.start, own.repo, spec.workspace)
+        image = sealed_image(spec.engine, spec.image, own.repo, spec.workspace, spec.labels, spec.start)
+        box = tools_box(
+            spec.engine, image, spec.workspace, variables, limits=offline, labels=spec.labels, user=spec.user
+        )
+        return at_start(spec.engine, box, spec.start, own.repo, spec.workspace)
 
 
 def _attempt(container: Box, patch: str, extras: str, commands: list[str]) -> Answered:

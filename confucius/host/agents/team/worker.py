@@ -14,7 +14,7 @@ from confucius.host.agents.team.players import Containers, Players
 from confucius.host.agents.team.run import LOBBY
 from confucius.host.agents.team.sidecar import DockerSidecarManager
 from confucius.host.agents.team.state import TeamState
-from confucius.host.engines import Limits, engine
+from confucius.host.engines import Engine, Limits
 from confucius.host.gateway.gateway import Gateway
 from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.rollout.spec import RolloutSpec
@@ -32,6 +32,7 @@ _TURN = re.compile(r"[0-9][a-z0-9.-]{0,99}")
 class TeamWorker:
     """Of `settings`, only those count that say how to reach the model. The rest are each team's own."""
 
+    engine: Engine
     bus: EventBus
     roles: Collection[str]
     settings: Settings
@@ -76,7 +77,7 @@ class TeamWorker:
             if not (state.opened and _TURN.fullmatch(assigned.turn)):
                 raise SetupError(f"The log {run} is damaged. Start the rollout afresh.")
             logger.info("%s: %s", state.opened.task_id, assigned.turn)
-            engine().pull(state.opened.image)
+            self.engine.pull(state.opened.image)
             return self._containers(run, state.opened)(assigned, log, cancellation)
 
         try:
@@ -95,6 +96,7 @@ class TeamWorker:
     def _containers(self, run: str, opened: Opened) -> Containers:
         own = {key: getattr(self.settings, key) for key in LOCAL_SETTINGS}
         spec = RolloutSpec(
+            engine=self.engine,
             image=opened.image,
             statement=opened.statement,
             settings=replace(load(flags=opened.settings), **own),

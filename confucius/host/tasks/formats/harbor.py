@@ -11,7 +11,7 @@ from typing import Any
 
 from confucius.errors import SetupError
 from confucius.host import diffs
-from confucius.host.engines import Executed, engine
+from confucius.host.engines import Executed
 from confucius.host.store.task import Grading, Task
 from confucius.host.tasks.fields import checked_id, checked_image, checked_prompt
 from confucius.host.tasks.formats.base import TaskFormat
@@ -81,7 +81,7 @@ class Harbor(TaskFormat):
 
 def _run_as_harbor(trial: Trial, script: str, log: str, user: str) -> Executed:
     """By default as the image's user, and into a file, which a job that it leaves may go on writing."""
-    user = user or engine().required(trial.task.image).user or "0"
+    user = user or trial.engine.required(trial.task.image).user or "0"
     return trial.run_tests(f"{script} >/logs/{log} 2>&1; tail -c {LOG_LIMIT} /logs/{log}", user=user)
 
 

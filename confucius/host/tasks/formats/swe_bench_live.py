@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from confucius.errors import InfrastructureError
-from confucius.host.engines import Limits, engine
+from confucius.host.engines import Limits
 from confucius.host.store.task import Task
 from confucius.host.tasks import fields
 from confucius.host.tasks.downloads import Pinned
@@ -113,7 +113,7 @@ def _pytest_parser(folder: str) -> official.Parser:
 def _parse_in_a_container(trial: Trial, log: str) -> official.Parsed:
     """The row's code gets a new container with no network, and the bundle's Python, since many images have none."""
     limits, labels = Limits(memory=2 << 30), trial.box.labels
-    with engine().box(trial.box.image, limits=limits, labels=labels, mounts=trial.box.mounts) as box:
+    with trial.engine.box(trial.box.image, limits=limits, labels=labels, mounts=trial.box.mounts) as box:
         box.put("/parse.json", json.dumps([trial.grading.log_parser, log, official.TIMEOUT]))
         done = box.exec(f"{lent_git.PYTHON} -c {shlex.quote(_PARSE)}; exit $?", user="0", timeout=1800)
         answer = box.get("/parsed.json")

@@ -26,6 +26,7 @@ from confucius.host.rollout.spec import RolloutSpec
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.run import RunFolder
 from confucius.settings import Settings
+from tests.support.boxes import engine
 from tests.support.tasks import diff
 from tests.support.team import REPRODUCTION, RIGHT, WRONG, EmbeddedEventBus, Roles, reply, says
 
@@ -328,7 +329,7 @@ def test_a_rollout_that_the_single_agent_redid_is_no_longer_the_teams(tmp_path):
 
 def test_no_turn_keeps_its_container(tmp_path, monkeypatch):
     monkeypatch.setattr("confucius.host.agents.team.players.take_turn", lambda assigned, spec, *_: spec)
-    team = RolloutSpec("image", "", Settings(), tmp_path, tmp_path, keep=True)
+    team = RolloutSpec(engine(), "image", "", Settings(), tmp_path, tmp_path, keep=True)
     assert not Containers(team, None, None)(Assigned(role="coder", job="t", iteration=1), None, None).keep
 
 

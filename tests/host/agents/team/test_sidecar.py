@@ -10,7 +10,7 @@ from confucius.host.rollout.spec import RolloutSpec
 from confucius.settings import Settings
 from tests.cli.batches import wait_until
 from tests.support import images
-from tests.support.boxes import find, reap
+from tests.support.boxes import engine, find, reap
 from tests.support.tasks import FIX_PATCH, diff
 
 pytestmark = pytest.mark.container
@@ -21,7 +21,7 @@ def spec(bundle, buggy_image, tmp_path):
     # The rollout itself has the network. Its sidecars must not.
     labels = {"confucius.test": str(tmp_path)}
     spec = RolloutSpec(
-        buggy_image, "", Settings(), bundle, tmp_path, limits=Limits(network=True), labels=labels
+        engine(), buggy_image, "", Settings(), bundle, tmp_path, limits=Limits(network=True), labels=labels
     )
     yield spec
     assert not find(labels)

@@ -9,12 +9,12 @@ import tarfile
 
 import pytest
 
-from confucius.host.engines import engine
 from confucius.host.tasks.formats import FORMATS, listed, multi_swe, swe_smith
 from confucius.host.tasks.loading import task_of_row
 from confucius.host.testrun import official
 from tests.cli.batches import succeed
 from tests.support import datasets, inside_datasets
+from tests.support.boxes import engine
 from tests.support.datasets import FAILING, PASSING, shared_rows
 from tests.support.tasks import write_rows
 

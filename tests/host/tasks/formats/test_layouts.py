@@ -5,12 +5,11 @@ import shlex
 import pytest
 
 from confucius.errors import SetupError
-from confucius.host.engines import engine
-from confucius.host.grading.grader import grade, grade_empty, grade_gold
 from confucius.host.tasks import load_tasks
 from confucius.host.testrun import official
 from tests.cli.batches import replay, results, succeed
 from tests.support import datasets, images
+from tests.support.boxes import engine, grade, grade_empty, grade_gold
 from tests.support.datasets import BUGGY, FAILING, FIX, FIXED, NAMES
 from tests.support.tasks import diff, write_rows
 
