@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from confucius.versions import __version__ as __version__
+
 if TYPE_CHECKING:
     from confucius.host.agents.team.fluss import FlussEventBus
     from confucius.host.agents.team.sidecar import DockerSidecarManager
@@ -22,7 +24,6 @@ if TYPE_CHECKING:
     from confucius.host.store.task import Task
     from confucius.host.tasks.loading import load_tasks
 
-__version__ = "0.2.0"
 __all__ = [
     "AgentCluster",
     "DockerSidecarManager",

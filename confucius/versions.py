@@ -1,6 +1,8 @@
-"""The one check of a stored format's version."""
+"""This release's version, and the one check of a stored format's."""
 
 from confucius.errors import SetupError
+
+__version__ = "0.2.0"
 
 
 def check_version(found: object, current: int, where: object) -> None:

@@ -1,19 +1,37 @@
 """The loop: ask the model, run its tools, append events."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from confucius.agent import prompts
 from confucius.agent.reminders import reminder, slips_in_a_row, warnings
 from confucius.errors import LimitReached
+from confucius.events.history import History
 from confucius.events.mistakes import slip_of
-from confucius.events.types import End, Message, Reply, Result, ToolCall
+from confucius.events.types import End, Event, Message, Reply, Result, ToolCall
+from confucius.settings import Settings
+from confucius.tools.workbench import Hook, Workbench
 
-if TYPE_CHECKING:
-    from confucius.agent.run import Run
+
+class Steppable(Protocol):
+    """What the loop needs of a `Run`."""
+
+    settings: Settings
+    history: History
+    workbench: Workbench
+    overseer: "Overseer"
+
+    @property
+    def seconds_used(self) -> float: ...
+    @property
+    def lacks_patch(self) -> bool: ...
+    def ask(self) -> Reply: ...
+    def emit(self, event: Event) -> None: ...
+    def hook(self, name: Hook, step: int) -> None: ...
+    def record(self) -> None: ...
 
 
-def work(run: "Run") -> End:
+def work(run: Steppable) -> End:
     """Take steps until a reply is an answer with no call. A limit is raised."""
     while True:
         _check_limits(run)
@@ -33,7 +51,7 @@ def work(run: "Run") -> End:
             )
         if reply.calls:
             continue
-        if text := reminder(run, reply):
+        if text := reminder(reply, run.history, lambda: run.lacks_patch):
             run.emit(Message(text))
         elif not run.overseer.has_more_to_say():
             return End("finished", "done")
@@ -58,7 +76,7 @@ class Overseer:
         return 0.0
 
 
-def _check_limits(run: "Run") -> None:
+def _check_limits(run: Steppable) -> None:
     """The clock is not checked here: it has to stop a run that is stuck, so another thread keeps it."""
     settings, history = run.settings, run.history
     if 0 < settings.max_steps <= history.steps:
@@ -67,11 +85,13 @@ def _check_limits(run: "Run") -> None:
         raise LimitReached("max_cost", f"The run reached max_cost, ${settings.max_cost:g}.")
 
 
-def _answer_calls(run: "Run", reply: Reply) -> None:
+def _answer_calls(run: Steppable, reply: Reply) -> None:
     for call in reply.calls:
         result = _unfit(call, reply) or run.overseer.before_call(call) or run.workbench.call(call)
         # Not a message of their own: after one, many templates drop the model's earlier reasoning.
-        notices = list(warnings(run)) if call is reply.calls[-1] else []
+        notices = (
+            list(warnings(run.settings, run.history, run.seconds_used)) if call is reply.calls[-1] else []
+        )
         if notices:
             result = replace(
                 result, output="\n\n".join([result.output, *(f"[{each.text}]" for each in notices)])

@@ -11,7 +11,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from confucius import __version__
 from confucius.agent import setup
 from confucius.agent.echo import Echo
 from confucius.agent.init import TIME_UP, supervise
@@ -28,6 +27,7 @@ from confucius.settings import Settings, load, refuse_file_name
 from confucius.text import printable
 from confucius.tools.shell import signals
 from confucius.tools.workbench import LocalWorkbench
+from confucius.versions import __version__
 
 # Subcommand -> its `function(arguments, environ)` in this package, which is imported only then.
 SUBCOMMANDS = {

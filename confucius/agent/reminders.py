@@ -1,14 +1,12 @@
 """What the loop tells the model unasked: that it slipped, that it loops, or that a limit is near."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
 
 from confucius.agent import prompts
+from confucius.events.history import History
 from confucius.events.mistakes import LOOP_ROUNDS, new_loop, slip_of
 from confucius.events.types import Event, Message, Notice, Reply
-
-if TYPE_CHECKING:
-    from confucius.agent.run import Run
+from confucius.settings import Settings
 
 # The share of a limit that is left when the model hears of it.
 LOW = 0.2
@@ -27,17 +25,16 @@ def slips_in_a_row(events: list[Event]) -> int:
     return count
 
 
-def reminder(run: "Run", reply: Reply) -> str | None:
+def reminder(reply: Reply, history: History, lacks_patch: Callable[[], bool]) -> str | None:
     """What to say to a reply that has no call and is unlikely to be the end."""
     if slip := slip_of(reply):
         return prompts.SLIPS[slip].format(reason=reply.rejection)
-    first_answer = all(earlier.calls or slip_of(earlier) for earlier in run.history.replies[:-1])
-    return prompts.NOTHING_CHANGED if first_answer and run.lacks_patch else None
+    first_answer = all(earlier.calls or slip_of(earlier) for earlier in history.replies[:-1])
+    return prompts.NOTHING_CHANGED if first_answer and lacks_patch() else None
 
 
-def warnings(run: "Run") -> Iterator[Notice]:
+def warnings(settings: Settings, history: History, seconds_used: float) -> Iterator[Notice]:
     """Those that this step brings. Each goes to the model with the step's last result."""
-    settings, history = run.settings, run.history
     if settings.loop_warnings and (length := new_loop(history.replies)):
         calls = "call" if length == 1 else f"{length} steps"
         yield Notice(prompts.LOOPING.format(calls=calls, rounds=LOOP_ROUNDS), "loop")
@@ -45,7 +42,7 @@ def warnings(run: "Run") -> Iterator[Notice]:
         return
     for kind, limit, used, form in (
         ("low_steps", settings.max_steps, history.steps, "{:.0f} of your {:.0f} steps"),
-        ("low_time", settings.timeout, run.seconds_used, "{:.0f} of your {:.0f} seconds"),
+        ("low_time", settings.timeout, seconds_used, "{:.0f} of your {:.0f} seconds"),
         ("low_cost", settings.max_cost, history.known_cost, "${:.2f} of your ${:.2f}"),
     ):
         if 0 < limit - used <= limit * LOW and not any(

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from confucius import __version__
 from confucius.agent import prompts
 from confucius.agent.compaction import Compactor
 from confucius.agent.loop import Overseer, work
@@ -22,6 +21,7 @@ from confucius.models.credentials import without_logins
 from confucius.repo.extras import BESIDE
 from confucius.settings import Settings
 from confucius.tools.workbench import Hook, Workbench
+from confucius.versions import __version__
 
 EXIT_SETUP, EXIT_RETRY = 1, 75
 # How long the last look at the tree may take after a signal, and otherwise.

@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from confucius import __version__
 from confucius.cli import (
     ablate,
     attach,
@@ -26,6 +25,7 @@ from confucius.cli import (
     watch,
 )
 from confucius.cli.help import GroupedHelp
+from confucius.versions import __version__
 
 gc.freeze()  # what is loaded so far is never garbage, and searching it takes a sixth of `--help`
 

@@ -21,13 +21,13 @@ def team_worker(
     import signal
     from contextlib import closing
 
+    from confucius.cancellation import Cancellation
     from confucius.host.agents.team.entries import ROLES
     from confucius.host.agents.team.fluss import FlussEventBus
     from confucius.host.agents.team.roles import check_names
     from confucius.host.agents.team.worker import TeamWorker
     from confucius.host.cluster.scratch import scratch_run
     from confucius.host.engines import choose
-    from confucius.host.rollout.cancellation import Cancellation
     from confucius.host.schedule.local import find_workspace
     from confucius.host.schedule.worker import RUN_LABEL
 

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
@@ -11,6 +10,7 @@ from dataclasses import replace
 from hashlib import sha256
 from typing import Any, Generic, TypeVar
 
+from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, SetupError
 from confucius.events.codec import is_shallow
 from confucius.events.types import Json, Reply, ToolCall, Turn, Usage
@@ -43,7 +43,7 @@ class Adapter(ABC):
     binds_reasoning = False
 
     def __init__(
-        self, name: str, settings: Settings, environ: Mapping[str, str], cancel: threading.Event
+        self, name: str, settings: Settings, environ: Mapping[str, str], cancel: Cancellation
     ) -> None:
         main = resolve_name(settings, environ)
         self.name = name

@@ -14,7 +14,8 @@ from typing import Any
 
 from confucius.errors import SetupError
 from confucius.models.credentials import is_provider_variable
-from confucius.models.providers import PROVIDERS, credential, find_file
+from confucius.models.files import find_file
+from confucius.models.providers import PROVIDERS, credential
 from confucius.models.proxies import proxy_for
 
 # Makes the HTTP client for a server's URL.

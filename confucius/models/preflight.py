@@ -1,10 +1,10 @@
 """What can be found wrong with a model's servers in seconds, with no completion request."""
 
-import threading
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+from confucius.cancellation import Cancellation
 from confucius.errors import SetupError
 from confucius.models.adapter import Adapter
 from confucius.models.failures import Rejected
@@ -24,7 +24,7 @@ def preflight(settings: Settings, environ: Mapping[str, str], *, budget: bool = 
     for name in dict.fromkeys(resolve_name(settings, environ, summary=each) for each in (False, True)):
         if name.startswith("replay/"):
             continue
-        model = open_model(name, settings, environ, threading.Event())
+        model = open_model(name, settings, environ, Cancellation())
         assert isinstance(model, Adapter)
         if budget and not model.priced:
             raise SetupError(

@@ -1,12 +1,10 @@
 """From a model's name to its provider, its server and its adapter."""
 
-import json
-import threading
 from collections.abc import Mapping
 from importlib import import_module
-from pathlib import Path
 from typing import NamedTuple
 
+from confucius.cancellation import Cancellation
 from confucius.errors import SetupError
 from confucius.models.base import Model
 from confucius.settings import Settings
@@ -124,8 +122,6 @@ _ALIASES = {
     "deepseek-ai/deepseek-v4-pro": "deepseek/deepseek-v4-pro",
     "deepseek-ai/deepseek-v4-flash": "deepseek/deepseek-flash",
 }
-# On a cluster's node: where its copy of each file that a setting names is, as JSON.
-MOVED_FILES = "_CONFUCIUS_MOVED_FILES"
 # OpenAI's models from before reasoning.
 CHAT_ERA = ("gpt-3", "gpt-4", "chatgpt-4", "ft:gpt-3", "ft:gpt-4")
 
@@ -150,7 +146,7 @@ def resolve_name(settings: Settings, environ: Mapping[str, str], *, summary: boo
     return f"{provider}/{model}"
 
 
-def open_model(name: str, settings: Settings, environ: Mapping[str, str], cancel: threading.Event) -> Model:
+def open_model(name: str, settings: Settings, environ: Mapping[str, str], cancel: Cancellation) -> Model:
     """The bare adapter, which makes one attempt at each call."""
     provider, _, model = name.partition("/")
     if provider == "replay":
@@ -174,14 +170,6 @@ def credential(provider: Provider, environ: Mapping[str, str]) -> tuple[str, str
         if value := environ.get(variable, "").strip():
             return variable, value
     return "", ""
-
-
-def find_file(name: str, environ: Mapping[str, str]) -> Path:
-    """A file that a setting names. In a container, a relative one is looked for in the workspace first."""
-    name = json.loads(environ.get(MOVED_FILES, "{}")).get(name, name)
-    path = Path(name).expanduser() if name.startswith("~/") else Path(name)
-    in_workspace = Path(environ.get("CONFUCIUS_WORKSPACE", "")) / path
-    return in_workspace if in_workspace.exists() else path
 
 
 def _default(environ: Mapping[str, str]) -> str:

@@ -13,7 +13,7 @@ from confucius.events.log import parse_line
 from confucius.events.types import Message, Reply, Result, ToolCall, Turn, Usage
 from confucius.models import catalog
 from confucius.models.base import OnText, Request
-from confucius.models.providers import find_file
+from confucius.models.files import find_file
 from confucius.settings import Settings
 from confucius.text import decode_json, read_text
 

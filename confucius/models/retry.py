@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
 
+from confucius.cancellation import Cancellation, Cancelled
 from confucius.errors import Code, CodedError, InfrastructureError
 from confucius.events.types import Reply
 from confucius.models.base import Model, OnText, Request
@@ -27,10 +28,6 @@ class Transient(CodedError):
         super().__init__(message, code=code)
         self.throttled = throttled
         self.retry_after = retry_after
-
-
-class Cancelled(InfrastructureError):
-    """The caller no longer wants the reply."""
 
 
 class Backoff:
@@ -71,7 +68,7 @@ class Retrying:
     summarizer: Model
     retries: int
     backoff: Backoff
-    cancel: threading.Event
+    cancel: Cancellation
     on_retry: Callable[[str], None] | None
 
     @property

@@ -2,7 +2,6 @@
 
 import ssl
 import sys
-import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -10,6 +9,7 @@ from typing import Any
 
 import httpx2
 
+from confucius.cancellation import Cancellation, Cancelled
 from confucius.errors import SetupError
 from confucius.events.types import Json
 from confucius.models.clients import client_for
@@ -17,7 +17,7 @@ from confucius.models.credentials import secrets, without_logins
 from confucius.models.failures import classify
 from confucius.models.providers import PROVIDERS, credential
 from confucius.models.proxies import proxy_for
-from confucius.models.retry import Cancelled, Transient
+from confucius.models.retry import Transient
 from confucius.settings import Settings
 from confucius.text import printable
 
@@ -32,7 +32,7 @@ class Transport:
     """To one server."""
 
     def __init__(
-        self, name: str, url: str, settings: Settings, environ: Mapping[str, str], cancel: threading.Event
+        self, name: str, url: str, settings: Settings, environ: Mapping[str, str], cancel: Cancellation
     ) -> None:
         provider = name.partition("/")[0]
         self.url = url
@@ -171,7 +171,7 @@ class Transport:
 class _Watch(httpx2.SyncByteStream):
     """Sees the keep-alives that the SDKs swallow, which would otherwise let a dead call run for ever."""
 
-    def __init__(self, chunks: httpx2.SyncByteStream, stall: float | None, cancel: threading.Event) -> None:
+    def __init__(self, chunks: httpx2.SyncByteStream, stall: float | None, cancel: Cancellation) -> None:
         self._chunks = chunks
         self._stall = stall
         self._cancel = cancel
@@ -179,7 +179,7 @@ class _Watch(httpx2.SyncByteStream):
 
     def __iter__(self) -> Iterator[bytes]:
         for chunk in self._chunks:
-            if self._cancel.is_set():
+            if self._cancel.cancelled:
                 raise Cancelled("The model call was cancelled.")
             if self._stall and time.monotonic() - self.last_event > self._stall * _PATIENCE:
                 raise httpx2.ReadTimeout("only keep-alives")

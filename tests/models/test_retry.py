@@ -5,6 +5,7 @@ from email.utils import formatdate
 
 import pytest
 
+from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, SetupError
 from confucius.models import Backoff, Cancelled, connect
 from confucius.models.base import ContextOverflow, Request
@@ -116,10 +117,10 @@ def test_a_server_that_is_down_is_an_infrastructure_failure():
     ids=["wait", "stream"],
 )
 def test_cancelling_ends_a_call(fault):
-    cancel = threading.Event()
+    cancel = Cancellation()
     with serve("anthropic", [fault]) as server:
-        model = connect(server.settings(), server.environ, cancel=cancel, on_retry=lambda _: cancel.set())
+        model = connect(server.settings(), server.environ, cancel=cancel, on_retry=lambda _: cancel.cancel())
         for _ in range(2):
             with pytest.raises(Cancelled):
-                model.complete(Request("", [], Conversation(model).turns), lambda _: cancel.set())
+                model.complete(Request("", [], Conversation(model).turns), lambda _: cancel.cancel())
     assert len(server.requests) == 1

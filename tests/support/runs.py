@@ -10,7 +10,8 @@ import pytest
 
 from confucius.cli import main
 from confucius.host.store.files import write_whole
-from confucius.host.store.results import RolloutResult, as_text
+from confucius.host.store.records import as_lines
+from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder, RunInfo
 
 CHECKOUT = Path(__file__).parents[2]
@@ -26,7 +27,7 @@ def make_run(path, results=(), **info):
     run = RunFolder(path)
     with run.lock():
         run.write_info(RunInfo(**{"settings": {"model": "anthropic/some-model"}, **info}))
-        write_whole(run.results_file, as_text(results))
+        write_whole(run.results_file, as_lines(results))
     return run
 
 

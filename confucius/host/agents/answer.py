@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from confucius.cancellation import Cancellation
 from confucius.errors import SetupError
 from confucius.events.types import Reply, Result, ToolCall
 from confucius.host import diffs
@@ -20,7 +21,6 @@ from confucius.host.gateway.callers import ADDRESS
 from confucius.host.gateway.gateway import Gateway
 from confucius.host.grading import flags, grader
 from confucius.host.grading.grader import BrokenTask, GradingOptions
-from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.rollout.spec import Outcome, RolloutSpec
 from confucius.host.store.checks import write_leaks
 from confucius.host.store.extras import Extras

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from confucius.cancellation import Cancellation
 from confucius.host.gateway.gateway import Gateway
 from confucius.host.gateway.record import Call
 from confucius.host.grading import flags, grader
 from confucius.host.grading.grader import GradingOptions
-from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.rollout.spec import Outcome, RolloutSpec
 from confucius.host.store.extras import Extras
 from confucius.host.store.rollout import RolloutFolder

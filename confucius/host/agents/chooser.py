@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from confucius.cancellation import Cancellation
 from confucius.host.agents.team.agent import Team
 from confucius.host.agents.team.run import run_team
 from confucius.host.gateway.gateway import Gateway
-from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.rollout.spec import Outcome, RolloutSpec
 from confucius.host.store.extras import Extras
 from confucius.host.store.rollout import RolloutFolder

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from confucius.cancellation import Cancellation
 from confucius.events.log import read_events
 from confucius.events.types import Reply
 from confucius.host.agents.base import Agent, Conversation
 from confucius.host.gateway.gateway import Gateway
 from confucius.host.gateway.record import Call, paid, read_calls
-from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.rollout.run import run_rollout
 from confucius.host.rollout.spec import Outcome, RolloutSpec
 from confucius.host.store.rollout import RolloutFolder

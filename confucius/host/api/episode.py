@@ -4,49 +4,44 @@ It is an ordinary rollout whose model is the caller. So its container, patch, li
 """
 
 import json
-import threading
 import time
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 from typing import Any, Self
 
+from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, SetupError
 from confucius.events.codec import is_shallow
 from confucius.events.log import read_events
 from confucius.events.types import Json, Reply, Result, ToolCall
 from confucius.host.api.rollouts import GradedRollout
 from confucius.host.gateway.callers import EPISODE
-from confucius.models import Cancelled
 from confucius.models.base import OnText, Request
 from confucius.settings import Settings
 from confucius.text import well_formed
 
 
-class Player:
+class EpisodeModel:
     """The rollout's model: it hands each request to the episode, and waits for the episode's reply."""
 
     name, window = EPISODE, None
 
     def __init__(self) -> None:
-        # None: the rollout is over.
-        self.requests: SimpleQueue[Request | None] = SimpleQueue()
-        self.replies: SimpleQueue[Reply] = SimpleQueue()
+        # Each request comes with the place for its reply. None: the rollout is over.
+        self.requests: SimpleQueue[tuple[Request, Future[Reply]] | None] = SimpleQueue()
 
-    def open(self, settings: Settings, cancel: threading.Event) -> Self:
+    def open(self, settings: Settings, cancel: Cancellation) -> Self:
         self._cancel = cancel
         return self
 
     def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
         started = time.monotonic()
-        self.requests.put(request)
-        while not self._cancel.is_set():
-            with suppress(Empty):
-                reply = self.replies.get(timeout=0.5)
-                return replace(reply, model=self.name, cost=0.0, seconds=time.monotonic() - started)
-        raise Cancelled("The episode is over.")
+        self.requests.put((request, answer := Future[Reply]()))
+        reply = self._cancel.result_of(answer)
+        return replace(reply, model=self.name, cost=0.0, seconds=time.monotonic() - started)
 
 
 class Episode:
@@ -56,9 +51,9 @@ class Episode:
     tools: the tools as plain JSON, in the form that chat templates take.
     """
 
-    def __init__(self, player: Player, rollout: Future[GradedRollout]) -> None:
-        self._player, self._rollout, self._calls = player, rollout, 0
-        rollout.add_done_callback(lambda _: player.requests.put(None))
+    def __init__(self, model: EpisodeModel, rollout: Future[GradedRollout]) -> None:
+        self._model, self._rollout, self._calls = model, rollout, 0
+        rollout.add_done_callback(lambda _: model.requests.put(None))
         try:
             first = self._next()
         except BaseException:
@@ -87,7 +82,7 @@ class Episode:
         self._calls += 1
         call = _call(f"call_{self._calls}", tool, arguments)
         if not self.done:
-            self._player.replies.put(Reply(calls=[call]))
+            self._answer.set_result(Reply(calls=[call]))
             if request := self._next():
                 return _news(request)
         rollout = self._rollout.result()
@@ -101,7 +96,8 @@ class Episode:
     def grade(self) -> GradedRollout:
         """Ends the episode, and grades its patch. After a fault the reward is None."""
         while not self.done:
-            self._player.replies.put(Reply("Done."))
+            if not self._answer.done():  # as it is after a call that Ctrl-C cut short
+                self._answer.set_result(Reply("Done."))
             self._next()
         return self._rollout.result()
 
@@ -110,7 +106,8 @@ class Episode:
         self._rollout.cancel()
 
     def _next(self) -> Request | None:
-        return self._player.requests.get()
+        request, self._answer = self._model.requests.get() or (None, Future[Reply]())
+        return request
 
 
 def _call(call_id: str, tool: str, arguments: Json) -> ToolCall:

@@ -5,17 +5,18 @@ import atexit
 import shutil
 import threading
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future, InvalidStateError
-from contextlib import ExitStack, suppress
+from concurrent.futures import CancelledError, Future, wait
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import lru_cache, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
+from confucius.cancellation import Cancellation, Cancelled
 from confucius.errors import InfrastructureError, SetupError
 from confucius.host.agents.choice import agent_named
-from confucius.host.api.episode import Episode, Player
+from confucius.host.api.episode import Episode, EpisodeModel
 from confucius.host.api.rollouts import GradedRollout, checked_options, checked_settings
 from confucius.host.api.sampler import Sampler, SamplerModel
 from confucius.host.gateway.callers import ADDRESS, EPISODE, OpenModel
@@ -25,11 +26,10 @@ from confucius.host.runs.launch import executor_for, settled
 from confucius.host.runs.submissions import Submissions
 from confucius.host.schedule.job import Attempt, Job, rollout_of
 from confucius.host.schedule.scheduler import Scheduler
-from confucius.host.schedule.threads import in_background
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.task import Task
 from confucius.host.tasks.loading import task_of_row
-from confucius.models import Cancelled
+from confucius.host.threads import in_background
 from confucius.models.base import Model
 from confucius.settings import Settings, refuse_file_name
 
@@ -68,6 +68,7 @@ class Pool:
         # By name, the rollouts that are not over: the caller's own model, if it has one.
         self._open: dict[str, OpenModel | None] = {}
         self._past_start: set[str] = set()
+        self._deliveries, self._thread = set[Future[None]](), threading.local()
         self._closed, self._lock = False, threading.RLock()
         own = checked_settings(self._settings)
         with ExitStack() as stack:
@@ -112,8 +113,8 @@ class Pool:
         """Waits for a worker, and starts a rollout in which the caller makes the tool calls."""
         if not self._agent.one_conversation:
             raise SetupError("In an episode the caller is the agent. Make the pool without `agent`.")
-        player = Player()
-        return Episode(player, self._submit(task, {**(settings or {}), **_IN_EPISODES}, player.open))
+        model = EpisodeModel()
+        return Episode(model, self._submit(task, {**(settings or {}), **_IN_EPISODES}, model.open))
 
     def pause(self) -> None:
         """Holds every new model call, and stops every rollout's clock. Calls under way go on."""
@@ -125,11 +126,13 @@ class Pool:
         self._gateway.weights.update(paused=False, version=version)
 
     def close(self) -> None:
-        """Cancels what is left, and waits until the containers are gone."""
+        """Cancels what is left, and waits until the containers are gone and the callbacks have run."""
         with self._lock:
             self._closed, stack = True, self._stack.pop_all()
         atexit.unregister(self.close)
         stack.close()
+        while self._deliveries and not hasattr(self._thread, "runs_callbacks"):  # it would wait for itself
+            wait(self._deliveries.copy())
 
     def __enter__(self) -> Self:
         return self
@@ -222,7 +225,7 @@ class Pool:
             self._past_start.add(name)
             self._scheduler.wake()
 
-    def _open_callers_model(self, settings: Settings, cancel: threading.Event) -> Model:
+    def _open_callers_model(self, settings: Settings, cancel: Cancellation) -> Model:
         if not (open_model := self._open.get(settings.base_url.removeprefix(ADDRESS))):
             raise Cancelled("The rollout is over.")
         return open_model(settings, cancel)
@@ -238,11 +241,22 @@ class Pool:
             result = job.result("failed", "setup", str(error)) if error else work.result()
             if not result and self._scheduler and self._scheduler.over_budget and not self._closed:
                 result = job.result("failed", "budget", "The pool's budget is spent.")
-        with suppress(InvalidStateError):  # the caller has cancelled it
-            if result:
-                return future.set_result(GradedRollout(result, self._run))
-        future.cancel()
-        future.set_running_or_notify_cancel()  # wakes `concurrent.futures.wait`
+
+        def deliver() -> None:
+            self._thread.runs_callbacks = True
+            try:
+                future.set_result(GradedRollout(result, self._run)) if result else future.cancel()
+            finally:  # also if the caller has cancelled it already
+                self._deliveries.remove(delivery)
+                delivery.set_result(None)
+
+        # Not on the scheduler's thread: a callback may wait for the pool, as `close` and `episode` do.
+        self._deliveries.add(delivery := Future[None]())
+        in_background(deliver)
+        try:
+            future.exception()  # which returns before the callbacks run
+        except CancelledError:
+            future.set_running_or_notify_cancel()  # wakes `concurrent.futures.wait`
 
 
 class _Key:

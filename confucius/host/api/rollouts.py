@@ -10,18 +10,19 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
+from confucius.cancellation import Cancellation
 from confucius.errors import SetupError
 from confucius.host.export.rl import Row, no_ids, rl_rows
 from confucius.host.runs.launch import launch
 from confucius.host.runs.origin import origin_of
 from confucius.host.schedule.batch import Batch
 from confucius.host.schedule.options import Options
-from confucius.host.schedule.threads import in_background
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder
 from confucius.host.store.task import Task
 from confucius.host.tasks.loading import load
 from confucius.host.tasks.selection import TaskSelection
+from confucius.host.threads import in_background
 from confucius.settings import Settings, parse
 
 
@@ -101,25 +102,21 @@ class Rollouts:
     def __init__(self, launching: AbstractContextManager[Batch]) -> None:
         self._launching: AbstractContextManager[Batch] | None = launching
         self._stack = ExitStack()
-        self._batch: Batch | None = None
         self._ended: Iterator[GradedRollout] | None = None
         self._next: Future[GradedRollout | None] | None = None
-        self._cancelled = False
+        self._cancellation = Cancellation()
 
     def cancel(self) -> None:
         """Stops the stragglers, from any thread. Iteration ends after the rollouts that are over."""
-        self._cancelled = True
-        if self._batch:
-            self._batch.cancel()
+        self._cancellation.cancel()
 
     def __enter__(self) -> Self:
         launching, self._launching = self._launching, None
         if not launching:
             raise RuntimeError("These rollouts have been started before. Call roll_out again.")
-        self._batch = batch = self._stack.enter_context(launching)
+        batch = self._stack.enter_context(launching)
         self._ended = (GradedRollout(result, batch.run) for result in chain(batch.finished, batch))
-        if self._cancelled:
-            batch.cancel()
+        self._stack.enter_context(self._cancellation.calling(batch.cancel))
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -4,20 +4,19 @@ import asyncio
 import inspect
 import logging
 import os
-import threading
 import time
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
+from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, SetupError
 from confucius.events.types import Reply
 from confucius.host.gateway.tokens import experts
 from confucius.host.gateway.tokens.chat_format import chat_format
 from confucius.host.gateway.tokens.sequence import Prompt, Sampled, TokenSequence
-from confucius.models import Cancelled
+from confucius.host.threads import private_loop
 from confucius.models.base import OnText, Request
 from confucius.settings import Settings
 
@@ -69,7 +68,7 @@ class SamplerModel:
         sampler: Sampler,
         loop: asyncio.AbstractEventLoop | None,
         settings: Settings,
-        cancel: threading.Event,
+        cancel: Cancellation,
     ) -> None:
         self.name = sampler.name
         self.window = sampler._window - min(settings.max_tokens, sampler._window // 2)
@@ -111,25 +110,8 @@ class SamplerModel:
         async def result() -> Any:
             return await answer
 
-        future: Future[Any] = asyncio.run_coroutine_threadsafe(result(), self._loop or _own_loop())
-        while not future.done():
-            if not wait([future], timeout=0.5).done and self._cancel.is_set():
-                future.cancel()
-                raise Cancelled("The model call was cancelled.")
-        return future.result()
-
-
-_making_loop = threading.Lock()
-
-
-def _own_loop() -> asyncio.AbstractEventLoop:
-    """One for the process, since a client that `generate` uses is tied to the loop that first ran it."""
-    with _making_loop:
-        return _started_loop()
-
-
-@cache
-def _started_loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="sampler", daemon=True).start()
-    return loop
+        future: Future[Any] = asyncio.run_coroutine_threadsafe(result(), self._loop or private_loop())
+        try:
+            return self._cancel.result_of(future)
+        finally:
+            future.cancel()

@@ -77,8 +77,8 @@ def staged(target: Path) -> Iterator[Path]:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _drop_unused(shelf: Path) -> None:
-    for entry in shelf.iterdir():
+def _drop_unused(parent: Path) -> None:
+    for entry in parent.iterdir():
         if time.time() - entry.stat().st_mtime > UNUSED_SECONDS:
             discard(entry)
 

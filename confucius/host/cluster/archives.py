@@ -16,7 +16,7 @@ from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.run import references_of
 from confucius.host.store.task import Task
 from confucius.host.tasks.formats import format_of
-from confucius.models.providers import find_file
+from confucius.models.files import find_file
 from confucius.settings import Settings
 
 # By their names in an archive.

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from confucius.errors import InfrastructureError, SetupError
-from confucius.host.schedule.threads import in_background
+from confucius.host.threads import in_background
 
 # Under `uv run`, Ray would send the current folder, runs and all, to every node and start uv there.
 os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, wait
 
+from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, SetupError
 from confucius.host.agents.base import Agent
 from confucius.host.agents.choice import agent_named
@@ -27,9 +28,9 @@ from confucius.host.schedule.job import Job
 from confucius.host.schedule.launches import record_launch
 from confucius.host.schedule.local import LocalExecutor, find_workspace
 from confucius.host.schedule.options import Options
-from confucius.host.schedule.threads import in_background
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder
+from confucius.host.threads import in_background
 from confucius.models import resolve_name
 from confucius.settings import Settings
 
@@ -48,11 +49,11 @@ class RayExecutor:
         self.gateway = gateway or Gateway()
         self.gateway.weights.on_change = self._tell_weights
         self._configs: dict[str, NodeConfig] = {}
-        self.cancelled = False
+        self.cancellation = Cancellation()
         self._run, self._options = run, options
         self.spent = 0.0
         self._changed = threading.Condition()
-        self._closed = threading.Event()
+        self._closed = Cancellation()
         self._placement = Placement()
         self._links: dict[str, Link] = {}
         self._unplaced: deque[Assignment] = deque()
@@ -124,7 +125,7 @@ class RayExecutor:
 
     def cancel(self) -> None:
         with self._changed:
-            self.cancelled = True
+            self.cancellation.cancel()
             for link in self._links.values():
                 if link.ready:
                     link.cancel()
@@ -142,14 +143,14 @@ class RayExecutor:
 
     def close(self) -> None:
         with self._changed:
-            self._closed.set()
+            self._closed.cancel()
             links = list(self._links.values())
         for link in links:
             link.close()
         wait([link.over for link in links], timeout=60)
         self._shared = None
 
-    # What links call, from any thread.
+    # As the `Owner` of its links.
 
     def spent_elsewhere(self, link: Link) -> float:
         with self._changed:
@@ -180,7 +181,7 @@ class RayExecutor:
         """The node gets no more jobs."""
         node, said = link.machine.id, f"{link.machine.name}: {problem}"
         with self._changed:
-            if link.problem or self._closed.is_set():
+            if link.problem or self._closed.cancelled:
                 return
             link.problem = problem
             self._placement.slots.pop(node, None)
@@ -222,7 +223,7 @@ class RayExecutor:
         may_repeat = job.ungraded or job.attempt.retry or not assigned.begun
         if assigned.stopped:
             assigned.future.set_result(job.ungraded or job.given_up("cancelled"))
-        elif (may_repeat and losses < self._options.attempts) or self.cancelled:
+        elif (may_repeat and losses < self._options.attempts) or self.cancellation.cancelled:
             self._unplaced.append(Assignment(job, assigned.future, assigned.config, losses))
         else:
             detail = f"It lost {losses} node(s). The last was {link.machine.name}: {link.problem}"
@@ -231,7 +232,7 @@ class RayExecutor:
     def _place(self) -> None:
         while self._unplaced:
             assigned = self._unplaced[0]
-            if self.cancelled:
+            if self.cancellation.cancelled:
                 assigned.future.set_result(assigned.job.ungraded or assigned.job.given_up("cancelled"))
             elif node := self._placement.place(assigned.job.task.image):
                 self._links[node].assignments[assigned.job.rollout.name] = assigned
@@ -301,7 +302,7 @@ class RayExecutor:
             self._machines = list(filter(self._slots, living))
             for machine in self._machines:
                 due = self._troubles.get(machine.id, (0.0, ""))[0] <= time.monotonic()
-                if due and machine.id not in self._links and not self._closed.is_set():
+                if due and machine.id not in self._links and not self._closed.cancelled:
                     self._links[machine.id] = Link(machine, self)
 
     def _slots(self, machine: connection.Machine) -> int:

@@ -11,21 +11,20 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from queue import SimpleQueue
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from confucius import __version__
+from confucius.cancellation import Cancellation
 from confucius.errors import SetupError
 from confucius.host.cluster import archives
 from confucius.host.cluster.connection import Actor, Machine
 from confucius.host.cluster.node import FinishedJob, Node, NodeConfig, NodeUpdate
 from confucius.host.cluster.relay import Answerer, Question
+from confucius.host.gateway.gateway import Gateway
 from confucius.host.schedule.attempts import begin_attempt, note_paid, with_past
 from confucius.host.schedule.job import Job, Regrade
-from confucius.host.schedule.threads import in_background
 from confucius.host.store.results import RolloutResult
-
-if TYPE_CHECKING:
-    from confucius.host.cluster.executor import RayExecutor
+from confucius.host.threads import in_background
+from confucius.versions import __version__
 
 log = logging.getLogger(__name__)
 
@@ -63,8 +62,26 @@ class Assignment:
         return with_past(self.job, None)
 
 
+class Owner(Protocol):
+    """What a link asks of the executor and tells it, from any thread."""
+
+    config: NodeConfig
+    gateway: Gateway
+    cancellation: Cancellation
+
+    def spent_elsewhere(self, link: "Link") -> float: ...
+    def bundle(self) -> object: ...
+    def joined(self, link: "Link", images: list[str]) -> None: ...
+    def heard(self, link: "Link", update: NodeUpdate) -> None: ...
+    def retire(self, link: "Link", problem: Exception) -> None: ...
+    def ended(
+        self, link: "Link", assigned: Assignment, outcome: RolloutResult | Exception | None
+    ) -> None: ...
+    def left(self, link: "Link") -> None: ...
+
+
 class Link:
-    def __init__(self, machine: Machine, owner: "RayExecutor") -> None:
+    def __init__(self, machine: Machine, owner: Owner) -> None:
         self.machine = machine
         # The owner changes these, under its lock.
         self.assignments: dict[str, Assignment] = {}
@@ -174,7 +191,7 @@ class Link:
 
     def _send(self, assigned: Assignment) -> None:
         job, rollout = assigned.job, assigned.job.rollout
-        if self._owner.cancelled or assigned.stopped or self.problem:
+        if self._owner.cancellation.cancelled or assigned.stopped or self.problem:
             return self._owner.ended(self, assigned, None)
         if not job.ungraded:
             begin_attempt(job, node=self.machine.name)

@@ -15,7 +15,6 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from confucius import __version__
 from confucius.errors import InfrastructureError, SetupError
 from confucius.events.types import Json
 from confucius.host.agents.choice import agent_named
@@ -31,11 +30,12 @@ from confucius.host.gateway.weights import WeightsState
 from confucius.host.schedule.job import Job, rollout_of
 from confucius.host.schedule.local import LocalExecutor
 from confucius.host.schedule.options import Options
-from confucius.host.schedule.threads import in_background
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.rollout import RolloutFolder
-from confucius.models.providers import MOVED_FILES
+from confucius.host.threads import in_background
+from confucius.models.files import MOVED_FILES
 from confucius.settings import Settings
+from confucius.versions import __version__
 
 LOOK_SECONDS = 0.5
 # Each answer to a poll costs the launcher, so what is only cost waits this long, unless there is a budget.

@@ -4,19 +4,18 @@ The node's polls carry the questions, and `Node.answer` brings each answer back.
 """
 
 import json
-import threading
 from collections.abc import Callable
-from contextlib import suppress
+from concurrent.futures import Future
 from itertools import count
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 from typing import Any, NamedTuple
 
+from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, from_wire, to_wire
 from confucius.events.codec import dumps
 from confucius.events.types import Json, Reply
 from confucius.host.gateway.callers import OpenModel
 from confucius.host.gateway.decoder import RequestDecoder
-from confucius.models import Cancelled
 from confucius.models.base import Model, OnText, Request
 from confucius.models.gateway import ERRORS, RequestEncoder
 from confucius.models.retry import Transient
@@ -39,7 +38,7 @@ class Relay:
         self._questions: SimpleQueue[Question] = SimpleQueue()
         self._open: dict[int, _RelayedModel] = {}
 
-    def open(self, settings: Settings, cancel: threading.Event) -> Model:
+    def open(self, settings: Settings, cancel: Cancellation) -> Model:
         number = next(self._numbers)
         self._open[number] = model = _RelayedModel(self, number, cancel)
         model.name, model.window = model.ask(settings)
@@ -51,23 +50,22 @@ class Relay:
 
     def take(self) -> list[Question]:
         for number, model in list(self._open.items()):
-            if model.cancel.is_set():
+            if model.cancel.cancelled:
                 del self._open[number]
                 self._questions.put(Question(number, None))
         return [self._questions.get() for _ in range(self._questions.qsize())]
 
     def answer(self, conversation: int, answer: Json) -> None:
         if model := self._open.get(conversation):
-            model.answers.put(answer)
+            model.answer.set_result(answer)
 
 
 class _RelayedModel:
     name: str
     window: int | None
 
-    def __init__(self, relay: Relay, number: int, cancel: threading.Event) -> None:
+    def __init__(self, relay: Relay, number: int, cancel: Cancellation) -> None:
         self.cancel, self._relay, self._number = cancel, relay, number
-        self.answers: SimpleQueue[Json] = SimpleQueue()
         self._encoder = RequestEncoder()
 
     def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
@@ -77,13 +75,11 @@ class _RelayedModel:
         return reply
 
     def ask(self, content: Settings | str) -> Any:
+        self.answer = Future[Json]()
         self._relay.send(Question(self._number, content))
-        while not self.cancel.is_set():
-            with suppress(Empty):
-                if "error" in (answer := self.answers.get(timeout=0.5)):
-                    raise from_wire(answer, _ERRORS)
-                return answer["value"]
-        raise Cancelled("The model call was cancelled.")
+        if "error" in (answer := self.cancel.result_of(self.answer)):
+            raise from_wire(answer, _ERRORS)
+        return answer["value"]
 
 
 class Answerer:
@@ -92,14 +88,14 @@ class Answerer:
     def __init__(self, open_model: OpenModel) -> None:
         self._open_model = open_model
         self._models: dict[int, tuple[Model, RequestDecoder]] = {}
-        self._cancels: dict[int, threading.Event] = {}
+        self._cancels: dict[int, Cancellation] = {}
 
     def note(self, question: Question) -> bool:
         """Call it in the order of the questions. Returns whether this one wants an `answer`."""
         if isinstance(question.content, Settings):
-            self._cancels[question.conversation] = threading.Event()
+            self._cancels[question.conversation] = Cancellation()
         elif question.content is None:
-            self._cancels.pop(question.conversation).set()
+            self._cancels.pop(question.conversation).cancel()
             self._models.pop(question.conversation, None)
         return question.content is not None
 
@@ -119,4 +115,4 @@ class Answerer:
 
     def close(self) -> None:
         for cancel in list(self._cancels.values()):
-            cancel.set()
+            cancel.cancel()

@@ -45,7 +45,7 @@ class Engine(ABC):
 
     @abstractmethod
     def unenforced(self, image: str) -> tuple[str, ...]:
-        """The fields of `Limits` that are left to the warden. It may start a box of `image` to find out."""
+        """The fields of `Limits` that are left to a `LimitWatcher`. It may start a box of `image` to find out."""
 
     @abstractmethod
     def shares_sockets(self) -> bool:

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from confucius.errors import InfrastructureError
+from confucius.host.engines.limit_watcher import LimitWatcher, announce
 from confucius.host.engines.limits import Limits as Limits
 from confucius.host.engines.stream import Clipped, Stream
-from confucius.host.engines.warden import Warden, announce
 
 HOSTNAME = "sandbox"
 HOSTS = f"127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.0.1\t{HOSTNAME}\n"
@@ -71,7 +71,7 @@ class Box(ABC):
     name: str = field(default_factory=lambda: f"confucius-{secrets.token_hex(8)}")
     keep: bool = False  # set it to leave the box in place at the end of the block
     stream: Stream = field(init=False, repr=False)
-    _warden: Warden | None = field(default=None, init=False, repr=False)
+    _watcher: LimitWatcher | None = field(default=None, init=False, repr=False)
 
     def __enter__(self) -> Self:
         try:
@@ -84,24 +84,24 @@ class Box(ABC):
     def __exit__(self, *_: object) -> None:
         if hasattr(self, "stream"):
             self.stream.close()
-        if self._warden:
-            self._warden.close()
+        if self._watcher:
+            self._watcher.close()
         if not self.keep:
             # Finished work must not be lost to a failed clean-up. `reap` gets what is left.
             with suppress(InfrastructureError):
                 self.remove()
 
     def _hold_to(self, names: Collection[str], pid: int, engine: str) -> None:
-        """Has the warden enforce these limits, which the engine does not. `pid` is the box's first process."""
+        """Has a `LimitWatcher` enforce these limits, which the engine does not. `pid` is the box's first process."""
         limits = self.limits or Limits()
         if asked := [name for name in names if getattr(limits, name)]:
             announce(engine, asked)
             with suppress(FileNotFoundError, ProcessLookupError):  # it has ended already
-                self._warden = Warden(pid, limits, asked)
+                self._watcher = LimitWatcher(pid, limits, asked)
 
     @property
     def _was_out_of_memory(self) -> bool:
-        return bool(self._warden and self._warden.oom_killed)
+        return bool(self._watcher and self._watcher.oom_killed)
 
     @abstractmethod
     def _start(self) -> None:

@@ -8,7 +8,7 @@ _BEAT = 0.25
 _LONGEST_GAP = 1.0
 
 
-class _Pulse:
+class _StallCounter:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
@@ -19,7 +19,7 @@ class _Pulse:
         with self._lock:
             now = time.monotonic()
             if not (self._thread and self._thread.is_alive()):  # a forked process has lost it
-                self._thread = threading.Thread(target=self._beat, name="pulse", daemon=True)
+                self._thread = threading.Thread(target=self._beat, name="stalls", daemon=True)
                 self._thread.start()
             elif now - self._last > _LONGEST_GAP:
                 self._stalled += now - self._last
@@ -32,7 +32,7 @@ class _Pulse:
             self.stalled_seconds()
 
 
-stalled_seconds = _Pulse().stalled_seconds
+stalled_seconds = _StallCounter().stalled_seconds
 
 
 def awake() -> float:

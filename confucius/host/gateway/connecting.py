@@ -1,9 +1,9 @@
 """From a rollout's settings to its model, which is retried, and held during weight updates."""
 
-import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from confucius.cancellation import Cancellation
 from confucius.host.gateway.callers import EPISODE, OpenModel, is_callers, no_caller
 from confucius.host.gateway.weights import HeldForUpdates, Weights
 from confucius.models import Backoff, connect, resolve_name
@@ -20,7 +20,7 @@ class Connector:
     backoff: Backoff = field(default_factory=Backoff)
 
     def connect(
-        self, settings: Settings, environ: Mapping[str, str], cancel: threading.Event, on_retry: OnText | None
+        self, settings: Settings, environ: Mapping[str, str], cancel: Cancellation, on_retry: OnText | None
     ) -> Model:
         if not is_callers(settings):
             return connect(
@@ -32,9 +32,7 @@ class Connector:
         model = HeldForUpdates(model, self.weights, settings, cancel)
         return Retrying(model, model, settings.retries, self.backoff, cancel, on_retry)
 
-    def _open(
-        self, name: str, settings: Settings, environ: Mapping[str, str], cancel: threading.Event
-    ) -> Model:
+    def _open(self, name: str, settings: Settings, environ: Mapping[str, str], cancel: Cancellation) -> Model:
         if settings.tokenizer and name == resolve_name(settings, environ):
             from confucius.host.gateway.tokens.server import TokenServer  # which loads an SDK
 

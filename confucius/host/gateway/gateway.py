@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
+from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, LimitReached, SetupError
 from confucius.events.types import Reply
 from confucius.host.engines.stalls import awake
@@ -17,7 +18,7 @@ from confucius.host.gateway.record import Call, RecordWriter, Totals
 from confucius.host.gateway.tool_support import ToolSupport
 from confucius.host.gateway.weights import Weights
 from confucius.models.base import ContextOverflow, Model, OnText, Request
-from confucius.models.providers import find_file
+from confucius.models.files import find_file
 from confucius.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -76,7 +77,7 @@ class Gateway:
         provider, _, name = settings.model.partition("/")
         if provider == "replay" and not (task_id or self._models) and find_file(name, os.environ).is_dir():
             return settings.model  # it has a script for each task, and each is checked when it runs
-        return self._model(settings, task_id, threading.Event()).name
+        return self._model(settings, task_id, Cancellation()).name
 
     def preflight(self, settings: Settings) -> None:
         """Asks the model's servers whether they are there, once. Raises SetupError if no rollout could work."""
@@ -91,7 +92,7 @@ class Gateway:
     def open(
         self, settings: Settings, record: Path, on_call: OnCall | None = None, task_id: str = ""
     ) -> "Session":
-        closed = threading.Event()
+        closed = Cancellation()
         model = self._model(settings, task_id, closed, lambda text: session.note_retry(text))
         session: Session = Session(self, model, settings, record, on_call, closed)
         return session
@@ -105,7 +106,7 @@ class Gateway:
             raise BudgetSpent(f"The total budget of ${self.budget:,.2f} is spent. Raise it to go on.")
 
     def _model(
-        self, settings: Settings, task_id: str, cancel: threading.Event, on_retry: OnText | None = None
+        self, settings: Settings, task_id: str, cancel: Cancellation, on_retry: OnText | None = None
     ) -> Model:
         if self._models:
             return self._models(settings)
@@ -123,7 +124,7 @@ class Session:
         settings: Settings,
         record: Path,
         on_call: OnCall | None,
-        closed: threading.Event,
+        closed: Cancellation,
     ) -> None:
         self.name = model.name
         self.window = model.window
@@ -157,7 +158,7 @@ class Session:
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
-            self._closed.set()  # which also abandons a call under way
+            self._closed.cancel()  # which also abandons a call under way
             self._record.close()
 
     def note_retry(self, text: str) -> None:
@@ -229,7 +230,7 @@ class Session:
     def _keep(self, request: Request, reply: Reply) -> Reply:
         self._gateway.charge(reply.cost or 0.0)
         with self._lock:
-            if self._closed.is_set():
+            if self._closed.cancelled:
                 raise InfrastructureError("The rollout ended before the model answered.")
             call = Call(request, reply)
             self.totals = self.totals.plus(request.purpose, reply, slip=call.slipped)

@@ -5,15 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
+from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError
 from confucius.events.types import Reply
 from confucius.host.engines.stalls import awake
 from confucius.models.base import Model, OnText, Request
-from confucius.models.retry import Cancelled, Transient
+from confucius.models.retry import Transient
 from confucius.settings import Settings
-
-# How often a waiting call looks whether its rollout has ended.
-_GLANCE = 0.5
 
 
 class WeightsState(NamedTuple):
@@ -50,20 +48,23 @@ class Weights:
         with self._changed:
             return self._paused_before + (awake() - self._since if self.state.paused else 0.0)
 
-    def wait(self, cancel: threading.Event) -> WeightsState:
+    def wait(self, cancel: Cancellation) -> WeightsState:
         """Returns once no update is under way."""
-        with self._changed:
+        with cancel.calling(self._wake), self._changed:
             while self.state.paused:
-                if cancel.is_set():
-                    raise Cancelled("The model call was cancelled.")
-                self._changed.wait(_GLANCE)
+                cancel.check()
+                self._changed.wait()
             return self.state
+
+    def _wake(self) -> None:
+        with self._changed:
+            self._changed.notify_all()
 
 
 class HeldForUpdates:
     """A model whose calls wait for an update's end, and are asked again if one made them fail."""
 
-    def __init__(self, model: Model, weights: Weights, settings: Settings, cancel: threading.Event) -> None:
+    def __init__(self, model: Model, weights: Weights, settings: Settings, cancel: Cancellation) -> None:
         self.name = model.name
         self._model, self._weights, self._cancel = model, weights, cancel
         self._label = settings.weights_version or None
@@ -79,7 +80,7 @@ class HeldForUpdates:
                 reply = self._model.complete(request, on_text)
                 break
             except (Transient, InfrastructureError):
-                if self._weights.state == state or self._cancel.is_set():
+                if self._weights.state == state or self._cancel.cancelled:
                     raise
         # A version that the server gave stands.
         if state.version and reply.tokens and reply.tokens.weights in (None, self._label):

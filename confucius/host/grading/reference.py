@@ -12,7 +12,6 @@ from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 
-from confucius import __version__
 from confucius.errors import InfrastructureError, SetupError
 from confucius.host import diffs
 from confucius.host.bundle.cache import digest, locked
@@ -20,6 +19,7 @@ from confucius.host.grading.runs import Run, Runs
 from confucius.host.grading.suite import listing
 from confucius.host.tasks.files import digest_of_files
 from confucius.host.testrun.hook import Hook
+from confucius.versions import __version__
 
 _KEPT_OUTPUT = 200_000
 _NO_RUNNER = re.compile(

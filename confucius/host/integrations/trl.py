@@ -1,6 +1,5 @@
 """TRL's `GRPOTrainer`, trained on a pool's rollouts. `docs/trainers.md` shows it in use."""
 
-import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -11,6 +10,7 @@ import torch
 from datasets import Dataset
 from transformers import LogitsProcessorList, StoppingCriteriaList
 
+from confucius.cancellation import Cancellation, Cancelled
 from confucius.errors import SetupError
 from confucius.host.api.pool import Pool
 from confucius.host.api.rollouts import GradedRollout
@@ -94,17 +94,16 @@ class _Policy:
     def __init__(self, trainer: Any, processors: list[Any]) -> None:
         self._trainer, self._processors = trainer, processors
         self._asked: SimpleQueue[_Asked] = SimpleQueue()
-        self._closed = threading.Event()
+        self._closed = Cancellation()
 
     def generate(self, prompt_ids: list[int], max_tokens: int, stop_ids: list[int]) -> Sampled:
         self._asked.put(asked := _Asked(prompt_ids, max_tokens, stop_ids, Future()))
-        while not self._closed.is_set():
-            with suppress(TimeoutError):
-                return asked.answer.result(timeout=1)
+        with suppress(Cancelled):
+            return self._closed.result_of(asked.answer)
         return Sampled([], [], "abort")
 
     def close(self) -> None:
-        self._closed.set()
+        self._closed.cancel()
 
     def serve(self, rollouts: list[Future[GradedRollout]]) -> None:
         model = self._trainer.accelerator.unwrap_model(self._trainer.model)

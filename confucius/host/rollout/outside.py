@@ -9,7 +9,6 @@ from typing import Any
 
 from confucius.agent.outputs import Outputs, Paths
 from confucius.agent.run import EXIT_RETRY, Run, timed_out
-from confucius.background import Background
 from confucius.events.branch import cut
 from confucius.events.log import read_events
 from confucius.events.types import End
@@ -19,6 +18,7 @@ from confucius.host.engines.stream import Clipped
 from confucius.host.gateway.gateway import Session
 from confucius.host.rollout.spec import RolloutSpec
 from confucius.host.store.rollout import TASK_ID, RolloutFolder
+from confucius.host.threads import in_background
 from confucius.settings import Settings
 from confucius.tools.remote import RemoteWorkbench
 
@@ -58,7 +58,7 @@ class OutsideAgent:
         threading.Thread(target=solve, name="agent", daemon=True).start()
 
     def time_is_up(self) -> None:
-        Background(lambda: self._run.finish(timed_out(self._settings.timeout)))
+        in_background(lambda: self._run.finish(timed_out(self._settings.timeout)))
 
     def finish(self) -> End:
         """Once the container has exited: the run's ending, with its files written."""

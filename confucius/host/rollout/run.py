@@ -1,14 +1,14 @@
 """One sealed rollout, from an image to an outcome."""
 
-import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import wait
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from confucius.agent.init import ENDED, LINGER, TIME_UP
-from confucius.background import Background
+from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, SetupError
 from confucius.host.engines import Box, Mount
 from confucius.host.engines.mounts import LAUNCHER, bundle_mounts, extension_mounts
@@ -16,7 +16,6 @@ from confucius.host.engines.stream import Clipped
 from confucius.host.gateway.gateway import Gateway, OnCall, Session
 from confucius.host.gateway.record import Totals
 from confucius.host.gateway.server import listening, serve_stdio
-from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.rollout.ending import CANCELLED, Exit, failure, judge
 from confucius.host.rollout.spec import Outcome, RolloutSpec
 from confucius.host.rollout.start import at_start
@@ -24,6 +23,7 @@ from confucius.host.rollout.watchdog import Watchdog
 from confucius.host.store.ending import Ending
 from confucius.host.store.rollout import TASK_ID, RolloutFolder
 from confucius.host.tasks.sealing import sealed_image
+from confucius.host.threads import in_background
 from confucius.models.gateway import STDIO
 from confucius.repo.extras import KEEP_EXTRAS
 from confucius.settings import Settings
@@ -51,14 +51,9 @@ def run_rollout(
         ending = CANCELLED if rollout.cancellation.cancelled else failure(error)
     except OSError as error:
         ending = Ending("failed", "infrastructure", f"Cannot use the folder {spec.out}: {error}")
-    totals = rollout.session.totals if rollout.session else Totals()
     return Outcome(
         **vars(ending),
-        steps=totals.steps,
-        slips=totals.slips,
-        servers=totals.servers,
-        usage=totals.usage,
-        cost=totals.cost,
+        totals=rollout.session.totals if rollout.session else Totals(),
         started=started,
         seconds=time.monotonic() - clock,
         patch_file=rollout.folder.patch_file
@@ -172,10 +167,9 @@ class _Rollout:
                 container.stream.drain(Clipped(0))
 
         self._enter(container, session, stack)
-        reader = threading.Thread(target=read_output, name="output", daemon=True)
-        reader.start()
+        reader = in_background(read_output)
         if (ended := self._wait(container, session, (self.folder.inputs / _TIME_UP).touch)).code:
-            reader.join(2)
+            wait([reader], timeout=2)
         return replace(ended, said=container.stream.errors.text())
 
     def _run_outside(self, container: Box, session: Session, stack: ExitStack) -> Exit:
@@ -225,16 +219,8 @@ class _Rollout:
 
 def _agents_status(container: Box) -> int:
     """Waits for an agent that lingers if it ends well, and otherwise exits."""
-    stopped = threading.Event()
-
-    def wait() -> int:
-        try:
-            return container.wait()
-        finally:
-            stopped.set()
-
-    status = Background(wait)
+    status = in_background(container.wait)
     while ENDED not in container.stream.errors.text():
-        if stopped.wait(0.02):
+        if wait([status], timeout=0.02).done:
             return status.result()
     return 0

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from confucius.events.types import Usage
 from confucius.host.engines import Box, Engine, Limits, Mount
+from confucius.host.gateway.record import Totals
 from confucius.host.store.ending import Ending
 from confucius.host.store.task import Task, TaskStart
 from confucius.repo.extras import log_beside
@@ -64,12 +64,8 @@ class RolloutSpec:
 class Outcome(Ending):
     """An ending, and what it took."""
 
-    # These five are the gateway's own count, for this attempt alone.
-    steps: int = 0
-    slips: int = 0
-    servers: tuple[str, ...] = ()
-    usage: Usage = field(default_factory=Usage)
-    cost: float | None = 0.0  # USD; None when a price is unknown
+    # The gateway's own count, for this attempt alone.
+    totals: Totals = field(default_factory=Totals)
     started: float = 0.0  # Unix time
     seconds: float = 0.0
     patch_file: Path | None = None
@@ -77,5 +73,5 @@ class Outcome(Ending):
     container: str | None = None
     # Whether a person paused it or sent it a message.
     steered: bool = False
-    # The part of `cost` that earlier attempts paid, for work that this one kept. Only a team keeps any.
+    # The part of the cost that earlier attempts paid, for work that this one kept. Only a team keeps any.
     carried: float = 0.0

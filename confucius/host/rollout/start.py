@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from confucius.cancellation import Cancellation
 from confucius.host.engines import Box, Engine
-from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.store.task import TaskStart
 from confucius.host.tasks.sealing import removals, tools_for
 from confucius.host.tasks.start import begin

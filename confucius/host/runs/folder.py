@@ -14,7 +14,7 @@ from confucius.host.agents.choice import agent_of
 from confucius.host.store import redone
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder, RunInfo
-from confucius.host.store.shelf import ShelvedTask
+from confucius.host.store.spill import SpilledTask
 from confucius.host.store.task import Task
 
 Results = dict[tuple[str, int], RolloutResult]
@@ -88,7 +88,7 @@ def store(before: Contents, after: Contents, lazily: bool = False) -> set[str]:
     redone.keep_tasks(run, [task for task in changed if task.fingerprint != after.tasks[task.id].fingerprint])
     run.write_info(replace(after.info, tasks=len(after.tasks)))
     added = after.tasks.keys() - before.tasks.keys()
-    unstored = {name for name in added if lazily and isinstance(after.tasks[name], ShelvedTask)}
+    unstored = {name for name in added if lazily and isinstance(after.tasks[name], SpilledTask)}
     if changed or added != unstored:
         run.write_tasks(task for name, task in after.tasks.items() if name not in unstored)
     return unstored

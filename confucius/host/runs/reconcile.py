@@ -10,7 +10,7 @@ from confucius.host.schedule.options import Options
 from confucius.host.store import redone
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunInfo
-from confucius.host.store.shelf import Shelf
+from confucius.host.store.spill import TaskSpill
 from confucius.host.store.task import Task
 from confucius.host.tasks.rows import brief
 from confucius.host.tasks.selection import TaskSelection
@@ -42,7 +42,7 @@ def with_tasks(
     run: Contents, tasks: Sequence[Task], in_place: Callable[[Task], bool] = lambda task: False
 ) -> Contents:
     """A task whose tests have changed loses its grades. One whose rollouts could not be had again is refused."""
-    merged, shelf, retested = dict(run.tasks), Shelf(), set()
+    merged, spill, retested = dict(run.tasks), TaskSpill(), set()
     ended = {each.task_id for each in run.results.values() if each.status != "failed"}
     graded = {each.task_id for each in run.results.values() if each.graded}
     for task in tasks:
@@ -58,7 +58,7 @@ def with_tasks(
                     f"Cannot resume {run.run.path}: the task {task.id} now has another {' and '.join(changes)}. "
                     "Run it again with --redo, leave it out with --skip, or give another --out."
                 )
-        merged[task.id] = shelf.keep(replace(task, unknown=old.unknown)) if old else task
+        merged[task.id] = spill.keep(replace(task, unknown=old.unknown)) if old else task
     stale = {
         key: each.without_grade() for key, each in run.results.items() if each.graded and key[0] in retested
     }

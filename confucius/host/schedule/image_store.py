@@ -11,17 +11,17 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
+from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError
 from confucius.host.engines import Engine, disk
 from confucius.host.engines.disk import GIGABYTE
-from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.schedule.engine_use import refuse_unfit
 from confucius.host.schedule.options import Options
 from confucius.host.schedule.pins import Pins
-from confucius.host.schedule.threads import in_background
 from confucius.host.store.files import write_whole
 from confucius.host.store.task import Task
 from confucius.host.tasks import build_image
+from confucius.host.threads import in_background
 
 log = logging.getLogger(__name__)
 
@@ -86,13 +86,7 @@ class ImageStore:
             # Even a finished fetch is repeated: it may have failed, or the image may be gone again.
             if not fetch or fetch.done():
                 fetch = self._begin_fetch(task)
-        over = threading.Event()
-        fetch.add_done_callback(lambda _: over.set())
-        with cancellation.calling(over.set):
-            over.wait()
-        if cancellation.cancelled:
-            raise InfrastructureError("The rollout was cancelled.")
-        fetch.result()
+        cancellation.result_of(fetch)
         self._pull_ahead()
 
     def _begin_fetch(self, task: Task) -> Future[None]:
@@ -144,14 +138,13 @@ class ImageStore:
                 if error.code != "throttled" or not pause or time.monotonic() > deadline:
                     raise
                 log.warning("%s The next try is in %g s.", error, pause)
-            cancelled = threading.Event()
-            with self._cancellation.calling(cancelled.set):
-                if cancelled.wait(pause):
-                    raise InfrastructureError("The batch was cancelled.")
+            self._cancellation.wait(pause)
+            self._cancellation.check()
             pause = min(3 * pause, _LONGEST_PAUSE)
 
     def _wait_for_room(self, pulls: int) -> None:
-        while not self._cancellation.cancelled:
+        while True:
+            self._cancellation.check()
             shortage = self._shortage(pulls)
             if not shortage and (not pulls or self._pulling < PULLS_AT_ONCE):
                 return
@@ -165,7 +158,6 @@ class ImageStore:
                 raise shortage
             else:
                 self._changed.wait(1)
-        raise InfrastructureError("The batch was cancelled.")
 
     def _shortage(self, pulls: int) -> disk.DiskFull | None:
         if not (reserve := self._options.min_free_disk * GIGABYTE):

@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from confucius import __version__
 from confucius.errors import SetupError
 from confucius.host.bundle.application import PEX
 from confucius.host.bundle.environment import ARCHIVE
@@ -15,6 +14,7 @@ from confucius.host.engines import Engine
 from confucius.host.schedule.job import Job
 from confucius.host.store.run import RunFolder
 from confucius.host.tasks.formats import format_of
+from confucius.versions import __version__
 
 
 def record_launch(run: RunFolder, jobs: Sequence[Job], workspace: Path | None, engine: Engine | None) -> None:

@@ -8,21 +8,21 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError
 from confucius.host.agents.base import Agent
 from confucius.host.bundle import ensure_bundle
 from confucius.host.engines.mounts import bundle_mounts, extension_mounts
 from confucius.host.gateway.gateway import Gateway
-from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.schedule.engine_use import engine_of, refuse_unfit, warn_of_many_pulls
 from confucius.host.schedule.image_store import ImageStore
 from confucius.host.schedule.job import Job
 from confucius.host.schedule.launches import record_launch
 from confucius.host.schedule.options import Options
-from confucius.host.schedule.threads import in_background
 from confucius.host.schedule.worker import GRADING_LABEL, ROLLOUT_LABEL, RUN_LABEL, Worker
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder
+from confucius.host.threads import in_background
 from confucius.settings import Settings
 
 log = logging.getLogger(__name__)

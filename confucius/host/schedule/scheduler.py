@@ -9,14 +9,15 @@ from dataclasses import replace
 from functools import partial
 from queue import Empty, SimpleQueue
 
+from confucius.cancellation import Cancellation
 from confucius.errors import SetupError
 from confucius.host.schedule.job import Executor, Job, Regrade
 from confucius.host.schedule.options import Options
-from confucius.host.schedule.threads import in_background
 from confucius.host.store.images import PinnedImage, add_pin, read_pins
 from confucius.host.store.notes import Notebook
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder
+from confucius.host.threads import in_background
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ class Scheduler:
     def __init__(
         self, run: RunFolder, executor: Executor, options: Options, may_start: Callable[[Job], bool]
     ) -> None:
-        self.cancelled = False
+        self._cancellation = Cancellation()
         self.running: dict[Future[RolloutResult], Job] = {}
         # Set once a cost is unknown, so that the budget cannot be kept.
         self.unpriced: SetupError | None = None
@@ -53,9 +54,13 @@ class Scheduler:
         self._inbox.put(partial(self._waiting.append, job))
         return future
 
+    @property
+    def cancelled(self) -> bool:
+        return self._cancellation.cancelled
+
     def cancel(self) -> None:
         """Stops what runs and starts nothing more. Any thread or signal handler may call it."""
-        self.cancelled = True
+        self._cancellation.cancel()
         self.wake()
 
     def stop(self, job: Job) -> None:

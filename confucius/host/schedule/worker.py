@@ -2,22 +2,21 @@
 
 import json
 import logging
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from confucius.agent.prompts import DO_A_TASK
+from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, SetupError
 from confucius.host.engines import Box, Engine, Limits
 from confucius.host.engines.disk import GIGABYTE, DiskFull
-from confucius.host.engines.warden import soft_limits
+from confucius.host.engines.limit_watcher import soft_limits
 from confucius.host.gateway.gateway import Gateway
 from confucius.host.grading import flags, grader
 from confucius.host.grading.grader import BrokenTask, GradingOptions
 from confucius.host.grading.runs import memory_for
-from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.rollout.spec import RolloutSpec
 from confucius.host.schedule.attempts import begin_attempt, with_past
 from confucius.host.schedule.image_store import ImageStore
@@ -112,11 +111,11 @@ class Worker:
             outcome.reason,
             outcome.detail,
             patch_file=rollout.patch_name if outcome.patch_file else None,
-            steps=(attempt.history_steps or 0) + outcome.steps,
-            slips=outcome.slips,
-            servers=list(outcome.servers),
-            tokens=outcome.usage,
-            cost=outcome.cost,
+            steps=(attempt.history_steps or 0) + outcome.totals.steps,
+            slips=outcome.totals.slips,
+            servers=list(outcome.totals.servers),
+            tokens=outcome.totals.usage,
+            cost=outcome.totals.cost,
             retry_cost=max(0.0, attempt.retry_cost - outcome.carried),
             started=outcome.started,
             seconds=round(
@@ -219,10 +218,8 @@ class Worker:
         """Yields once an attempt, after a pause that triples. Cancelling ends the pause and the attempts."""
         yield
         for retry in range(self.options.attempts - 1):
-            cancelled = threading.Event()
-            with self.cancellation.calling(cancelled.set):
-                if cancelled.wait(min(self.options.retry_wait * 3**retry, 600)):
-                    return
+            if self.cancellation.wait(min(self.options.retry_wait * 3**retry, 600)):
+                return
             yield
 
 

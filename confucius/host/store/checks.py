@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from confucius.errors import SetupError
 from confucius.events.types import Json
 from confucius.host.store.files import write_whole
-from confucius.host.store.records import Record
+from confucius.host.store.records import Record, as_lines
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.run import RunFolder
 
@@ -58,15 +57,10 @@ def read_leaks(rollout: RolloutFolder) -> list[str]:
 
 
 def write_findings(run: RunFolder, findings: Sequence[Finding]) -> None:
-    write_whole(run.path / FINDINGS, "".join(json.dumps(each.to_json()) + "\n" for each in findings))
+    write_whole(run.path / FINDINGS, as_lines(findings))
     write_whole(run.path / USABLE, "".join(f"{each.task_id}\n" for each in findings if each.usable))
 
 
 def read_findings(run: RunFolder) -> list[Finding]:
     """None until the check's first launch has ended."""
-    if not (file := run.path / FINDINGS).exists():
-        return []
-    try:
-        return [Finding.from_json(json.loads(line), file) for line in file.read_bytes().splitlines() if line]
-    except ValueError as error:
-        raise SetupError(f"{file} is damaged ({error}). Repeat the `confucius check` command.") from None
+    return Finding.read_lines(run.path / FINDINGS, "Repeat the `confucius check` command.")

@@ -1,14 +1,12 @@
 """`best.jsonl`: for each task, the rollout that was chosen without the hidden tests."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from confucius.errors import SetupError
 from confucius.host.store.files import write_whole
-from confucius.host.store.records import Record
+from confucius.host.store.records import Record, as_lines
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder
 
@@ -44,18 +42,13 @@ def choosing_run(run: RunFolder) -> RunFolder:
 
 def read_choices(run: RunFolder, results: Iterable[RolloutResult]) -> dict[str, Choice]:
     """By task, the choices that were made among the run's `results` as they are now."""
-    if not (file := _file(run)).exists():
-        return {}
-    try:
-        choices = [Choice.from_json(json.loads(line), file) for line in file.read_bytes().splitlines()]
-    except ValueError as error:
-        raise SetupError(f"{file} is damaged ({error}). Delete it, and repeat `confucius best`.") from None
+    choices = Choice.read_lines(_file(run), "Delete it, and repeat `confucius best`.")
     now = contenders(results)
     return {each.task_id: each for each in choices if each.among == stamp(now.get(each.task_id, ()))}
 
 
 def write_choices(run: RunFolder, choices: Iterable[Choice]) -> None:
-    write_whole(_file(run), "".join(json.dumps(each.to_json()) + "\n" for each in choices), durable=True)
+    write_whole(_file(run), as_lines(choices), durable=True)
 
 
 def _file(run: RunFolder) -> Path:

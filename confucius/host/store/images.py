@@ -1,13 +1,12 @@
 """`images.jsonl`: the image that each name stood for when the run first used it."""
 
 import json
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from confucius.errors import SetupError
-from confucius.host.store.files import append_whole, write_whole
-from confucius.host.store.records import Record
+from confucius.host.store.files import append_whole, ends_whole, write_whole
+from confucius.host.store.records import Record, as_lines
 from confucius.text import decode_json, read_text
 
 PINS = "images.jsonl"
@@ -43,13 +42,6 @@ def read_pins(folder: Path) -> dict[str, PinnedImage]:
 
 
 def add_pin(folder: Path, pin: PinnedImage) -> None:
-    with (folder / PINS).open("ab+") as file:
-        file.seek(-min(1, file.tell()), os.SEEK_END)
-        as_written = file.read() in (b"", b"\n")
-    if not as_written:  # an editor saved it
-        write_whole(folder / PINS, "".join(map(_line, read_pins(folder).values())))
-    append_whole(folder / PINS, _line(pin))
-
-
-def _line(pin: PinnedImage) -> str:
-    return json.dumps(pin.to_json()) + "\n"
+    if (folder / PINS).exists() and not ends_whole(folder / PINS):  # an editor saved it
+        write_whole(folder / PINS, as_lines(read_pins(folder).values()))
+    append_whole(folder / PINS, pin.to_line())

@@ -1,12 +1,15 @@
 """The one reader of stored records. It checks each field's type, and keeps the fields that it does not know."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import MISSING, dataclass, field, fields, is_dataclass
 from functools import cache
+from pathlib import Path
 from types import UnionType
 from typing import Any, ClassVar, Literal, Self, Union, get_args, get_origin
 
+from confucius.errors import SetupError
 from confucius.events.types import Json
 from confucius.versions import check_version
 
@@ -32,6 +35,22 @@ class Record:
     def to_json(self) -> Json:
         data = _written(self, self.unknown)
         return data | {"version": data.get("version", self.VERSION)}
+
+    def to_line(self) -> str:
+        return json.dumps(self.to_json()) + "\n"
+
+    @classmethod
+    def read_lines(cls, file: Path, fix: str) -> list[Self]:
+        """One for each line, and none if there is no file. `fix` tells the user what to do about damage."""
+        lines = file.read_bytes().splitlines() if file.exists() else []
+        try:
+            return [cls.from_json(json.loads(line), file) for line in lines if line]
+        except ValueError as error:
+            raise SetupError(f"{file} is damaged ({error}). {fix}") from None
+
+
+def as_lines(records: Iterable[Record]) -> str:
+    return "".join(record.to_line() for record in records)
 
 
 def read(kind: Any, data: Any) -> Any:

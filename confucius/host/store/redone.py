@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from confucius.errors import SetupError
 from confucius.host.store.files import append_whole, first_free
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import PARTS, RunFolder
@@ -49,12 +48,7 @@ def set_run_aside(run: RunFolder) -> Path:
 
 def first_results(run: RunFolder) -> list[RolloutResult]:
     """For each rollout that was redone, the result that it first had."""
-    if not (file := _file(run)).exists():
-        return []
-    try:
-        results = [RolloutResult.from_json(json.loads(line), file) for line in file.read_bytes().splitlines()]
-    except ValueError as error:
-        raise SetupError(f"{file} is damaged ({error}). Restore it, or remove the damaged line.") from None
+    results = RolloutResult.read_lines(_file(run), "Restore it, or remove the damaged line.")
     return list({result.key: result for result in reversed(results)}.values())
 
 

@@ -1,7 +1,6 @@
 """`results.jsonl`: one line a rollout."""
 
 import json
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -120,9 +119,6 @@ class RolloutResult(Ending, _Key):
         """What is known to have been paid, for every attempt."""
         return (self.cost or 0.0) + self.retry_cost
 
-    def to_line(self) -> str:
-        return json.dumps(self.to_json()) + "\n"
-
 
 def _parse(line: bytes, where: str) -> RolloutResult:
     result = RolloutResult.from_json(json.loads(line), where)
@@ -152,7 +148,3 @@ def read_results(path: Path, *, skip_damaged: bool = False) -> list[RolloutResul
             ) from None
         latest[result.key] = result
     return list(latest.values())
-
-
-def as_text(results: Iterable[RolloutResult]) -> str:
-    return "".join(result.to_line() for result in results)

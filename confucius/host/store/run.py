@@ -20,15 +20,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from confucius import __version__
 from confucius.errors import SetupError
 from confucius.host.store.files import append_whole, ends_whole, replacing, write_whole
 from confucius.host.store.provenance import Origin
-from confucius.host.store.records import Record
-from confucius.host.store.results import RolloutResult, as_text, read_results
+from confucius.host.store.records import Record, as_lines
+from confucius.host.store.results import RolloutResult, read_results
 from confucius.host.store.rollout import RolloutFolder
-from confucius.host.store.shelf import Shelf
+from confucius.host.store.spill import TaskSpill
 from confucius.host.store.task import Task
+from confucius.versions import __version__
 
 # All that Confucius keeps in a run folder, but for copies of a damaged results.jsonl. It is a run while it has the last.
 PARTS = """
@@ -136,7 +136,7 @@ class RunFolder:
                 tasks = (
                     Task.from_json(json.loads(line), self.tasks_file) for line in file if not _is_torn(line)
                 )
-                return {task.id: task for task in map(Shelf().keep, tasks)}
+                return {task.id: task for task in map(TaskSpill().keep, tasks)}
             except ValueError as error:
                 raise SetupError(
                     f"{self.tasks_file} is damaged ({error}). Delete it, and repeat `confucius run`."
@@ -196,21 +196,21 @@ class RunFolder:
 
     def write_tasks(self, tasks: Iterable[Task]) -> None:
         with replacing(self.tasks_file) as file:
-            file.writelines(json.dumps(task.to_json()) + "\n" for task in tasks)
+            file.writelines(task.to_line() for task in tasks)
 
     def add_task(self, task: Task) -> None:
         """Stores one more, whose id must be new."""
         if self.tasks_file.exists() and not ends_whole(self.tasks_file):
             self.write_tasks(self.tasks().values())
-        append_whole(self.tasks_file, json.dumps(task.to_json()) + "\n")
+        append_whole(self.tasks_file, task.to_line())
 
     def add_result(self, *results: RolloutResult) -> None:
         """Records results, each in place of any earlier one of the same rollout."""
-        append_whole(self.results_file, as_text(results))
+        append_whole(self.results_file, as_lines(results))
 
     def _tidy_results(self) -> None:
         if self.exists and self.results_file.exists():
-            text = as_text(read_results(self.results_file, skip_damaged=True))
+            text = as_lines(read_results(self.results_file, skip_damaged=True))
             if text.encode() != self.results_file.read_bytes():
                 try:
                     self.results()

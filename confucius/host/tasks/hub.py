@@ -16,7 +16,7 @@ PREFIX = "hf:"
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class Download:
     """The files of one split, as they were at one commit."""
 
     repository: str
@@ -52,7 +52,7 @@ class Address:
         return cls("/".join(parts[:2]), "/".join(parts[2:]), revision[1] if revision else "", config, split)
 
 
-def fetch(address: Address) -> Snapshot:
+def fetch(address: Address) -> Download:
     """A copy in the cache serves when the hub cannot be reached."""
     try:
         snapshot = _download(address)
@@ -79,13 +79,13 @@ def hub_rows(dataset: str) -> Iterator[Row]:
     return fetch(Address.parse(dataset)).rows()
 
 
-def _download(address: Address) -> Snapshot:
+def _download(address: Address) -> Download:
     from huggingface_hub import snapshot_download
     from huggingface_hub.repocard import metadata_load
 
     repository = address.repository
 
-    def snapshot(patterns: list[str], revision: str) -> Snapshot:
+    def snapshot(patterns: list[str], revision: str) -> Download:
         # The client reads the first two once, on import.
         where: dict[str, Any] = {
             "endpoint": os.environ.get("HF_ENDPOINT"),
@@ -95,7 +95,7 @@ def _download(address: Address) -> Snapshot:
         root = Path(snapshot_download(repository, repo_type="dataset", allow_patterns=patterns, **where))
         files = sorted(filter(Path.is_file, root.rglob("*")))
         wanted = [path for path in files if any(fnmatch(str(path.relative_to(root)), p) for p in patterns)]
-        return Snapshot(repository, root, wanted)
+        return Download(repository, root, wanted)
 
     if address.files:
         return snapshot([address.files], address.revision)

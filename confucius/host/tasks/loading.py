@@ -2,13 +2,13 @@
 
 import hashlib
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from confucius.errors import SetupError
 from confucius.host.engines import Engine
-from confucius.host.store.shelf import Shelf
+from confucius.host.store.spill import TaskSpill
 from confucius.host.store.task import Task
 from confucius.host.tasks import fields, hub, recognition
 from confucius.host.tasks.files import digest_of_files
@@ -17,6 +17,7 @@ from confucius.host.tasks.formats.base import LoadOptions
 from confucius.host.tasks.row_files import read_rows
 from confucius.host.tasks.rows import Row, brief
 from confucius.host.tasks.selection import Only, TaskSelection
+from confucius.host.threads import in_background
 
 _BATCH = 4000  # tasks that are in memory at once, to be made gradable
 
@@ -70,18 +71,18 @@ def load(
     if dataset:
         is_named = dataset.repository in (hub.Address.parse(each).repository for each in DATASETS.values())
         found = recognition.usable(found, dataset.repository, set(selection.only), is_named)
-    options, shelf, lacking = LoadOptions(gradable, pro_scripts), Shelf(), list[Task]()
+    options, spill, lacking = LoadOptions(gradable, pro_scripts), TaskSpill(), list[Task]()
 
     def read(row: Row) -> Task:
         task = recognition.read_task(row, options)
-        kept = shelf.keep(_with_digest(task) if gradable else task)
+        kept = spill.keep(_with_digest(task) if gradable else task)
         if gradable and not format_of(task).is_gradable(task):
             lacking.append(kept)
         return kept
 
     chosen = selection.choose(source, ((fields.task_id(row), row.where, row) for row in found), read)
     batches = (lacking[at : at + _BATCH] for at in range(0, len(lacking), _BATCH))
-    complete = {task.id: shelf.keep(task) for batch in batches for task in make_gradable(batch, pro_scripts)}
+    complete = {task.id: spill.keep(task) for batch in batches for task in make_gradable(batch, pro_scripts)}
     revision = snapshot.revision if snapshot else checksum.result() if checksum else ""
     return Loaded([complete.get(task.id, task) for task in chosen.entries], chosen.whole, revision)
 
@@ -128,8 +129,4 @@ def _checksum(path: Path) -> Future[str] | None:
         with path.open("rb") as file:
             return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
 
-    if not path.is_file():
-        return None
-    checksum = (thread := ThreadPoolExecutor(1)).submit(take)
-    thread.shutdown(wait=False)
-    return checksum
+    return in_background(take) if path.is_file() else None

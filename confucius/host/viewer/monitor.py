@@ -71,7 +71,7 @@ class Activity:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class RunState:
     live: bool
     # By rollout name, in the order in which they were recorded.
     results: dict[str, RolloutResult]
@@ -89,7 +89,7 @@ class Monitor:
         self._problems: list[str] = []
         self._progress: dict[Path, Progress] = {}
 
-    def poll(self) -> Snapshot:
+    def poll(self) -> RunState:
         # Asked first: once the launcher is gone, all that is read after is final.
         live = self.run.launcher_alive
         self._read_results()
@@ -97,7 +97,7 @@ class Monitor:
         active = [self._activity(rollout, live, known) for rollout in self._unfinished(live)]
         again = {each.rollout.name for each in active}
         results = {name: result for name, result in self._results.items() if name not in again}
-        return Snapshot(live, results, active, self._problems)
+        return RunState(live, results, active, self._problems)
 
     def _read_results(self) -> None:
         file, stamp = self.run.results_file, None

@@ -14,7 +14,7 @@ from confucius.host.analysis.stats import cause, task_tallies
 from confucius.host.store.checks import CHECK, read_findings
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder
-from confucius.host.viewer.monitor import Activity, Snapshot
+from confucius.host.viewer.monitor import Activity, RunState
 from confucius.models.credentials import without_logins
 
 _MARKS = ("disagreement", "slips", "steered", "notes")
@@ -33,7 +33,7 @@ class UnhurriedFailures(Failures):
         return super().signs(result)
 
 
-def overview(run: RunFolder, name: str, now: Snapshot, failures: UnhurriedFailures) -> Json:
+def overview(run: RunFolder, name: str, now: RunState, failures: UnhurriedFailures) -> Json:
     failures.unread = False
     report = Report.of(run, now.results.values(), failures)
     info, summary = report.info, report.summary
@@ -101,7 +101,7 @@ def active_row(activity: Activity) -> Json:
     }
 
 
-def comparison(first: Snapshot, second: Snapshot) -> Json:
+def comparison(first: RunState, second: RunState) -> Json:
     """Over the tasks that both runs graded. A task flipped if its share of resolved rollouts changed."""
     one, two = (task_tallies(each.results.values()) for each in (first, second))
     shared = sorted(one.keys() & two.keys())
@@ -119,5 +119,5 @@ def comparison(first: Snapshot, second: Snapshot) -> Json:
     }
 
 
-def _own(now: Snapshot) -> list[RolloutResult]:
+def _own(now: RunState) -> list[RolloutResult]:
     return [result for result in now.results.values() if result.parent is None]

@@ -14,7 +14,7 @@ from typing import Any
 from confucius.events.types import Json
 from confucius.host.store.run import RunFolder
 from confucius.host.viewer.detail import detail
-from confucius.host.viewer.monitor import Monitor, Snapshot
+from confucius.host.viewer.monitor import Monitor, RunState
 from confucius.host.viewer.overview import UnhurriedFailures, comparison, overview
 from confucius.text import printable
 
@@ -26,7 +26,7 @@ class Source:
         self._monitors = [Monitor(run) for run in runs]
         self._failures = [UnhurriedFailures(run) for run in runs]
         self._lock = threading.Lock()
-        self._latest: list[Snapshot] = []
+        self._latest: list[RunState] = []
 
     def index(self, patience: float = math.inf) -> Json:
         """The runs as they are now. `rollouts` and `rollout` answer as of the last call.
@@ -58,7 +58,7 @@ class Source:
                     return detail(each.rollout, None, growing=each.state == "running")
         return None
 
-    def _narrowed(self, now: Snapshot) -> Snapshot:
+    def _narrowed(self, now: RunState) -> RunState:
         if not self.only:
             return now
         results = {name: result for name, result in now.results.items() if name == self.only}

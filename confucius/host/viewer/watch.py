@@ -14,7 +14,7 @@ from confucius.host.analysis.report import format_cost, table
 from confucius.host.analysis.stats import cause
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder
-from confucius.host.viewer.monitor import Activity, Monitor, Snapshot
+from confucius.host.viewer.monitor import Activity, Monitor, RunState
 from confucius.host.viewer.overview import outcome
 from confucius.text import one_line, printable
 
@@ -24,7 +24,7 @@ QUIET = 60
 _COLOURS = {"resolved": "green", "unresolved": "red", "running": "cyan", "grading": "blue"}
 
 
-class Row(NamedTuple):
+class Line(NamedTuple):
     rollout: str
     state: str
     step: str
@@ -36,16 +36,16 @@ class Row(NamedTuple):
 def watch(run: RunFolder, *, interval: float = 1.0, once: bool = False) -> None:
     """Returns when no launcher is left."""
     console = Console(markup=False, highlight=False, emoji=False)
-    snapshots = _snapshots(run, interval, once)
+    states = _states(run, interval, once)
     if not (sys.stdout.isatty() and console.is_interactive):
-        _print_changes(run, snapshots)
+        _print_changes(run, states)
         return
     with Live(console=console, auto_refresh=False) as screen:
-        for now in snapshots:
+        for now in states:
             screen.update(_screen(run, now, console.height, console.width), refresh=True)
 
 
-def _snapshots(run: RunFolder, interval: float, once: bool) -> Iterator[Snapshot]:
+def _states(run: RunFolder, interval: float, once: bool) -> Iterator[RunState]:
     monitor = Monitor(run)
     while True:
         yield (now := monitor.poll())
@@ -54,12 +54,12 @@ def _snapshots(run: RunFolder, interval: float, once: bool) -> Iterator[Snapshot
         time.sleep(interval)
 
 
-def _print_changes(run: RunFolder, snapshots: Iterator[Snapshot]) -> None:
+def _print_changes(run: RunFolder, states: Iterator[RunState]) -> None:
     """The whole table, then a line for each change and for each minute of silence, then the totals."""
-    now = next(snapshots)
-    print(table([[name.upper() for name in Row._fields], *(row for row, _ in _rows(now))]), flush=True)
+    now = next(states)
+    print(table([[name.upper() for name in Line._fields], *(row for row, _ in _rows(now))]), flush=True)
     shown = {_gist(*each) for each in _rows(now)}
-    for now in snapshots:
+    for now in states:
         rows = {_gist(*each): each[0] for each in _rows(now)}
         if changed := [row for gist, row in rows.items() if gist not in shown]:
             print(table(changed), flush=True)
@@ -67,17 +67,17 @@ def _print_changes(run: RunFolder, snapshots: Iterator[Snapshot]) -> None:
     print(*_totals(run, now), sep="\n")
 
 
-def _gist(row: Row, silent: float) -> tuple[Row, float]:
+def _gist(row: Line, silent: float) -> tuple[Line, float]:
     return row._replace(silent=""), silent // QUIET
 
 
-def _screen(run: RunFolder, now: Snapshot, height: int, width: int) -> Group:
+def _screen(run: RunFolder, now: RunState, height: int, width: int) -> Group:
     totals, rows = [Text(line) for line in _totals(run, now)], _rows(now)
     room = max(1, height - 4 - sum(len(line) // width + 1 for line in totals))
     if len(now.active) > room:
         rows.sort(key=lambda each: -each[1])
     grid = Table(box=None, pad_edge=False, expand=True, header_style="bold")
-    for name in Row._fields:
+    for name in Line._fields:
         grid.add_column(
             name.upper(),
             no_wrap=True,
@@ -94,23 +94,23 @@ def _screen(run: RunFolder, now: Snapshot, height: int, width: int) -> Group:
     return Group(grid, Text(more, "dim"), *totals)
 
 
-def _rows(now: Snapshot) -> list[tuple[Row, float]]:
+def _rows(now: RunState) -> list[tuple[Line, float]]:
     """Those under way, then the finished from the latest back. Each comes with its seconds of silence."""
     finished = [(_finished(*each), 0.0) for each in reversed(now.results.items())]
     return [(_active(each), each.silent) for each in now.active] + finished
 
 
-def _active(each: Activity) -> Row:
-    return Row(
+def _active(each: Activity) -> Line:
+    return Line(
         each.rollout.name, each.state, str(each.steps), _usd(each.cost), _span(each.silent), each.doing
     )
 
 
-def _finished(name: str, result: RolloutResult) -> Row:
-    return Row(name, outcome(result), str(result.steps), _usd(result.cost), "", cause(result))
+def _finished(name: str, result: RolloutResult) -> Line:
+    return Line(name, outcome(result), str(result.steps), _usd(result.cost), "", cause(result))
 
 
-def _totals(run: RunFolder, now: Snapshot) -> list[str]:
+def _totals(run: RunFolder, now: RunState) -> list[str]:
     info, results = run.info(), now.results.values()
     own = [result for result in results if result.parent is None]
     costs = [result.cost for result in results] + [each.cost for each in now.active]

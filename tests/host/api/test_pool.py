@@ -3,12 +3,14 @@
 import asyncio
 import json
 import threading
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
 
 import pytest
 
 import confucius
 from confucius.errors import SetupError
+from confucius.host.schedule.worker import Worker
 from confucius.host.store.run import RunFolder
 from confucius.host.store.task import Grading, Task
 from tests.cli.batches import containers, results, succeed, wait_until
@@ -173,3 +175,52 @@ def test_a_reply_that_an_update_broke_is_asked_again_under_the_new_version(tmp_p
         rollout = future.result()
     assert rollout.reward == 1
     assert [call.weights for row in rollout.rows() for call in row.calls] == ["step-40", "step-41"]
+
+
+def _closes(pool, submit):
+    pool.close()
+
+
+def _waits_for_another_rollout(pool, submit):
+    assert submit().result().reward is None
+
+
+def _plays_an_episode(pool, submit):
+    with pytest.raises(SetupError, match="did not start"):
+        pool.episode(task())
+
+
+@pytest.mark.container
+@pytest.mark.parametrize("action", [_closes, _waits_for_another_rollout, _plays_an_episode])
+def test_a_callback_may_wait_for_the_pool(tmp_path, monkeypatch, action):
+    with held_pool(tmp_path, monkeypatch) as (pool, submit, release):
+        over = Future()
+        submit().add_done_callback(lambda _: over.set_result(action(pool, submit)))
+        release.set()
+        over.result(timeout=120)
+
+
+@pytest.mark.container
+def test_every_callback_may_close_the_pool_and_all_have_run_when_the_block_ends(tmp_path, monkeypatch):
+    called = []
+    with held_pool(tmp_path, monkeypatch) as (pool, submit, release):
+        for future in (futures := [submit() for _ in range(4)]):
+            future.add_done_callback(lambda done: (pool.close(), called.append(done)))
+        release.set()
+        assert not wait(futures, timeout=120).not_done
+    assert set(called) == set(futures)
+    confucius.Pool(tmp_path / "run").close()  # the folder is free again
+
+
+@contextmanager
+def held_pool(tmp_path, monkeypatch):
+    """Its rollouts fail at once when released, so no future ends before it has its callback."""
+    release = threading.Event()
+
+    def run(worker, job):
+        release.wait(120)
+        return job.result("failed", "setup", "It has no container.")
+
+    monkeypatch.setattr(Worker, "run", run)
+    with serve("vllm", fixes) as server, confucius.Pool(tmp_path / "run", workers=2) as pool:
+        yield pool, lambda: pool.submit(task(), **address(server)), release

@@ -15,11 +15,11 @@ from confucius.host.cluster.placement import Placement
 from confucius.host.engines.mounts import BUNDLE_FILES
 from confucius.host.gateway.gateway import BudgetSpent
 from confucius.host.schedule.options import Options
-from confucius.host.schedule.threads import in_background
 from confucius.host.store.run import RunFolder
 from confucius.host.store.task import Grading, Task
 from confucius.host.tasks.formats import pro
-from confucius.models.providers import find_file
+from confucius.host.threads import in_background
+from confucius.models.files import find_file
 from confucius.settings import Settings
 from tests.support.runs import CHECKOUT, confucius
 from tests.support.tasks import own_row, write_rows

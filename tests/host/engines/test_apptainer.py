@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from confucius.errors import InfrastructureError, SetupError
-from confucius.host.engines.apptainer import shelves
+from confucius.host.engines.apptainer import storage
 from tests.cli.batches import wait_until
 from tests.support import images
 from tests.support.boxes import engine
@@ -103,7 +103,7 @@ def test_a_killed_launcher_leaves_no_process_or_mount_and_its_files_go_later(bar
     subprocess.run(
         [sys.executable, "-c", "from confucius.host.engines import engine; engine().ping()"], check=True
     )
-    assert not (shelves.local_shelf() / name).exists()
+    assert not (storage.local_folder() / name).exists()
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])

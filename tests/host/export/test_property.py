@@ -6,13 +6,13 @@ nowhere else, so each can be counted.
 
 import itertools
 import tempfile
-import threading
 from collections import Counter
 from pathlib import Path
 
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from confucius.cancellation import Cancellation
 from confucius.events.codec import dumps
 from confucius.events.history import History
 from confucius.events.types import Compaction, Message, Reply, Result, Tokens, ToolCall
@@ -68,7 +68,7 @@ class Agent:
     def __init__(self, run, number, ids, events):
         self.rollout, self.history = run.rollout("a", number), History(events)
         self.policy, self.other = Server("vllm/policy", ids), Server("vllm/other", ids)
-        self.model = Retrying(self.policy, self.policy, 100, Backoff(0, 0), threading.Event(), None)
+        self.model = Retrying(self.policy, self.policy, 100, Backoff(0, 0), Cancellation(), None)
         self.expected, self.attempts = [], itertools.count(1)
         self.rollout.begin()
         self.open()

@@ -12,6 +12,7 @@ from dataclasses import replace
 import pytest
 from docker.errors import APIError
 
+from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, SetupError
 from confucius.events.codec import dumps
 from confucius.events.log import read_events
@@ -22,7 +23,6 @@ from confucius.host.engines.docker.client import client
 from confucius.host.gateway.gateway import Gateway
 from confucius.host.gateway.record import read_calls, totals
 from confucius.host.rollout import watchdog
-from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.rollout.run import OUTPUTS, run_rollout
 from confucius.host.rollout.spec import RolloutSpec
 from confucius.host.store.rollout import RolloutFolder
@@ -75,7 +75,7 @@ def test_a_rollout_on_a_bare_image_as_another_user(either):
     outcome = run_rollout(spec, Scripted(FIX_COMMAND).gateway(), on_call=look)
     assert ending(outcome) == ("finished", "done"), outcome.detail
     assert FIXED in outcome.patch_file.read_text()
-    assert (outcome.steps, outcome.cost, outcome.usage.output) == (2, 0.02, 10)
+    assert (outcome.totals.steps, outcome.totals.cost, outcome.totals.usage.output) == (2, 0.02, 10)
     assert totals(folder.record_file).steps == 2
     assert b"a + b" in live[1]
     assert {path.name: path.stat().st_uid for path in spec.out.iterdir()} == dict.fromkeys(
@@ -131,7 +131,7 @@ def test_the_channel_to_the_gateway_does_not_depend_on_the_network(spec, monkeyp
     monkeypatch.setattr(engine(), "shares_sockets", lambda: sockets)
     model = Scripted(FIX_COMMAND, "cat; echo noise; ls /.confucius/task")
     outcome = run_rollout(replace(spec, limits=Limits(network=network)), model.gateway())
-    assert (ending(outcome), outcome.steps) == (("finished", "done"), 3), outcome.detail
+    assert (ending(outcome), outcome.totals.steps) == (("finished", "done"), 3), outcome.detail
     assert model.outputs[1].split() == ["noise", "statement"]
     assert FIXED in outcome.patch_file.read_text()
 
@@ -163,7 +163,7 @@ def test_a_providers_fault_is_never_scored(spec, error, reason):
 def test_the_total_budget_stops_a_rollout_unscored(spec):
     gateway = Scripted("true", "true").gateway(budget=0.01)
     outcomes = [run_rollout(spec, gateway) for _ in range(2)]
-    assert [(*ending(outcome), outcome.steps) for outcome in outcomes] == [
+    assert [(*ending(outcome), outcome.totals.steps) for outcome in outcomes] == [
         ("failed", "budget", 1),
         ("failed", "budget", 0),
     ]
@@ -251,7 +251,7 @@ def test_cancelling_does_not_wait_for_the_provider(either):
         outcome = run_rollout(either, Scripted(FIX_COMMAND, "true", hang).gateway(), cancellation)
     finally:
         released.set()
-    assert (*ending(outcome), outcome.steps) == ("failed", "cancelled", 2)
+    assert (*ending(outcome), outcome.totals.steps) == ("failed", "cancelled", 2)
     assert FIXED in outcome.patch_file.read_text()
 
 

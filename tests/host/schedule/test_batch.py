@@ -14,11 +14,11 @@ from confucius.events.types import Notice
 from confucius.host.runs import regrade
 from confucius.host.runs.launch import launch
 from confucius.host.schedule.options import Options
-from confucius.host.schedule.threads import in_background
-from confucius.host.store import shelf
+from confucius.host.store import spill
 from confucius.host.store.results import RULES
 from confucius.host.store.run import RunFolder
 from confucius.host.store.task import Grading, Task, TaskStart
+from confucius.host.threads import in_background
 from confucius.settings import Settings
 
 SETTINGS = Settings(model="some/model")
@@ -295,13 +295,13 @@ def test_a_full_disk_ends_the_batch_clearly_and_what_ran_is_not_run_again(tmp_pa
 
 
 def test_a_large_datasets_tasks_are_stored_as_they_begin_and_checked_on_resuming(tmp_path, monkeypatch):
-    monkeypatch.setattr(shelf, "IN_MEMORY", 0)
-    shelved = list(map(shelf.Shelf().keep, tasks("abc")))
-    run(tmp_path, shelved, budget=2, rollouts=2)
+    monkeypatch.setattr(spill, "IN_MEMORY", 0)
+    spilled = list(map(spill.TaskSpill().keep, tasks("abc")))
+    run(tmp_path, spilled, budget=2, rollouts=2)
     assert RunFolder(tmp_path).tasks() == {"a": tasks("a")[0]} and RunFolder(tmp_path).info().expected == 6
     with pytest.raises(SetupError, match="now has another start"):
-        run(tmp_path, list(map(shelf.Shelf().keep, tasks("abc", start=TaskStart(setup="true")))))
-    assert run(tmp_path, shelved, rollouts=2).rolled_out == ["b.0", "b.1", "c.0", "c.1"]
+        run(tmp_path, list(map(spill.TaskSpill().keep, tasks("abc", start=TaskStart(setup="true")))))
+    assert run(tmp_path, spilled, rollouts=2).rolled_out == ["b.0", "b.1", "c.0", "c.1"]
     assert list(RunFolder(tmp_path).tasks().values()) == tasks("abc")
     assert len(RunFolder(tmp_path).tasks_file.read_text().splitlines()) == 3
 

@@ -14,7 +14,7 @@ import pyarrow.parquet
 import pytest
 
 from confucius.errors import SetupError
-from confucius.host.store import shelf
+from confucius.host.store import spill
 from confucius.host.store.task import Task
 from confucius.host.tasks import load_tasks, row_files
 from tests.support.tasks import own_row, write_rows
@@ -95,11 +95,11 @@ def test_an_oversize_parquet_row_is_refused_by_its_metadata(tmp_path, monkeypatc
 
 def test_shelved_tasks_behave_as_the_others_do(tmp_path, monkeypatch):
     plain = load_tasks(path := write_rows(tmp_path / "rows.jsonl", ROWS))
-    monkeypatch.setattr(shelf, "IN_MEMORY", 0)
-    shelved = load_tasks(path)
+    monkeypatch.setattr(spill, "IN_MEMORY", 0)
+    spilled = load_tasks(path)
     path.unlink()
-    assert shelved == plain == shelved and shelved[0] != plain[1] and shelved[0] != shelved[1]
-    for task, same in zip(shelved, plain, strict=True):
+    assert spilled == plain == spilled and spilled[0] != plain[1] and spilled[0] != spilled[1]
+    for task, same in zip(spilled, plain, strict=True):
         assert "prompt" not in vars(task) and isinstance(task, Task)
         assert (task.prompt, task.fingerprint, task.to_json()) == (
             same.prompt,
@@ -113,7 +113,7 @@ def test_shelved_tasks_behave_as_the_others_do(tmp_path, monkeypatch):
 def test_memory_does_not_grow_with_the_rows_size(tmp_path, monkeypatch):
     rows = [own_row(f"t{number}", "calc:1", problem_statement="x" * 100_000) for number in range(200)]
     path = write_rows(tmp_path / "rows.jsonl", rows)
-    monkeypatch.setattr(shelf, "IN_MEMORY", 1 << 20)
+    monkeypatch.setattr(spill, "IN_MEMORY", 1 << 20)
     tracemalloc.start()
     try:
         assert len(load_tasks(path)) == 200

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, SetupError
 from confucius.host.agents.base import Agent, Conversation
 from confucius.host.agents.team.bus import EventBus
@@ -15,7 +16,6 @@ from confucius.host.agents.team.sidecar import DockerSidecarManager
 from confucius.host.agents.team.stored import TeamLog
 from confucius.host.gateway.gateway import Gateway
 from confucius.host.gateway.record import read_calls
-from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.rollout.spec import Outcome, RolloutSpec
 from confucius.host.store.rollout import RolloutFolder
 from confucius.settings import Settings

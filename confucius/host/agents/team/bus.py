@@ -14,7 +14,7 @@ from confucius.host.agents.team.entries import STREAMS, Entry, Relayed, Stream, 
 
 _NAME = re.compile(r"[a-z0-9_]{1,100}")
 # How soon a reader sees what another process appended. Within a process it is told at once.
-_GLANCE = 0.1
+_POLL_SECONDS = 0.1
 
 
 class Reader(Protocol):
@@ -50,7 +50,7 @@ def checked_name(name: str) -> str:
     return name
 
 
-class Sieve:
+class OnceEach:
     """Lets each entry of the wanted streams through once."""
 
     def __init__(self, streams: Collection[Stream]) -> None:
@@ -87,19 +87,19 @@ class FileLog:
             self.grown.notify_all()
 
     def reader(self, streams: Collection[Stream] = STREAMS) -> "FileReader":
-        return FileReader(self, Sieve(streams))
+        return FileReader(self, OnceEach(streams))
 
 
 class FileReader:
-    def __init__(self, log: FileLog, sieve: Sieve) -> None:
-        self._log, self._sieve = log, sieve
+    def __init__(self, log: FileLog, is_new: OnceEach) -> None:
+        self._log, self._is_new = log, is_new
         self._offset = self._lines = 0
 
     def poll(self, timeout: float = 0.0) -> list[Entry]:
         deadline = time.monotonic() + timeout
         with self._log.grown:
             while not (entries := self._read()) and (left := deadline - time.monotonic()) > 0:
-                self._log.grown.wait(min(left, _GLANCE))
+                self._log.grown.wait(min(left, _POLL_SECONDS))
         return entries
 
     def _read(self) -> list[Entry]:
@@ -116,7 +116,7 @@ class FileReader:
         except OSError as error:
             if self._offset or not isinstance(error, FileNotFoundError):
                 raise InfrastructureError(f"Cannot read {path}: {error.strerror}.") from error
-        return list(filter(self._sieve, entries))
+        return list(filter(self._is_new, entries))
 
 
 def _drop_torn_line(file: IO[bytes]) -> None:

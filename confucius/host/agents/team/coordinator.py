@@ -94,7 +94,7 @@ def _grant(wishes: list[Assigned], state: TeamState, settings: Settings, now: fl
         share = 0.0
         if settings.max_cost and not wish.commands:
             share = min(free / paid, settings.max_cost * (1 if wish.role == "coder" else _ADVICE_SHARE))
-            # A crumb would end the turn early. Those that are running may leave more.
+            # With so small a budget the turn would stop at once. Wait: running turns may leave some over.
             if share <= 1e-9 or (promised > free and share < settings.max_cost * _ADVICE_SHARE / 2):
                 continue
         remote = wish.role in settings.remote_roles

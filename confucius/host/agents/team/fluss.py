@@ -14,8 +14,9 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from confucius.errors import InfrastructureError, SetupError
-from confucius.host.agents.team.bus import Sieve, checked_name
+from confucius.host.agents.team.bus import OnceEach, checked_name
 from confucius.host.agents.team.entries import STREAMS, Entry, Stream, decode, encode
+from confucius.host.threads import private_loop
 
 T = TypeVar("T")
 
@@ -109,7 +110,7 @@ class FlussEventBus:
             return await asyncio.wait_for(work(), timeout)
 
         try:
-            return asyncio.run_coroutine_threadsafe(bounded(), _loop()).result()
+            return asyncio.run_coroutine_threadsafe(bounded(), private_loop()).result()
         except self._lost as error:
             # Its count of writes may no longer be the server's. Open logs keep it, and the next gets a new one.
             self._connection = None
@@ -162,7 +163,7 @@ class FlussLog:
             self._write(pyarrow.RecordBatch.from_pylist(rows, self._schema))
 
     def reader(self, streams: Collection[Stream] = STREAMS) -> "FlussReader":
-        return FlussReader(self, Sieve(streams))
+        return FlussReader(self, OnceEach(streams))
 
     def end(self) -> int:
         """The offset that the next row will get."""
@@ -173,8 +174,8 @@ class FlussLog:
 
 
 class FlussReader:
-    def __init__(self, log: FlussLog, sieve: Sieve) -> None:
-        self._log, self._sieve = log, sieve
+    def __init__(self, log: FlussLog, is_new: OnceEach) -> None:
+        self._log, self._is_new = log, is_new
         self._doing = f"read {log.name}"
         self._scanner = log.bus.call(self._doing, self._subscribe)
         self._offset = 0
@@ -211,7 +212,7 @@ class FlussReader:
                     del self._parts[row["id"]]
                     text = "".join(part for _, part in sorted(parts.items()))
                     entries.append(decode(text, f"The entry {row['id']} of {self._log.name}"))
-        return list(filter(self._sieve, entries))
+        return list(filter(self._is_new, entries))
 
 
 def _first_line(error: Exception) -> str:
@@ -224,16 +225,3 @@ def _rows(entry: Entry) -> list[dict[str, Any]]:
     parts = [text[start : start + _PART] for start in range(0, len(text), _PART)]
     about = {key: getattr(entry, key) for key in ("id", "stream", "kind", "role", "turn", "time")}
     return [{**about, "part": number, "parts": len(parts), "json": part} for number, part in enumerate(parts)]
-
-
-_loops: list[asyncio.AbstractEventLoop] = []
-_starting = threading.Lock()
-
-
-def _loop() -> asyncio.AbstractEventLoop:
-    """One for the process. It is never closed, since the client may finish a call after we gave it up."""
-    with _starting:
-        if not _loops:
-            _loops.append(asyncio.new_event_loop())
-            threading.Thread(target=_loops[0].run_forever, name="fluss", daemon=True).start()
-        return _loops[0]

@@ -3,7 +3,6 @@
 import json
 from contextlib import suppress
 
-from confucius import __version__
 from confucius.events.atif import trajectory
 from confucius.events.log import EventLog
 from confucius.events.readable import Narrator
@@ -22,6 +21,7 @@ from confucius.host.agents.team.state import TeamState
 from confucius.host.agents.team.stored import TeamLog
 from confucius.host.store.extras import write_log
 from confucius.host.store.rollout import RolloutFolder
+from confucius.versions import __version__
 
 
 class Journal:

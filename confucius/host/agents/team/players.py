@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
+from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, SetupError
 from confucius.host.agents.team.bus import Log
 from confucius.host.agents.team.entries import Answered, Assigned, Claimed, Entry
@@ -15,7 +16,6 @@ from confucius.host.agents.team.sidecar import DockerSidecarManager
 from confucius.host.agents.team.state import TeamState
 from confucius.host.agents.team.turn import take_turn
 from confucius.host.gateway.gateway import Gateway
-from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.rollout.ending import CANCELLED, failure
 from confucius.host.rollout.spec import RolloutSpec
 from confucius.host.store.rollout import RolloutFolder

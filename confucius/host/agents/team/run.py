@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 
+from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, SetupError
 from confucius.events.types import End, Json
 from confucius.host.agents.team import coordinator
@@ -19,7 +20,6 @@ from confucius.host.agents.team.sidecar import DockerSidecarManager
 from confucius.host.agents.team.state import TeamState
 from confucius.host.agents.team.stored import TeamLog
 from confucius.host.gateway.gateway import Gateway
-from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.rollout.ending import CANCELLED, failure
 from confucius.host.rollout.spec import Outcome, RolloutSpec
 from confucius.host.store.ending import Ending
@@ -30,7 +30,7 @@ from confucius.settings import LOCAL_SETTINGS, MAY_CHANGE, Settings
 
 LOBBY = "lobby"
 
-_GLANCE = 0.25
+_POLL_SECONDS = 0.25
 
 
 def check_team(settings: Settings, gateway: Gateway, bus: EventBus | None = None) -> None:
@@ -81,14 +81,9 @@ def run_team(
             team.journal.close(team.state, End(**vars(ending)))
         except (SetupError, InfrastructureError, OSError) as error:
             ending = failure(error)
-    totals = team.state.totals
     return Outcome(
         **vars(ending),
-        steps=totals.steps,
-        slips=totals.slips,
-        servers=totals.servers,
-        usage=totals.usage,
-        cost=totals.cost,
+        totals=team.state.totals,
         carried=team.carried,
         steered=any(turn.answer and turn.answer.steered for turn in team.state.turns.values()),
         started=started,
@@ -156,7 +151,7 @@ class _Team:
                     self._append(entries)
                 else:
                     players.act(state)
-                    entries = self._read(_GLANCE)
+                    entries = self._read(_POLL_SECONDS)
                 changed = not all(isinstance(entry, Relayed | Charged) for entry in entries)
         finally:
             players.close()
@@ -182,7 +177,7 @@ class _Team:
             self._log.append(*entries)
         deadline = time.monotonic() + coordinator.CLAIM_PATIENCE
         while self._unread:
-            self._read(_GLANCE)
+            self._read(_POLL_SECONDS)
             if time.monotonic() > deadline:
                 raise InfrastructureError("The event bus did not give back what it had stored.")
 

@@ -6,11 +6,11 @@ import time
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
+from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, SetupError
 from confucius.events.types import Changes, ToolCall
 from confucius.host.agents.team.entries import Answered, Check
 from confucius.host.engines import Box, Limits
-from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.rollout.outside import tools_box, workbench_in
 from confucius.host.rollout.spec import RolloutSpec
 from confucius.host.rollout.start import at_start

@@ -1,27 +1,27 @@
 """A model's turn: an ordinary sealed rollout, with its events relayed to the bus."""
 
 import json
-import threading
 from contextlib import suppress
 from dataclasses import replace
 from typing import IO
 
+from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError
 from confucius.events.codec import is_shallow
 from confucius.host.agents.team.bus import Log
 from confucius.host.agents.team.entries import Answered, Assigned, Charged, Relayed
 from confucius.host.gateway.gateway import Gateway
 from confucius.host.gateway.record import Call
-from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.rollout.run import run_rollout
 from confucius.host.rollout.spec import RolloutSpec
 from confucius.host.store.extras import Extras, write_log
 from confucius.host.store.rollout import RolloutFolder
+from confucius.host.threads import in_background
 from confucius.repo.extras import log_beside
 
 # The model's commands can write its log, so only this much of it goes to the bus.
 RELAY_LIMIT = 64 << 20
-_GLANCE = 0.25
+_POLL_SECONDS = 0.25
 
 
 def take_turn(
@@ -44,14 +44,13 @@ def take_turn(
         )
         log.append(replace(paid, server=reply.server, role=assigned.role, turn=assigned.turn))
 
-    over = threading.Event()
-    relay = threading.Thread(target=_relay, args=(assigned, RolloutFolder(spec.out), log, over), daemon=True)
-    relay.start()
+    over = Cancellation()
+    relay = in_background(lambda: _relay(assigned, RolloutFolder(spec.out), log, over))
     try:
         outcome = run_rollout(spec, gateway, cancellation, charge)
     finally:
-        over.set()
-        relay.join()
+        over.cancel()
+        relay.result()
     answer = Answered(**vars(outcome.ending))
     if outcome.status == "failed":
         return answer
@@ -61,7 +60,7 @@ def take_turn(
     return replace(answer, text=last, patch=patch, extras=extras, steered=outcome.steered)
 
 
-def _relay(assigned: Assigned, folder: RolloutFolder, log: Log, over: threading.Event) -> None:
+def _relay(assigned: Assigned, folder: RolloutFolder, log: Log, over: Cancellation) -> None:
     """The open file outlasts the rollout's clearing away, so it can be read to its end."""
     file: IO[bytes] | None = None
     rest, last = b"", False
@@ -69,7 +68,7 @@ def _relay(assigned: Assigned, folder: RolloutFolder, log: Log, over: threading.
     with suppress(InfrastructureError, OSError):
         try:
             while not last:
-                last = over.wait(_GLANCE)
+                last = over.wait(_POLL_SECONDS)
                 if file := file or folder.open_events():
                     *lines, rest = (rest + file.read(RELAY_LIMIT - file.tell())).split(b"\n")
                     if entries := [entry for line in lines if (entry := _relayed(assigned, line))]:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, SetupError
 from confucius.host.agents.team.bus import EventBus, Log
 from confucius.host.agents.team.entries import Answered, Assigned, Listed, Opened
@@ -16,7 +17,6 @@ from confucius.host.agents.team.sidecar import DockerSidecarManager
 from confucius.host.agents.team.state import TeamState
 from confucius.host.engines import Engine, Limits
 from confucius.host.gateway.gateway import Gateway
-from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.rollout.spec import RolloutSpec
 from confucius.host.store.records import read
 from confucius.host.store.task import TaskStart
@@ -24,7 +24,7 @@ from confucius.settings import LOCAL_SETTINGS, Settings, load
 
 logger = logging.getLogger(__name__)
 
-_GLANCE = 0.5
+_POLL_SECONDS = 0.5
 _TURN = re.compile(r"[0-9][a-z0-9.-]{0,99}")
 
 
@@ -47,30 +47,32 @@ class TeamWorker:
     def serve(self, cancellation: Cancellation) -> None:
         """Until cancelled. The turns that it then gives up go to another worker."""
         lobby, slots = self.bus.open(LOBBY).reader(), threading.Semaphore(self.slots)
-        joined: dict[str, tuple[threading.Thread, threading.Event]] = {}
+        joined: dict[str, tuple[threading.Thread, Cancellation]] = {}
         logger.info("Waiting for turns of: %s.", ", ".join(self.roles))
         try:
             while not cancellation.cancelled:
-                listed = {entry.run: entry.open for entry in lobby.poll(_GLANCE) if isinstance(entry, Listed)}
+                listed = {
+                    entry.run: entry.open for entry in lobby.poll(_POLL_SECONDS) if isinstance(entry, Listed)
+                }
                 for run, wanted in listed.items():
                     if run in joined:
                         # Its coordinator has left, or a new one has taken over and the turns here still count.
-                        if wanted and joined[run][0].is_alive() and not joined[run][1].is_set():
+                        if wanted and joined[run][0].is_alive() and not joined[run][1].cancelled:
                             continue
-                        joined[run][1].set()
+                        joined[run][1].cancel()
                     if wanted:
-                        leave = threading.Event()
+                        leave = Cancellation()
                         thread = threading.Thread(target=self._join, args=(run, slots, leave), daemon=True)
                         joined[run] = thread, leave
                         thread.start()
                 joined = {run: pair for run, pair in joined.items() if pair[0].is_alive()}
         finally:
             for _, leave in joined.values():
-                leave.set()
+                leave.cancel()
             for thread, _ in joined.values():
                 thread.join()
 
-    def _join(self, run: str, slots: threading.Semaphore, leave: threading.Event) -> None:
+    def _join(self, run: str, slots: threading.Semaphore, leave: Cancellation) -> None:
         state = TeamState()
 
         def perform(assigned: Assigned, log: Log, cancellation: Cancellation) -> Answered:
@@ -84,8 +86,8 @@ class TeamWorker:
             log = self.bus.open(run)
             reader, players = log.reader(), Players(log, perform, self.roles, slots)
             try:
-                while not leave.is_set():
-                    for entry in reader.poll(_GLANCE):
+                while not leave.cancelled:
+                    for entry in reader.poll(_POLL_SECONDS):
                         state.add(entry)
                     players.act(state)
             finally:

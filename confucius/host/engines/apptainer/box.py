@@ -28,7 +28,7 @@ from pathlib import Path
 from typing import Any
 
 from confucius.errors import InfrastructureError, SetupError
-from confucius.host.engines.apptainer import inside, programs, shelves
+from confucius.host.engines.apptainer import inside, programs, storage
 from confucius.host.engines.apptainer.convert import size_of
 from confucius.host.engines.apptainer.stream import SocketStream
 from confucius.host.engines.box import FILE_LIMIT, HOSTNAME, HOSTS, IDLE, Box, Limits, Mount, State, is_root
@@ -61,7 +61,7 @@ def refuse_user(user: str | None) -> None:
 
 
 def every_box() -> Iterator[tuple["ApptainerBox", dict[str, Any]]]:
-    for file in shelves.local_shelf().glob("confucius-*/box.json"):
+    for file in storage.local_folder().glob("confucius-*/box.json"):
         with suppress(FileNotFoundError):
             facts = json.loads(file.read_bytes())
             yield ApptainerBox(facts["image"]["id"], name=file.parent.name, labels=facts["labels"]), facts
@@ -72,7 +72,7 @@ def sweep() -> None:
     for box, facts in every_box():
         if not is_alive(facts["maker"]) and not (box.folder / "kept").exists():
             box.remove()
-    for folder in shelves.local_shelf().glob(".removed-*"):
+    for folder in storage.local_folder().glob(".removed-*"):
         programs.remove_tree(folder)
 
 
@@ -81,7 +81,7 @@ class ApptainerBox(Box):
 
     @property
     def folder(self) -> Path:
-        return shelves.local_shelf() / self.name
+        return storage.local_folder() / self.name
 
     def __exit__(self, *details: object) -> None:
         if self.keep:
@@ -91,7 +91,7 @@ class ApptainerBox(Box):
 
     def _start(self) -> None:
         refuse_user(self.user)
-        if not (image := shelves.look_up(self.image)):
+        if not (image := storage.look_up(self.image)):
             raise SetupError(f"Apptainer has no image {self.image}. Pull or build it first.")
         limits = self.limits or Limits()
         with self._errors(f"start a container of {self.image}"):
@@ -184,17 +184,17 @@ class ApptainerBox(Box):
     def snapshot(self, name: str = "", labels: Mapping[str, str] | None = None) -> str:
         facts = self._facts()
         base, key = (
-            shelves.StoredImage(**facts["image"]),
-            shelves.key_of(name) if name else secrets.token_hex(8),
+            storage.StoredImage(**facts["image"]),
+            storage.key_of(name) if name else secrets.token_hex(8),
         )
-        folder = shelves.snapshot_shelf() / key
-        with self._errors(f"save {self.name} as an image"), shelves.making(folder) as partial:
+        folder = storage.snapshots_folder() / key
+        with self._errors(f"save {self.name} as an image"), storage.making(folder) as partial:
             if partial:
                 self._copy_changes(partial / "root")
                 replace(
                     base,
                     name=name,
-                    id=shelves.id_of(secrets.token_bytes()),
+                    id=storage.id_of(secrets.token_bytes()),
                     layers=[str(folder), *base.layers],
                     size=base.size + size_of(partial / "root"),
                     environment=facts["environment"],
@@ -213,7 +213,7 @@ class ApptainerBox(Box):
             programs.remove_tree(target)
         raise OSError(programs.last_words(copied.stderr))
 
-    def _lay_out(self, image: shelves.StoredImage, limits: Limits) -> list[Mount]:
+    def _lay_out(self, image: storage.StoredImage, limits: Limits) -> list[Mount]:
         """Makes the box's folder, and returns all of its mounts."""
         folder = self.folder
         for name in ("upper", "work", "root"):
@@ -239,7 +239,7 @@ class ApptainerBox(Box):
         return list({mount.target: mount for mount in (*mounts, *self.mounts)}.values())
 
     def _describe(
-        self, image: shelves.StoredImage, limits: Limits, mounts: Sequence[Mount]
+        self, image: storage.StoredImage, limits: Limits, mounts: Sequence[Mount]
     ) -> dict[str, Any]:
         for mount in mounts:
             if not mount.source.exists():
@@ -262,7 +262,7 @@ class ApptainerBox(Box):
         }
 
     def _launch(
-        self, image: shelves.StoredImage, facts: dict[str, Any], mounts: Sequence[Mount], stream: SocketStream
+        self, image: storage.StoredImage, facts: dict[str, Any], mounts: Sequence[Mount], stream: SocketStream
     ) -> None:
         namespaces = ["--map-root-user", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child"]
         rights = ",".join(f"CAP_{name}" for name in inside.CAPABILITIES)
@@ -275,7 +275,7 @@ class ApptainerBox(Box):
             *("env", "-i", "/bin/sh", "-c", _GREET, "sh", *(self.command or IDLE)),
         ]
         self._save(facts)
-        lifeline, held = _lifeline(os.getpid()), shelves.hold(image)
+        lifeline, held = _lifeline(os.getpid()), storage.hold(image)
         try:
             with stream.far, stream.far_errors:
                 self._keeper = subprocess.Popen(

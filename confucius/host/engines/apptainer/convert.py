@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from confucius.errors import InfrastructureError, SetupError
-from confucius.host.engines.apptainer import shelves
+from confucius.host.engines.apptainer import storage
 from confucius.host.engines.apptainer.programs import ISOLATED, attempt, last_words, remove_tree, run
 from confucius.host.engines.box import is_root
 from confucius.host.engines.names import ARCHIVE, Reference, archived_config, fingerprint, path_of
@@ -24,10 +24,10 @@ _APPTAINERS_OWN = re.compile(r"(APPTAINER|SINGULARITY)_\w*|PS1|PROMPT_COMMAND|PW
 
 
 def convert(name: str, mirror: str) -> bool:
-    """Puts the image on the shelf, and says whether it was this call that did."""
-    folder = shelves.image_shelf() / shelves.key_of(name)
+    """Puts the image in the cache, and says whether it was this call that did."""
+    folder = storage.images_folder() / storage.key_of(name)
     try:
-        with shelves.making(folder) as partial:
+        with storage.making(folder) as partial:
             if partial:
                 (scratch := partial / "scratch").mkdir()
                 config, digest = _unpack(name, mirror, partial / "root", scratch)
@@ -92,7 +92,7 @@ def _sif_config(path: Path) -> dict[str, Any]:
     return {}
 
 
-def _describe(name: str, folder: Path, root: Path, whole: bytes, digest: str) -> shelves.StoredImage:
+def _describe(name: str, folder: Path, root: Path, whole: bytes, digest: str) -> storage.StoredImage:
     config = json.loads(whole).get("config") or {}
     if not is_root(user := config.get("User") or ""):
         log.warning("%s is meant to run as %s. Under Apptainer its commands run as root.", name, user)
@@ -100,9 +100,9 @@ def _describe(name: str, folder: Path, root: Path, whole: bytes, digest: str) ->
     if not config or _has_own_variables(root):
         environment = _variables_under_apptainer(name, root)
     kind, *check = (config.get("Healthcheck") or {}).get("Test") or ["NONE"]
-    return shelves.StoredImage(
+    return storage.StoredImage(
         name,
-        shelves.id_of(whole),
+        storage.id_of(whole),
         [str(folder)],
         size_of(root),
         {"PATH": _PATH, "HOME": _home(root, user), **environment},

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from confucius.errors import SetupError
 from confucius.host.engines import disk
-from confucius.host.engines.apptainer import programs, shelves
+from confucius.host.engines.apptainer import programs, storage
 from confucius.host.engines.apptainer.box import (
     ApptainerBox,
     Process,
@@ -69,7 +69,7 @@ class Apptainer(Engine):
         return True
 
     def image(self, name: str) -> Image | None:
-        if ((path := path_of(name)) and not path.exists()) or not (found := shelves.look_up(name)):
+        if ((path := path_of(name)) and not path.exists()) or not (found := storage.look_up(name)):
             return None
         entrypoint, health = tuple(found.entrypoint), tuple(found.health)
         return Image(
@@ -82,11 +82,11 @@ class Apptainer(Engine):
         )
 
     def image_names(self) -> list[str]:
-        return [image.name for image in shelves.every_image() if image.name]
+        return [image.name for image in storage.every_image() if image.name]
 
     def image_folder(self) -> Path | None:
-        shelves.image_shelf().mkdir(parents=True, exist_ok=True)
-        return disk.fullest(shelves.image_shelf(), shelves.local_shelf())
+        storage.images_folder().mkdir(parents=True, exist_ok=True)
+        return disk.fullest(storage.images_folder(), storage.local_folder())
 
     def pull(self, image: str, mirror: str = "") -> bool:
         self.ping()
@@ -97,13 +97,13 @@ class Apptainer(Engine):
             self.refuse_unfit(image, builds=True)
 
     def drop(self, image: str) -> None:
-        if not self.present(image) or not (source := shelves.look_up(image)):
+        if not self.present(image) or not (source := storage.look_up(image)):
             return
-        images = shelves.every_image()
+        images = storage.every_image()
         used = {layer for _, facts in every_box() for layer in facts["image"]["layers"]}
         for each in sorted(images, key=lambda each: -len(each.layers)):
             if (each == source or each.labels.get(SOURCE) == source.id) and each.layers[0] not in used:
-                shelves.discard(each)
+                storage.discard(each)
             else:
                 used.update(each.layers)
 
@@ -120,18 +120,18 @@ class Apptainer(Engine):
 
     def _try_this_machine(self) -> None:
         """Raises unless a box can be made here."""
-        shelf = shelves.local_shelf()
+        parent = storage.local_folder()
         if (done := programs.attempt("true")).returncode:
             raise SetupError(
                 f"This machine gives ordinary users no user namespaces ({programs.last_words(done.stderr)}). "
                 "Ask its administrators to allow them: see docs/engines.md."
             )
-        trial = Path(tempfile.mkdtemp(prefix=".trial-", dir=shelf))
+        trial = Path(tempfile.mkdtemp(prefix=".trial-", dir=parent))
         done = programs.attempt("sh", "-c", _TRY_AN_OVERLAY, trial)
         programs.remove_tree(trial)
         if done.returncode:
             raise SetupError(
-                f"{shelf} cannot hold a container's changes ({programs.last_words(done.stderr)}). "
+                f"{parent} cannot hold a container's changes ({programs.last_words(done.stderr)}). "
                 "Set CONFUCIUS_LOCAL_DISK to a folder on a local ext4 or XFS disk. It takes Linux 5.11 or later."
             )
 

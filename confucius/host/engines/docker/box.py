@@ -7,6 +7,8 @@ import tarfile
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from docker.errors import APIError, ImageNotFound, NotFound
@@ -17,9 +19,9 @@ from confucius.host.engines.docker import probe
 from confucius.host.engines.docker.client import CALL_TIMEOUT, DOCKER
 from confucius.host.engines.docker.pulling import local_name
 from confucius.host.engines.docker.stream import DockerStream
+from confucius.host.engines.limit_watcher import announce
 from confucius.host.engines.limits import without
 from confucius.host.engines.stream import Clipped, Stream
-from confucius.host.engines.warden import announce
 
 MANAGED = "confucius.managed"
 # The SDK loses output that arrives along with the HTTP headers, so the command waits for a line from us.
@@ -28,13 +30,18 @@ _EXEC = ("/bin/sh", "-c", 'read -r _; echo $$; exec "$@" 2>&1 </dev/null', "sh")
 _GO_TYPE_BITS = 0x8F280000  # os.ModeType: set for anything but a regular file
 
 
+@dataclass(eq=False, kw_only=True)
 class DockerBox(Box):
     api = DOCKER
-    trusted = False  # whether to take the engine's word that its limits hold
+    trusted: bool = False  # whether to take the engine's word that its limits hold
+
+    @classmethod
+    def unenforced(cls, image: str) -> tuple[str, ...]:
+        return probe.unenforced(cls.api, partial(cls, trusted=True), image)
 
     def _start(self) -> None:
         api, limits = self.api, self.limits or Limits()
-        unenforced = () if self.trusted else probe.unenforced(type(self), self.image)
+        unenforced = () if self.trusted else self.unenforced(self.image)
         watched = api.shares_our_kernel()
         with api.errors(f"start a container of {self.image}"):
             self._create(without(limits, unenforced) if watched else limits)
@@ -62,8 +69,8 @@ class DockerBox(Box):
         with self.api.errors(f"run a command in {self.name}"):
             process = self.api.client().exec_create(self.name, [*_EXEC, *command], stdin=True, **how)["Id"]
             with DockerStream(self.api.client().exec_start(process, socket=True)) as stream:
-                if self._warden:
-                    self._warden.confine(self.api.client().exec_inspect(process)["Pid"])
+                if self._watcher:
+                    self._watcher.confine(self.api.client().exec_inspect(process)["Pid"])
                 pid = self._let_start(stream)
                 stream.deadline = time.monotonic() + timeout if timeout else None
                 try:
@@ -139,7 +146,7 @@ class DockerBox(Box):
             config["Entrypoint"] = config.get("Entrypoint") or []
             config["Labels"] = {**dict.fromkeys(self.labels or {}, ""), MANAGED: "", **(labels or {})}
             # Pausing takes a control group, which an engine that cannot count processes lacks.
-            pause = "pids" not in probe.unenforced(type(self), self.image)
+            pause = "pids" not in self.unenforced(self.image)
             saved = self.api.client().commit(
                 self.name, repository or None, tag or None, conf=config, pause=pause
             )

@@ -13,7 +13,7 @@ from confucius.errors import SetupError
 from confucius.host.engines import disk
 from confucius.host.engines.base import SOURCE, Engine, Image
 from confucius.host.engines.box import Box
-from confucius.host.engines.docker import probe, pulling
+from confucius.host.engines.docker import pulling
 from confucius.host.engines.docker.box import MANAGED, DockerBox
 from confucius.host.engines.docker.client import DOCKER, is_podman
 from confucius.host.engines.names import ARCHIVE, path_of
@@ -49,7 +49,7 @@ class Docker(Engine):
             )
 
     def unenforced(self, image: str) -> tuple[str, ...]:
-        return probe.unenforced(self.box, image)
+        return self.box.unenforced(image)
 
     def shares_sockets(self) -> bool:
         # SELinux lets no container connect to a process outside, whatever the socket's label.

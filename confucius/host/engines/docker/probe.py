@@ -3,16 +3,15 @@
 import json
 import os
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from confucius.errors import InfrastructureError, SetupError
 from confucius.host.bundle.cache import cache_root, digest
+from confucius.host.engines.box import Box
+from confucius.host.engines.docker.client import Connection
 from confucius.host.engines.limits import LIMITS, Limits, without
-
-if TYPE_CHECKING:
-    from confucius.host.engines.docker.box import DockerBox
 
 # Values that no machine has by chance, and what the kernel's files then show.
 _ASKED = Limits(memory=123 << 20, cpus=1.23, pids=123)
@@ -36,50 +35,52 @@ _found: dict[str, tuple[str, ...]] = {}
 _probing = threading.Lock()
 
 
-def unenforced(box: type["DockerBox"], image: str) -> tuple[str, ...]:
-    """The answer is kept on disk until the engine, the machine or the login session changes."""
+def unenforced(api: Connection, box: Callable[..., Box], image: str) -> tuple[str, ...]:
+    """`box` makes one that takes the engine's word for its limits.
+
+    The answer is kept on disk until the engine, the machine or the login session changes.
+    """
     with _probing:
-        if box.api.title not in _found:
-            note = cache_root() / "limits" / _circumstances(box)
+        if api.title not in _found:
+            note = cache_root() / "limits" / _circumstances(api)
             try:
                 names = tuple(json.loads(note.read_bytes()))
             except (OSError, ValueError):
-                names = _probe(box, image, note)
-            _found[box.api.title] = names
-        return _found[box.api.title]
+                names = _probe(api, box, image, note)
+            _found[api.title] = names
+        return _found[api.title]
 
 
-def _probe(box: type["DockerBox"], image: str, note: Path) -> tuple[str, ...]:
+def _probe(api: Connection, box: Callable[..., Box], image: str, note: Path) -> tuple[str, ...]:
     try:
-        names = _ignored(box, image, LIMITS)
+        names = _ignored(api, box, image, LIMITS)
     except (SetupError, InfrastructureError):
         # Some engines refuse a limit that they cannot enforce. Or the fault has passed, so no note is kept.
-        _ignored(box, image, ())
-        return tuple(name for name in LIMITS if not _holds(box, image, name))
+        _ignored(api, box, image, ())
+        return tuple(name for name in LIMITS if not _holds(api, box, image, name))
     with suppress(OSError):
         note.parent.mkdir(parents=True, exist_ok=True)
         note.write_text(json.dumps(names))
     return names
 
 
-def _holds(box: type["DockerBox"], image: str, name: str) -> bool:
+def _holds(api: Connection, box: Callable[..., Box], image: str, name: str) -> bool:
     with suppress(SetupError, InfrastructureError):
-        return not _ignored(box, image, (name,))
+        return not _ignored(api, box, image, (name,))
     return False
 
 
-def _ignored(box: type["DockerBox"], image: str, names: tuple[str, ...]) -> tuple[str, ...]:
+def _ignored(api: Connection, box: Callable[..., Box], image: str, names: tuple[str, ...]) -> tuple[str, ...]:
     probe = box(image, ["/bin/sh", "-c", _READ], limits=without(_ASKED, set(LIMITS) - set(names)))
-    probe.trusted = True
-    with probe, box.api.errors("look at a container's limits"):
+    with probe, api.errors("look at a container's limits"):
         probe.stream.write(b"\n")
         shown = probe.stream.readall().decode(errors="replace").split()
         if status := probe.wait():
-            raise InfrastructureError(f"{box.api.title} could not run a shell in {image} (status {status}).")
+            raise InfrastructureError(f"{api.title} could not run a shell in {image} (status {status}).")
     return tuple(name for name in names if _SHOWN[name] not in shown)
 
 
-def _circumstances(box: type["DockerBox"]) -> str:
-    info = box.api.info()
+def _circumstances(api: Connection) -> str:
+    info = api.info()
     files = (Path("/proc/sys/kernel/random/boot_id"), Path("/proc/self/cgroup"))
     return digest(repr([os.geteuid(), *map(info.get, _FACTS)]), *filter(Path.exists, files))

@@ -1,8 +1,8 @@
 """vLLM and SGLang through their Completions endpoint, which takes token ids and gives them back."""
 
-import threading
 from collections.abc import Mapping
 
+from confucius.cancellation import Cancellation
 from confucius.errors import SetupError
 from confucius.events.types import Json, Reply, Turn
 from confucius.host.gateway.tokens.chat_format import chat_format
@@ -17,7 +17,7 @@ _STOPS = {"stop": "stop", "length": "length", "repetition": "length"}
 
 class TokenServer(SelfHosted):
     def __init__(
-        self, name: str, settings: Settings, environ: Mapping[str, str], cancel: threading.Event
+        self, name: str, settings: Settings, environ: Mapping[str, str], cancel: Cancellation
     ) -> None:
         if not name.startswith(("vllm/", "sglang/")):
             raise SetupError(

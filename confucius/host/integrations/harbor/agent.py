@@ -12,7 +12,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from confucius import __version__
 from confucius.agent.prompts import DO_A_TASK
 from confucius.errors import SetupError
 from confucius.events.atif import trajectory
@@ -26,6 +25,7 @@ from confucius.host.store.files import write_whole
 from confucius.models.providers import PROVIDERS, credential
 from confucius.settings import Settings
 from confucius.text import well_formed
+from confucius.versions import __version__
 
 try:
     from harbor.agents.agent_auth_resolution import (

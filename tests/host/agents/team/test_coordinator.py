@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import atif
 import pytest
 
+from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, SetupError
 from confucius.events.history import History
 from confucius.events.log import read_events
@@ -21,7 +22,6 @@ from confucius.host.agents.team.stored import TeamLog
 from confucius.host.export.calls import SINGLE, conversations
 from confucius.host.gateway import gateway
 from confucius.host.gateway.record import RecordWriter
-from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.rollout.spec import RolloutSpec
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.run import RunFolder
@@ -62,7 +62,11 @@ def test_the_verified_candidate_wins_without_the_reproduction(tmp_path):
         "diff",
         "test",
     }
-    assert (outcome.steps, outcome.usage.output, outcome.cost) == (8, 40, pytest.approx(0.08))
+    assert (outcome.totals.steps, outcome.totals.usage.output, outcome.totals.cost) == (
+        8,
+        40,
+        pytest.approx(0.08),
+    )
     assert History(read_events(tmp_path / "events.jsonl")).cost == pytest.approx(0.08)
     assert "TASK SUCCESS" in (tmp_path / "agent.log").read_text()
     atif.Trajectory.model_validate(json.loads((tmp_path / "trajectory.json").read_text()))
@@ -165,7 +169,7 @@ def test_at_max_cost_candidates_are_still_tested_and_the_best_is_returned(tmp_pa
     roles = Roles(cost=1.0)
     outcome = roles.run(tmp_path, max_cost=4.0)
     assert ending(outcome) == ("limit", "max_cost", RIGHT)
-    assert outcome.cost == 5.0, "each of the last two turns may finish the call that crosses its share"
+    assert outcome.totals.cost == 5.0, "each of the last two turns may finish the call that crosses its share"
     assert [roles.asked[turn].max_cost for turn in ("1.architect", "2a.coder", "2b.coder")] == [1, 0.5, 0.5]
 
 
@@ -205,7 +209,7 @@ def test_what_a_lost_turn_cost_is_reported_but_not_taken_from_max_cost(tmp_path,
     roles = Roles(cost=1.0)
     roles.turns = {"2a.coder": reply(status="failed", reason=reason), "2a.coder-2": reply(patch=RIGHT)}
     outcome = roles.run(tmp_path, coders=1, max_cost=4.0)
-    assert ending(outcome) == ("limit", "max_cost", RIGHT) and outcome.cost == 5.0
+    assert ending(outcome) == ("limit", "max_cost", RIGHT) and outcome.totals.cost == 5.0
 
 
 def test_a_stuck_role_times_out_into_an_event_and_the_rest_go_on(tmp_path, monkeypatch):
@@ -260,7 +264,7 @@ def test_a_fault_gives_no_patch_to_grade_and_a_retry_goes_on_from_it(tmp_path, j
     outcome = (again := Roles()).run(tmp_path)
     assert ending(outcome) == ("finished", "done", RIGHT)
     assert not done & {assigned.job for assigned in again.asked.values()}
-    assert outcome.carried == failed.cost
+    assert outcome.carried == failed.totals.cost
 
 
 def finished(turn):
@@ -316,7 +320,7 @@ def test_other_settings_start_afresh(tmp_path):
 
 def test_it_resumes_where_its_extensions_have_other_paths(tmp_path):
     failed = Roles({"2b.coder": FAULT}).run(tmp_path, extensions=["/one/node/tools.py"])
-    assert Roles().run(tmp_path, extensions=["/another/tools.py"]).carried == failed.cost > 0
+    assert Roles().run(tmp_path, extensions=["/another/tools.py"]).carried == failed.totals.cost > 0
 
 
 def test_a_rollout_that_the_single_agent_redid_is_no_longer_the_teams(tmp_path):

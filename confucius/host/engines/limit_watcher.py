@@ -34,8 +34,8 @@ _REMEDIES = {
 }
 
 _lock = threading.RLock()
-_watched: set["Warden"] = set()
-_patrolling: set[int] = set()  # process ids, since a fork has no threads
+_watched: set["LimitWatcher"] = set()
+_polling: set[int] = set()  # process ids, since a fork has no threads
 
 
 def announce(engine: str, names: Collection[str], *, watched: bool = True) -> None:
@@ -68,7 +68,7 @@ class _Process(NamedTuple):
     resident: int
 
 
-class Warden:
+class LimitWatcher:
     """Holds one box to those of its `limits` that `names` lists. `pid` is the box's first process, on the host."""
 
     def __init__(self, pid: int, limits: Limits, names: Collection[str]) -> None:
@@ -82,9 +82,9 @@ class Warden:
             if "cpus" in names:
                 self._cores = _quiet_cores(math.ceil(limits.cpus))
             _watched.add(self)
-            if os.getpid() not in _patrolling:
-                _patrolling.add(os.getpid())
-                threading.Thread(target=_patrol, name="warden", daemon=True).start()
+            if os.getpid() not in _polling:
+                _polling.add(os.getpid())
+                threading.Thread(target=_poll, name="watcher", daemon=True).start()
         self.confine(pid)
 
     def confine(self, pid: int) -> None:
@@ -170,17 +170,17 @@ class Warden:
 
 def _quiet_cores(count: int) -> list[int]:
     """The cores with the fewest boxes. Ties are broken by chance, since other launchers choose too."""
-    load = Counter(core for warden in _watched for core in warden._cores)
+    load = Counter(core for watcher in _watched for core in watcher._cores)
     return sorted(os.sched_getaffinity(0), key=lambda core: (load[core], random.random()))[:count]
 
 
-def _patrol() -> None:
+def _poll() -> None:
     while True:
         time.sleep(_INTERVAL)
         with _lock:
-            if not (wardens := list(_watched)):
-                return _patrolling.remove(os.getpid())
-        for warden in wardens:
+            if not (watchers := list(_watched)):
+                return _polling.remove(os.getpid())
+        for watcher in watchers:
             with _lock, suppress(OSError):  # the box has just stopped
-                if warden in _watched:
-                    warden.look()
+                if watcher in _watched:
+                    watcher.look()

@@ -1,6 +1,6 @@
 """Where images and boxes are kept.
 
-Converted images are plain folders, so their shelf can be on a network disk that many machines share. Boxes
+Converted images are plain folders, so their cache can be on a network disk that many machines share. Boxes
 and snapshots are layers of an overlay, which need a local disk.
 """
 
@@ -26,11 +26,11 @@ _ABANDONED = 24 * 3600
 _folders: dict[str, Path] = {}  # where each id was last seen
 
 
-def image_shelf() -> Path:
+def images_folder() -> Path:
     return Path(os.environ.get("CONFUCIUS_IMAGE_CACHE") or cache_root() / "apptainer").absolute()
 
 
-def local_shelf() -> Path:
+def local_folder() -> Path:
     """Only its owner may enter it."""
     top = Path(os.environ.get("CONFUCIUS_LOCAL_DISK") or tempfile.gettempdir()).absolute()
     folder = top / f"confucius-{os.geteuid()}-{socket.gethostname()}"
@@ -44,8 +44,8 @@ def local_shelf() -> Path:
     return folder
 
 
-def snapshot_shelf() -> Path:
-    return local_shelf() / "snapshots"
+def snapshots_folder() -> Path:
+    return local_folder() / "snapshots"
 
 
 @dataclass(frozen=True)
@@ -84,14 +84,14 @@ def id_of(description: bytes) -> str:
 def look_up(name: str) -> StoredImage | None:
     if not name.startswith("sha256:"):
         key = key_of(name)
-        return _read(snapshot_shelf() / key) or _read(image_shelf() / key)
+        return _read(snapshots_folder() / key) or _read(images_folder() / key)
     if name in _folders and (image := _read(_folders[name])) and image.id == name:
         return image
     return next((image for image in every_image() if image.id == name), None)
 
 
 def every_image() -> list[StoredImage]:
-    folders = (folder for shelf in (snapshot_shelf(), image_shelf()) for folder in shelf.glob("[!.]*"))
+    folders = (folder for parent in (snapshots_folder(), images_folder()) for folder in parent.glob("[!.]*"))
     return list(filter(None, map(_read, folders)))
 
 
@@ -114,18 +114,18 @@ def making(folder: Path) -> Iterator[Path | None]:
 
     The lock only saves work. Where a network disk has no locks, the first to finish wins.
     """
-    (shelf := folder.parent).mkdir(parents=True, exist_ok=True)
-    with (shelf / f".{folder.name}.lock").open("a") as lock:
+    (parent := folder.parent).mkdir(parents=True, exist_ok=True)
+    with (parent / f".{folder.name}.lock").open("a") as lock:
         with suppress(OSError):
             fcntl.flock(lock, fcntl.LOCK_EX)
         if folder.exists():
             yield None
             return
-        for left in shelf.glob(".partial-*"):
+        for left in parent.glob(".partial-*"):
             with suppress(FileNotFoundError):
                 if time.time() - left.stat().st_mtime > _ABANDONED:
                     remove_tree(left)
-        (partial := shelf / f".partial-{secrets.token_hex(8)}").mkdir()
+        (partial := parent / f".partial-{secrets.token_hex(8)}").mkdir()
         try:
             yield partial
             try:

@@ -12,11 +12,11 @@ from confucius.events.types import Json
 from confucius.host.bundle.cache import cache_root
 from confucius.host.store.task import Task
 
-IN_MEMORY = 16 << 20  # bytes of tasks, before a shelf starts to use the disk
+IN_MEMORY = 16 << 20  # bytes of tasks, before the rest spill to the disk
 _BULKY = ("prompt", "grading", "start")
 
 
-class Shelf:
+class TaskSpill:
     """One thread fills it, and any may read. Its file has no name, and goes with its last task."""
 
     def __init__(self) -> None:
@@ -42,22 +42,22 @@ class Shelf:
             raise SetupError(
                 f"Cannot keep the tasks in {cache_root()}: {error.strerror}. Make room."
             ) from None
-        shelved = object.__new__(ShelvedTask)
-        vars(shelved).update(vars(task), _place=(self, self._end, len(data)))
+        spilled = object.__new__(SpilledTask)
+        vars(spilled).update(vars(task), _place=(self, self._end, len(data)))
         for name in _BULKY:
-            del vars(shelved)[name]
+            del vars(spilled)[name]
         self._end += len(data)
-        return shelved
+        return spilled
 
 
-class ShelvedTask(Task):
-    _place: tuple[Shelf, int, int]
+class SpilledTask(Task):
+    _place: tuple[TaskSpill, int, int]
 
     def __new__(cls, **values: Any) -> Task:  # type: ignore[misc]
         return Task(**values)  # what `dataclasses.replace` gets
 
     def whole(self) -> Task:
-        return _taken_down(*self._place)
+        return _read_back(*self._place)
 
     prompt = property(lambda self: self.whole().prompt)
     grading = property(lambda self: self.whole().grading)
@@ -74,6 +74,6 @@ class ShelvedTask(Task):
 
 
 @lru_cache(maxsize=8)
-def _taken_down(shelf: Shelf, offset: int, size: int) -> Task:
-    task: Task = pickle.loads(os.pread(shelf._file, size, offset))
+def _read_back(spill: TaskSpill, offset: int, size: int) -> Task:
+    task: Task = pickle.loads(os.pread(spill._file, size, offset))
     return task
