@@ -47,10 +47,6 @@ _APPLY = (
 )
 
 
-def has_answer(task: Task) -> bool:
-    return bool(task.grading.gold_patch or format_of(task).solution(task))
-
-
 @dataclass(frozen=True)
 class Answering(Single):
     """The single agent, whose model runs one command."""

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from confucius.host.engines.mounts import BUNDLE_FILES
+from confucius.host.engines.mounts import BUNDLE_FILES, is_inside
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.run import references_of
 from confucius.host.store.task import Task
@@ -49,13 +49,13 @@ def unpack(archive: bytes, folder: Path) -> None:
 
 
 def bundle_files(workspace: Path, settings: Settings) -> Files:
-    names = [*BUNDLE_FILES, *filter(_is_inside, settings.extensions)]
+    names = [*BUNDLE_FILES, *filter(is_inside, settings.extensions)]
     return {name: (workspace / name).resolve() for name in names}
 
 
 def with_portable_extensions(settings: Settings, workspace: Path) -> Settings:
     """Each extension is then in the bundle's files, or has an absolute path."""
-    names = [name if _is_inside(name) else os.path.abspath(workspace / name) for name in settings.extensions]
+    names = [name if is_inside(name) else os.path.abspath(workspace / name) for name in settings.extensions]
     return replace(settings, extensions=names)
 
 
@@ -65,7 +65,7 @@ def named_files(in_use: Iterable[Settings]) -> dict[str, Path]:
     for settings in in_use:
         models = (settings.model.strip(), settings.summary_model.strip())
         names += [name.partition("/")[2] for name in models if name.startswith("replay/")]
-        names += [settings.ca_file, *(name for name in settings.extensions if not _is_inside(name))]
+        names += [settings.ca_file, *(name for name in settings.extensions if not is_inside(name))]
     return {name: Path(os.path.abspath(find_file(name, os.environ))) for name in names if name}
 
 
@@ -139,10 +139,6 @@ def _packed(path: Path) -> bytes:
     with path.open("rb") as source, gzip.open(packed := io.BytesIO(), "wb", compresslevel=1) as target:
         shutil.copyfileobj(source, target)
     return packed.getvalue()
-
-
-def _is_inside(extension: str) -> bool:
-    return not Path(extension).is_absolute() and ".." not in Path(extension).parts
 
 
 def _unowned(entry: tarfile.TarInfo) -> tarfile.TarInfo:

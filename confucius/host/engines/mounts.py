@@ -27,9 +27,15 @@ def extension_mounts(workspace: Path, extensions: Sequence[str]) -> list[Mount]:
     for number, name in enumerate(extensions):
         if not (source := workspace / name).is_file():
             raise SetupError(f"There is no extension {source}. Correct the setting `extensions`.")
-        inside = not Path(name).is_absolute() and ".." not in Path(name).parts
-        mounts.append(Mount(source, f"{DATA}/{name}" if inside else f"{DATA}/.{number}/{source.name}"))
+        mounts.append(
+            Mount(source, f"{DATA}/{name}" if is_inside(name) else f"{DATA}/.{number}/{source.name}")
+        )
     return mounts
+
+
+def is_inside(extension: str) -> bool:
+    """Whether it is named by its place in the workspace."""
+    return not Path(extension).is_absolute() and ".." not in Path(extension).parts
 
 
 def unpacked_runtime(workspace: Path) -> Path | None:

@@ -16,7 +16,7 @@ from confucius.host.grading import inline
 from confucius.host.store.records import Record
 from confucius.host.store.task import Task, TaskStart
 from confucius.host.tasks import build_image, sealing, start
-from confucius.host.tasks.formats import format_of
+from confucius.host.tasks.formats import format_of, has_answer
 from confucius.host.tasks.formats.listed import LENIENT_APPLY
 from confucius.host.testrun import hook, lent_git
 from confucius.host.testrun.hook import NO_HOOK, Hook
@@ -48,7 +48,6 @@ class GradingOptions(TypedDict, total=False):
     engine: Required[Engine]
     logs: Path | None  # a folder for the output of each run
     references: Path | None  # a folder for the task's reference runs; by default, one of this process
-    image: str | None  # in place of the task's
     limits: Limits | None  # whose `network` is not read
     timeout: float | None  # for the tests, in place of the task's
     network: bool | None  # None: only if the tests need it
@@ -64,9 +63,8 @@ class Run(Record):
     online: bool = False
     watched: bool = True  # by the witness
     failed_offline: bool = False  # the tests failed, and tried to use a network that they did not have
-    reported: dict[str, str] = field(
-        default_factory=dict
-    )  # each test's status, if the output has a known form
+    # Each test's status, if the output has a known form.
+    reported: dict[str, str] = field(default_factory=dict)
     texts: dict[str, str] = field(default_factory=dict)  # the files that its hook read
 
     @property
@@ -88,10 +86,10 @@ class _AfterThePatch(Exception):
 class Runs:
     def __init__(self, task: Task, options: GradingOptions) -> None:
         self.task, self.options, self.format = task, options, format_of(task)
-        self.engine, self.image = options["engine"], options.get("image") or task.image
+        self.engine = options["engine"]
         self.limits = options.get("limits") or Limits(memory=memory_for(task))
         self.timeout = options.get("timeout") or task.grading.timeout
-        self.has_gold = bool(task.grading.gold_patch or self.format.solution(task))
+        self.has_gold = has_answer(task)
         self.watched = True
         self.rest = ""  # a script that makes the folders and modes which no diff holds
         for name in ("official", "strict", "offline", "control", "reference"):
@@ -197,9 +195,8 @@ class Runs:
 
     @cached_property
     def image_id(self) -> str:
-        if not self.options.get("image"):
-            build_image(self.engine, self.task)
-        return self.engine.required(self.image).id
+        build_image(self.engine, self.task)
+        return self.engine.required(self.task.image).id
 
     @cached_property
     def _repo(self) -> str:
@@ -208,9 +205,8 @@ class Runs:
     def _try(self, steps: Steps, online: bool, log: str, hook: Hook, image: str = "") -> Run:
         for needs_room in (False, True):
             with self._trial(online, hook, image) as trial:
-                if (
-                    needs_room
-                ):  # the first container is gone, so a disk that is still full was not the patch's
+                # The first container is gone, so a disk that is still full was not the patch's doing.
+                if needs_room:
                     trial.require_room()
                 try:
                     run = self._test(trial, steps, online, log)

@@ -25,21 +25,21 @@ class Watchdog:
         self.stopped: Literal["", "cancelled", "timeout"] = ""
         self._container, self._cancellation, self._time_is_up = container, cancellation, time_is_up
         self._clock, self._timeout = session.clock, session.settings.timeout
-        self._wake, self._done = threading.Event(), threading.Event()
+        self._wake, self._done = Cancellation(), Cancellation()
 
     @contextmanager
     def watching(self) -> Iterator[None]:
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
         try:
-            with self._cancellation.calling(self._wake.set):
+            with self._cancellation.calling(self._wake.cancel):
                 yield
         finally:
-            self._done.set()
-            self._wake.set()
+            self._done.cancel()
+            self._wake.cancel()
 
     def _watch(self) -> None:
         woken = self._sleep()
-        if self._done.is_set():
+        if self._done.cancelled:
             return
         self.stopped = "cancelled" if woken else "timeout"
         for signal in ("SIGTERM", "SIGKILL"):

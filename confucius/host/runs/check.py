@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from confucius.errors import SetupError
-from confucius.host.agents.answer import MODELS, Answer, Answering, has_answer
+from confucius.host.agents.answer import MODELS, Answer, Answering
 from confucius.host.runs.findings import finding
 from confucius.host.runs.folder import Contents, new_or_existing, open_run, store
 from confucius.host.runs.launch import absolute, executor_for
@@ -20,6 +20,7 @@ from confucius.host.store.checks import CHECK, read_leaks, write_findings
 from confucius.host.store.results import CANNOT_GRADE, RULES, RolloutResult
 from confucius.host.store.run import RunFolder, RunInfo
 from confucius.host.store.task import Task
+from confucius.host.tasks.formats import has_answer
 from confucius.settings import Settings
 
 _SEARCHING = 1  # the rollout that looks for the answer, and changes nothing either

@@ -71,9 +71,8 @@ class ImageStore:
         finally:
             with self._changed:
                 self._holders[task.image] -= 1
-                self._jobs_left[task.image] = max(
-                    0, self._jobs_left[task.image] - 1
-                )  # a pool names none ahead
+                # A pool does not call `expect` for its jobs, so the count may be 0 already.
+                self._jobs_left[task.image] = max(0, self._jobs_left[task.image] - 1)
                 wanted = self._jobs_left[task.image] > 0 or self._holders[task.image]
                 if self._options.drop_images and task.image in self._pulled and not wanted:
                     self._drop(task.image)

@@ -1,11 +1,11 @@
 """Moving aside what is superseded. It stays in the run, and reports say which rollouts were done again."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from confucius.host.store.files import append_whole, first_free
+from confucius.host.store.records import as_lines
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import PARTS, RunFolder
 from confucius.host.store.task import Task
@@ -34,7 +34,7 @@ def keep_tasks(run: RunFolder, tasks: Sequence[Task]) -> None:
     """Earlier versions of tasks, which what was set aside was made for."""
     if tasks:
         (folder := run.path / "superseded").mkdir(exist_ok=True)
-        append_whole(folder / "tasks.jsonl", "".join(json.dumps(task.to_json()) + "\n" for task in tasks))
+        append_whole(folder / "tasks.jsonl", as_lines(tasks))
 
 
 def set_run_aside(run: RunFolder) -> Path:

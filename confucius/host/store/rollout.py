@@ -110,7 +110,7 @@ class RolloutFolder:
     def begin(self, **changes: Any) -> None:
         """Makes the folder, and stores `info` with these changes."""
         self.path.mkdir(parents=True, exist_ok=True)
-        write_whole(self.info_file, json.dumps(replace(self.info(), **changes).to_json()) + "\n")
+        write_whole(self.info_file, replace(self.info(), **changes).to_line())
 
     def set_retry_cost(self, cost: float) -> None:
         """A Ray launcher does this for every step. So it writes in place, which no kill tears within a page."""

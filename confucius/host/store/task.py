@@ -52,9 +52,8 @@ class Grading:
     offline: bool = False  # whether the row itself forbids the network
     test_paths: tuple[str, ...] = ()  # globs that the strict verdict always takes for tests
     source_paths: tuple[str, ...] = ()  # and never
-    other_tests: dict[str, str] = field(
-        default_factory=dict
-    )  # in neither list, with the row's status for each
+    # Those in neither list, with the row's status for each.
+    other_tests: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -68,13 +67,11 @@ class TaskStart:
     services: bool = False  # whether the image's entry point runs, and its health check is waited for
     ready: str = ""  # a script that then waits for the services
     # These follow from the task's format and its tests. Release 0.2.0 lacked them, so no comparison counts them.
-    must_match: bool = field(
-        default=False, compare=False
-    )  # whether a pattern in `hide` has to hide something
+    # Whether a pattern in `hide` has to hide something.
+    must_match: bool = field(default=False, compare=False)
     only_tidies: bool = field(default=False, compare=False)  # whether the setup has no bearing on the answer
-    tests: tuple[str, ...] = field(
-        default=(), compare=False
-    )  # names and globs by which tests know their files
+    # Names and globs by which tests know their files.
+    tests: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def moves(self) -> bool:
@@ -141,9 +138,8 @@ def _set_fields(record: Any) -> dict[str, Any]:
 @dataclass(frozen=True)
 class Grade(Record):
     resolved: bool  # the official verdict, which scores use
-    reward: (
-        float  # the strict verdict, which training uses: 1 or 0, unless the task's verifier gives a fraction
-    )
+    # The strict verdict, which training uses: 1 or 0, unless the task's verifier gives a fraction.
+    reward: float
     reason: Reason  # for the strict verdict
     detail: str = ""  # the same in a sentence; it can quote the patch or the tests, so treat it as text
     failing_tests: tuple[str, ...] = ()

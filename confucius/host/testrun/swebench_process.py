@@ -16,10 +16,6 @@ def parsers() -> list[str]:
     return list(ask("parsers"))
 
 
-def version() -> str:
-    return official.version("swebench")
-
-
 def ask(question: str, **arguments: Any) -> Any:
     """Calls one of the `_answer_*` functions. Raises TimeoutError if it takes too much CPU time."""
     official.require("swebench", "host")

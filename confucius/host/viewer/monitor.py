@@ -18,7 +18,7 @@ from confucius.host.viewer.transcript import headline
 READ_BUDGET = 16 << 20
 
 
-class Progress:
+class LogProgress:
     """What one log amounts to so far. It keeps no history."""
 
     def __init__(self, folder: Path) -> None:
@@ -87,7 +87,7 @@ class Monitor:
         self._stamp: tuple[int, ...] | None = None
         self._results: dict[str, RolloutResult] = {}
         self._problems: list[str] = []
-        self._progress: dict[Path, Progress] = {}
+        self._progress: dict[Path, LogProgress] = {}
 
     def poll(self) -> RunState:
         # Asked first: once the launcher is gone, all that is read after is final.
@@ -122,9 +122,9 @@ class Monitor:
                     rollouts.append(rollout)
         return rollouts
 
-    def _activity(self, rollout: RolloutFolder, live: bool, known: dict[Path, Progress]) -> Activity:
-        def follow(folder: Path) -> Progress:
-            progress = self._progress[folder] = known.get(folder) or Progress(folder)
+    def _activity(self, rollout: RolloutFolder, live: bool, known: dict[Path, LogProgress]) -> Activity:
+        def follow(folder: Path) -> LogProgress:
+            progress = self._progress[folder] = known.get(folder) or LogProgress(folder)
             progress.update()
             return progress
 

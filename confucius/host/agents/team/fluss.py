@@ -112,7 +112,7 @@ class FlussEventBus:
         try:
             return asyncio.run_coroutine_threadsafe(bounded(), private_loop()).result()
         except self._lost as error:
-            # Its count of writes may no longer be the server's. Open logs keep it, and the next gets a new one.
+            # The connection may now be out of step with the server, so the next log to open gets a new one.
             self._connection = None
             cause = _first_line(error) or f"no answer within {timeout:g} s"
             raise InfrastructureError(

@@ -113,7 +113,7 @@ class Players:
             answer = Answered(**vars(failure(error)))
         if answer.status == "failed" and cancellation.cancelled:
             answer = Answered(**vars(CANCELLED))
-        # A log drops an id that it has seen, and the turn would then never end.
+        # A new id, since a log drops an entry whose id it has seen, and the turn would then never end.
         stamp = Entry(role=assigned.role, turn=assigned.turn)
         try:
             self._log.append(replace(answer, **vars(stamp)))

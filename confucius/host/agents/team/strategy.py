@@ -27,7 +27,7 @@ from confucius.host.agents.team.work import (
 from confucius.host.store.extras import Extras
 from confucius.settings import Settings
 
-# Tries at a job that faults end.
+# How often a job is tried, if faults keep ending it.
 ATTEMPTS = 2
 # A role that gives nothing in this many phases in a row is asked no more.
 PATIENCE = 2
@@ -43,7 +43,7 @@ class Strategy:
         assert state.opened
         self.wishes: list[Assigned] = []
         self.candidates: dict[str, Candidate] = {}
-        # How each job of the current iteration that faults ended for good last failed.
+        # The last failure of each job that was given up in this iteration, after repeated faults.
         self.lost: list[Answered] = []
         self._state, self._settings, self._issue = state, settings, state.opened.statement
         self._given, self._given_extras = state.opened.candidates, state.opened.extras

@@ -154,7 +154,7 @@ class DockerBox(Box):
 
     def was_signalled(self) -> bool:
         with self.api.errors(f"list the events of {self.name}"):
-            # The engine remembers only so long.
+            # The engine keeps only its latest events.
             filters = {"container": self.name, "event": "kill"}
             return bool(
                 list(

@@ -32,8 +32,8 @@ class PodmanBox(DockerBox):
         super().remove()
 
     def was_signalled(self) -> bool:
-        # Asked for a stream that ends now, it can end it before it has read its log. And it notes a signal
-        # only after sending it, which can be after the container has ended.
+        # Podman can end a stream of events before it has read its log, and it logs a signal only after
+        # sending it. So this asks without a stream, and up to three times.
         api, query = self.api.client(), {"container": [self.name], "event": ["kill"]}
         for pause in (0, 0.2, 0.8):
             time.sleep(pause)

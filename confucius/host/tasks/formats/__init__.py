@@ -34,3 +34,7 @@ DATASETS = {name: path for each in reversed(FORMATS.values()) for name, path in 
 
 def format_of(task: Task) -> TaskFormat:
     return FORMATS[task.grading.kind]
+
+
+def has_answer(task: Task) -> bool:
+    return bool(task.grading.gold_patch or format_of(task).solution(task))

@@ -4,6 +4,7 @@ import difflib
 import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -90,12 +91,13 @@ def with_grading(task: Task, **values: Any) -> Task:
     return replace(task, grading=replace(task.grading, **values))
 
 
-def with_network_if_it_fetches(task: Task) -> Task:
-    """The row's `test_network` decides, if it has one."""
+def with_network_if_it_fetches(task: Task, script: str | None = None) -> Task:
+    """The row's `test_network` decides, if it has one. `script` runs the tests, if the task's own only starts it."""
     grading = task.grading
     if grading.network is not None:
         return task
-    return with_grading(task, network=fields.fetches(grading.script, grading.gold_patch, grading.test_patch))
+    script = grading.script if script is None else script
+    return with_grading(task, network=fields.fetches(script, grading.gold_patch, grading.test_patch))
 
 
 def statement_and_interface(row: Row) -> str:
@@ -175,7 +177,14 @@ def verdict(grading: Grading, log: str, parsed: official.Parsed, failing: Sequen
     return TrialResult.of(failing, not failing, tests=parsed.tests, contradicted=contradicted)
 
 
-def require_parser(task: Task, known: Sequence[str]) -> None:
+@cache
+def _parser_names(names: Callable[[str], list[str]], folder: str) -> list[str]:
+    return list(official.ask(names, Path(folder)))
+
+
+def require_parser(task: Task, names: Callable[[str], list[str]]) -> None:
+    """`names` lists the parsers in the dataset's code, and is run by `official`."""
+    known = _parser_names(names, task.grading.folder)
     if (name := task.grading.log_parser) not in known:
         raise SetupError(
             f"Task {task.id} cannot be graded: its dataset has no parser {brief(name)}. "

@@ -145,10 +145,9 @@ def _with_recipe(task: Task, recipe: dict[str, str] | None) -> Task:
             f"Task {task.id} has no ready image: the dataset prepares {recipe['image']} anew for each run. "
             "Give the row an image in which /home/prepare.sh has run, or leave it out with --skip."
         )
-    grading = task.grading
-    fetches = fields.fetches(recipe["script"], grading.gold_patch, grading.test_patch)
-    network = fetches if grading.network is None else grading.network
-    return listed.with_grading(task, script=recipe["command"], network=network)
+    return listed.with_network_if_it_fetches(
+        listed.with_grading(task, script=recipe["command"]), recipe["script"]
+    )
 
 
 def _recipes(asked: list[list[str]]) -> list[dict[str, str] | None]:

@@ -4,6 +4,7 @@ import shlex
 from dataclasses import replace
 
 from confucius.host import diffs
+from confucius.host.engines.box import is_root
 from confucius.host.store.task import Grading, Task
 from confucius.host.tasks import fields
 from confucius.host.tasks.formats.base import LoadOptions, TaskFormat
@@ -59,7 +60,7 @@ class Own(TaskFormat):
         trial.apply(patch, GIT_APPLY, FUZZY_APPLY)
         paths = shell_words(sorted(f"./{path}" for path in hidden | diffs.touched(patch)))
         user = grading.user or trial.task.user or trial.engine.required(trial.task.image).user
-        as_root = "true" if user.partition(":")[0] in ("", "0", "root") else "false"
+        as_root = "true" if is_root(user) else "false"
         trial.set_up(_HAND_OVER.format(paths=paths, as_root=as_root), "hand the files over")
         trial.run_hook()
         trial.write("/eval.sh", f"{AGENTS_SHELL}{witness.GO_AND_JEST}\n{grading.script}\n")

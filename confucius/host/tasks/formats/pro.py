@@ -15,6 +15,7 @@ from confucius.host.tasks import fields
 from confucius.host.tasks.downloads import Pinned
 from confucius.host.tasks.formats import harbor
 from confucius.host.tasks.formats.base import LoadOptions, TaskFormat
+from confucius.host.tasks.formats.listed import with_grading, with_network_if_it_fetches
 from confucius.host.tasks.rows import Row, brief
 from confucius.host.testrun.trial import GIT_APPLY, LOG_LIMIT, Trial, TrialResult
 
@@ -64,7 +65,7 @@ class Pro(TaskFormat):
         return bool(task.grading.folder)
 
     def complete(self, tasks: Sequence[Task], options: LoadOptions) -> list[Task]:
-        return [replace(task, grading=_with_scripts(task, options.pro_scripts)) for task in tasks]
+        return [_with_scripts(task, options.pro_scripts) for task in tasks]
 
     def host_files(self, task: Task) -> list[Path]:
         return [path for folder in super().host_files(task) for path in (folder, *_recipes(folder))]
@@ -151,12 +152,10 @@ def _owner_and_name(row: Row) -> str:
     return repo
 
 
-def _with_scripts(task: Task, checkout: Path | None) -> Grading:
-    grading, folder = task.grading, _find(task.id, checkout, V1)
+def _with_scripts(task: Task, checkout: Path | None) -> Task:
+    folder = _find(task.id, checkout, V1)
     script = (folder / "run_script.sh").read_text("utf-8", "replace")
-    fetches = fields.fetches(script, grading.gold_patch, grading.test_patch)
-    network = fetches if grading.network is None else grading.network
-    return replace(grading, folder=str(folder), network=network)
+    return with_network_if_it_fetches(with_grading(task, folder=str(folder)), script)
 
 
 def _image(task_id: str, repo: str, tag: str = "") -> str:

@@ -13,7 +13,7 @@ from confucius.host.store.task import Grading, Task
 from confucius.host.tasks import fields, hub
 from confucius.host.tasks.formats.base import LoadOptions, TaskFormat
 from confucius.host.tasks.rows import Row, brief
-from confucius.host.testrun import swebench_process
+from confucius.host.testrun import official, swebench_process
 from confucius.host.testrun.trial import GIT_APPLY, LOG_LIMIT, PATCH, START, Trial, TrialResult
 
 # Sphinx's and Matplotlib's tests that call public web sites.
@@ -76,7 +76,7 @@ class SweBench(TaskFormat):
             raise SetupError(f"Task {task.id} cannot be graded: {problem} Correct its log_parser.")
 
     def grader(self, task: Task) -> str:
-        return swebench_process.version()
+        return official.version("swebench")
 
     def test(self, trial: Trial, patch: str) -> TrialResult:
         trial.require("/bin/bash")

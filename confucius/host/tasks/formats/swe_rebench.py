@@ -1,6 +1,5 @@
 """SWE-rebench. Each row has its own commands, and names a parser in the dataset's fork of `swebench`."""
 
-from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
@@ -47,7 +46,7 @@ class SweRebench(listed.ListedTests):
 
     def check(self, task: Task) -> None:
         super().check(task)
-        listed.require_parser(task, _known_parsers(task.grading.folder))
+        listed.require_parser(task, _names)
 
     def test(self, trial: Trial, patch: str) -> TrialResult:
         listed.give_test_patch(trial)
@@ -59,11 +58,6 @@ def judged(task: Task, log: str) -> TrialResult:
     grading = task.grading
     parsed = listed.parse(listed.between_marks(log), _parser, Path(grading.folder), grading.log_parser)
     return listed.verdict(grading, log, parsed, listed.unless_skipped(grading, parsed.tests))
-
-
-@cache
-def _known_parsers(folder: str) -> list[str]:
-    return list(official.ask(_names, Path(folder)))
 
 
 def _parsers(folder: str) -> Any:

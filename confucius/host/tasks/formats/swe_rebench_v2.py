@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
@@ -72,7 +71,7 @@ class SweRebenchV2(listed.ListedTests):
 
     def check(self, task: Task) -> None:
         super().check(task)
-        listed.require_parser(task, _known_parsers(task.grading.folder))
+        listed.require_parser(task, _names)
 
     def objection(self, task: Task, result: TrialResult) -> str:
         """A fix may well add a test inside a source file, as Rust's do."""
@@ -106,11 +105,6 @@ def _untimed(name: str) -> str:
     for duration in _DURATIONS:
         name = duration.sub("", name)
     return name.strip()
-
-
-@cache
-def _known_parsers(folder: str) -> list[str]:
-    return list(official.ask(_names, Path(folder)))
 
 
 def _parsers(folder: str) -> dict[str, Any]:
