@@ -24,7 +24,7 @@ from confucius.host.store.run import RunFolder
 from confucius.host.tasks import load_tasks
 from tests.cli.batches import replay, results, rewards, rows, wait_until
 from tests.support import images
-from tests.support.boxes import drop, engine, find, reap
+from tests.support.boxes import drop, find, reap
 from tests.support.images import FIX_COMMAND
 from tests.support.ray_cluster import ADDRESS, ray_cluster
 from tests.support.runs import CHECKOUT, start_confucius
@@ -100,7 +100,7 @@ def cluster(bundle):
 
 @pytest.fixture
 def trial(cluster, bundle):
-    yield (trial := Trial(engine(), cluster, bundle))
+    yield (trial := Trial(cluster, bundle))
     for name in trial.names():
         reap({"confucius.rollout": name})
 

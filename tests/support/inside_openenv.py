@@ -10,9 +10,9 @@ import uvicorn
 from openenv.core import GenericEnvClient
 
 import confucius
+from confucius.host.engines import choose
 from confucius.host.schedule.worker import RUN_LABEL
 from confucius.host.store.run import RunFolder
-from tests.support.boxes import engine
 
 rows, out, fix = sys.argv[1:]
 with confucius.Pool(out, workers=2) as pool, socket.create_server(("127.0.0.1", 0)) as listener:
@@ -28,7 +28,7 @@ with confucius.Pool(out, workers=2) as pool, socket.create_server(("127.0.0.1", 
         client.reset(seed=1)
         seen["idle"] = client.step({})
         client.reset()
-        (box,) = engine().find({RUN_LABEL: RunFolder(Path(out)).label})
+        (box,) = choose().find({RUN_LABEL: RunFolder(Path(out)).label})
         box.kill("SIGKILL")
         seen["lost"] = client.step({"tool": "bash", "arguments": {"command": "ls"}})
         client.reset()  # and leaves it

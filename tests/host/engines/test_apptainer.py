@@ -50,7 +50,7 @@ def test_a_folder_has_its_own_variables_and_is_left_as_it_was(tmp_path, cache):
 
 
 def test_jobs_that_share_a_cache_convert_an_image_once(cache):
-    script = "import sys; from confucius.host.engines import engine; print(engine().pull(sys.argv[1]))"
+    script = "import sys; from confucius.host.engines import choose; print(choose().pull(sys.argv[1]))"
     command = [sys.executable, "-c", script, image := images.bare()]
     engine().drop(image)
     with ThreadPoolExecutor(3) as pool:
@@ -101,7 +101,7 @@ def test_a_killed_launcher_leaves_no_process_or_mount_and_its_files_go_later(bar
     wait_until(lambda: not any(map(is_alive, started)))
     assert not any(name in each.mountpoint for each in psutil.disk_partitions(all=True))
     subprocess.run(
-        [sys.executable, "-c", "from confucius.host.engines import engine; engine().ping()"], check=True
+        [sys.executable, "-c", "from confucius.host.engines import choose; choose().ping()"], check=True
     )
     assert not (storage.local_folder() / name).exists()
 

@@ -14,12 +14,13 @@ from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, SetupError
 from confucius.events.history import History
 from confucius.events.log import read_events
+from confucius.host.agents.single import ROLE as SINGLE
 from confucius.host.agents.team import coordinator
 from confucius.host.agents.team.entries import Answered, Assigned, Claimed, Opened, Resumed
 from confucius.host.agents.team.players import Containers
 from confucius.host.agents.team.state import TeamState
 from confucius.host.agents.team.stored import TeamLog
-from confucius.host.export.calls import SINGLE, conversations
+from confucius.host.export.calls import conversations
 from confucius.host.gateway import gateway
 from confucius.host.gateway.record import RecordWriter
 from confucius.host.rollout.spec import RolloutSpec
