@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -27,12 +26,13 @@ def team_worker(
     import signal
     from contextlib import closing
 
+    from confucius.cancellation import Cancellation
     from confucius.host.agents.team.entries import ROLES
     from confucius.host.agents.team.fluss import FlussEventBus
     from confucius.host.agents.team.roles import check_names
     from confucius.host.agents.team.worker import TeamWorker
     from confucius.host.cluster.scratch import scratch_run
-    from confucius.host.rollout.cancellation import Cancellation
+    from confucius.host.engines import choose
     from confucius.host.schedule.local import find_workspace
     from confucius.host.schedule.worker import RUN_LABEL
 
@@ -40,13 +40,11 @@ def team_worker(
     if not settings.bus:
         raise SetupError("A worker gets its turns from Fluss. Give its address: --bus HOST:PORT.")
     check_names(role or [], "--role")
-    if options.engine:  # in a variable, which the scratch run's guard process reads too
-        os.environ["CONFUCIUS_ENGINE"] = options.engine
     workspace = find_workspace(settings)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: cancellation.cancel())
     # The scratch run's guard removes the containers if this process is killed.
-    with scratch_run() as scratch, closing(FlussEventBus(settings.bus)) as bus:
+    with scratch_run(engine := choose(options.engine)) as scratch, closing(FlussEventBus(settings.bus)) as bus:
         labels = {RUN_LABEL: scratch.label}
-        worker = TeamWorker(bus, role or ROLES, settings, workspace, out.absolute(), workers, labels)
+        worker = TeamWorker(engine, bus, role or ROLES, settings, workspace, out.absolute(), workers, labels)
         worker.serve(cancellation)

@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Literal
 
+from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError
 from confucius.host.engines import Box
 from confucius.host.gateway.gateway import Session
-from confucius.host.rollout.cancellation import Cancellation
 
 # This long after it was told that its time is up, the agent is taken to be stuck.
 OVERTIME = 60.0
 # Between SIGTERM, on which the agent writes its patch, and SIGKILL.
 GRACE = 5.0
 # The clock jumps when a retried call is answered, so no sleep is longer.
-_GLANCE = 1.0
+_POLL_SECONDS = 1.0
 
 
 class Watchdog:
@@ -25,21 +25,21 @@ class Watchdog:
         self.stopped: Literal["", "cancelled", "timeout"] = ""
         self._container, self._cancellation, self._time_is_up = container, cancellation, time_is_up
         self._clock, self._timeout = session.clock, session.settings.timeout
-        self._wake, self._done = threading.Event(), threading.Event()
+        self._wake, self._done = Cancellation(), Cancellation()
 
     @contextmanager
     def watching(self) -> Iterator[None]:
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
         try:
-            with self._cancellation.calling(self._wake.set):
+            with self._cancellation.calling(self._wake.cancel):
                 yield
         finally:
-            self._done.set()
-            self._wake.set()
+            self._done.cancel()
+            self._wake.cancel()
 
     def _watch(self) -> None:
         woken = self._sleep()
-        if self._done.is_set():
+        if self._done.cancelled:
             return
         self.stopped = "cancelled" if woken else "timeout"
         for signal in ("SIGTERM", "SIGKILL"):
@@ -60,6 +60,6 @@ class Watchdog:
 
     def _sleep_until(self, due: float) -> bool:
         while (left := due - self._clock.used()) > 0:
-            if self._wake.wait(min(max(left, 0.1), _GLANCE)):
+            if self._wake.wait(min(max(left, 0.1), _POLL_SECONDS)):
                 return True
         return False

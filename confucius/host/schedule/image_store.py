@@ -11,17 +11,17 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
+from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError
-from confucius.host.engines import disk, engine
+from confucius.host.engines import Engine, disk
 from confucius.host.engines.disk import GIGABYTE
-from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.schedule.engine_use import refuse_unfit
 from confucius.host.schedule.options import Options
 from confucius.host.schedule.pins import Pins
-from confucius.host.schedule.threads import in_background
 from confucius.host.store.files import write_whole
 from confucius.host.store.task import Task
 from confucius.host.tasks import build_image
+from confucius.host.threads import in_background
 
 log = logging.getLogger(__name__)
 
@@ -37,10 +37,10 @@ _LONGEST_PAUSE = 600.0
 class ImageStore:
     """Only images that this run pulled or built are ever dropped. `pulled.txt` lists them across launches."""
 
-    def __init__(self, folder: Path, options: Options, cancellation: Cancellation) -> None:
+    def __init__(self, engine: Engine, folder: Path, options: Options, cancellation: Cancellation) -> None:
         self._ledger = folder / "pulled.txt"
-        self.pins = Pins()
-        self._options = options
+        self.pins = Pins(engine)
+        self._engine, self._options = engine, options
         self._cancellation = cancellation
         self._changed = threading.Condition()
         self._pulled: set[str] = set()
@@ -71,9 +71,8 @@ class ImageStore:
         finally:
             with self._changed:
                 self._holders[task.image] -= 1
-                self._jobs_left[task.image] = max(
-                    0, self._jobs_left[task.image] - 1
-                )  # a pool names none ahead
+                # A pool does not call `expect` for its jobs, so the count may be 0 already.
+                self._jobs_left[task.image] = max(0, self._jobs_left[task.image] - 1)
                 wanted = self._jobs_left[task.image] > 0 or self._holders[task.image]
                 if self._options.drop_images and task.image in self._pulled and not wanted:
                     self._drop(task.image)
@@ -86,13 +85,7 @@ class ImageStore:
             # Even a finished fetch is repeated: it may have failed, or the image may be gone again.
             if not fetch or fetch.done():
                 fetch = self._begin_fetch(task)
-        over = threading.Event()
-        fetch.add_done_callback(lambda _: over.set())
-        with cancellation.calling(over.set):
-            over.wait()
-        if cancellation.cancelled:
-            raise InfrastructureError("The rollout was cancelled.")
-        fetch.result()
+        cancellation.result_of(fetch)
         self._pull_ahead()
 
     def _begin_fetch(self, task: Task) -> Future[None]:
@@ -107,8 +100,8 @@ class ImageStore:
                     self._begin_fetch(task)
 
     def _fetch(self, task: Task) -> None:
-        refuse_unfit(engine(), task)
-        here = engine().present(task.image)
+        refuse_unfit(self._engine, task)
+        here = self._engine.present(task.image)
         with self._changed:
             self._short_of_room.add(task.image)
             try:
@@ -121,10 +114,10 @@ class ImageStore:
         try:
             log.info("%s %s", "Building" if task.build_context else "Pulling", task.image)
             if task.build_context:
-                build_image(task)
+                build_image(self._engine, task)
             elif not self._pull(task.image):
                 return
-            size = engine().required(task.image).size
+            size = self._engine.required(task.image).size
             with self._changed:
                 self._largest = max(self._largest, size)
                 self._pulled.add(task.image)
@@ -139,19 +132,18 @@ class ImageStore:
         pause, deadline = self._options.retry_wait, time.monotonic() + THROTTLED_SECONDS
         while True:
             try:
-                return engine().pull(image, self._options.mirror)
+                return self._engine.pull(image, self._options.mirror)
             except InfrastructureError as error:
                 if error.code != "throttled" or not pause or time.monotonic() > deadline:
                     raise
                 log.warning("%s The next try is in %g s.", error, pause)
-            cancelled = threading.Event()
-            with self._cancellation.calling(cancelled.set):
-                if cancelled.wait(pause):
-                    raise InfrastructureError("The batch was cancelled.")
+            self._cancellation.wait(pause)
+            self._cancellation.check()
             pause = min(3 * pause, _LONGEST_PAUSE)
 
     def _wait_for_room(self, pulls: int) -> None:
-        while not self._cancellation.cancelled:
+        while True:
+            self._cancellation.check()
             shortage = self._shortage(pulls)
             if not shortage and (not pulls or self._pulling < PULLS_AT_ONCE):
                 return
@@ -165,7 +157,6 @@ class ImageStore:
                 raise shortage
             else:
                 self._changed.wait(1)
-        raise InfrastructureError("The batch was cancelled.")
 
     def _shortage(self, pulls: int) -> disk.DiskFull | None:
         if not (reserve := self._options.min_free_disk * GIGABYTE):
@@ -182,14 +173,14 @@ class ImageStore:
 
     @cached_property
     def _image_folder(self) -> Path | None:
-        return engine().image_folder()
+        return self._engine.image_folder()
 
     def _drop(self, image: str) -> None:
         log.info("Dropping %s", image)
         self._pulled.discard(image)
         # The engine refuses while someone else's container uses it.
         with suppress(InfrastructureError):
-            engine().drop(image)
+            self._engine.drop(image)
         self._save()
 
     def _save(self) -> None:

@@ -2,22 +2,21 @@
 
 import json
 import logging
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from confucius.agent.prompts import DO_A_TASK
+from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, SetupError
-from confucius.host.engines import Box, Limits, engine
+from confucius.host.engines import Box, Engine, Limits
 from confucius.host.engines.disk import GIGABYTE, DiskFull
-from confucius.host.engines.warden import soft_limits
+from confucius.host.engines.limit_watcher import soft_limits
 from confucius.host.gateway.gateway import Gateway
 from confucius.host.grading import flags, grader
 from confucius.host.grading.grader import BrokenTask, GradingOptions
 from confucius.host.grading.runs import memory_for
-from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.rollout.spec import RolloutSpec
 from confucius.host.schedule.attempts import begin_attempt, with_past
 from confucius.host.schedule.image_store import ImageStore
@@ -47,6 +46,7 @@ MOST_FAILING_TESTS = 20
 class Worker:
     """What the jobs on one machine share. Threads may call `run` at once."""
 
+    engine: Engine
     options: Options
     labels: Mapping[str, str]
     workspace: Path | None  # None when only grades are left to make
@@ -61,11 +61,11 @@ class Worker:
             if result.status != "failed" and job.grades and (job.ungraded or not result.graded):
                 result = self._grade(job, result.without_grade())
             if not result.engine:  # grading it again elsewhere does not change where it ran
-                result = replace(result, engine=engine().name, soft_limits=soft_limits(engine().title))
+                result = replace(result, engine=self.engine.name, soft_limits=soft_limits(self.engine.title))
             went_well = result.reward == 1 if job.grades else result.status == "finished"
             if result.container and went_well:  # until the grade, nobody knew whether it was worth keeping
                 with suppress(InfrastructureError):
-                    engine().reap({**self.labels, ROLLOUT_LABEL: job.rollout.name})
+                    self.engine.reap({**self.labels, ROLLOUT_LABEL: job.rollout.name})
                 return replace(result, container=None)
             return result
 
@@ -73,7 +73,7 @@ class Worker:
         for attempt, _ in enumerate(self._attempts()):
             if attempt and self.options.keep:
                 with suppress(InfrastructureError):
-                    engine().reap({**self.labels, ROLLOUT_LABEL: job.rollout.name})
+                    self.engine.reap({**self.labels, ROLLOUT_LABEL: job.rollout.name})
             begin_attempt(job)
             result = self._attempt(job)
             if result.status != "failed":
@@ -110,11 +110,11 @@ class Worker:
             outcome.reason,
             outcome.detail,
             patch_file=rollout.patch_name if outcome.patch_file else None,
-            steps=(attempt.history_steps or 0) + outcome.steps,
-            slips=outcome.slips,
-            servers=list(outcome.servers),
-            tokens=outcome.usage,
-            cost=outcome.cost,
+            steps=(attempt.history_steps or 0) + outcome.totals.steps,
+            slips=outcome.totals.slips,
+            servers=list(outcome.totals.servers),
+            tokens=outcome.totals.usage,
+            cost=outcome.totals.cost,
             retry_cost=max(0.0, attempt.retry_cost - outcome.carried),
             started=outcome.started,
             seconds=round(
@@ -135,12 +135,13 @@ class Worker:
         assert self.workspace
         if task.timeout and not settings.timeout_given:
             settings = replace(settings, timeout=float(task.timeout))
-        repo = settings.repo or repo_of(task)
+        repo = settings.repo or repo_of(self.engine, task)
         # Harbor's tasks are of all kinds. Only one in SWE-bench's place is taken for an issue to fix.
         if task.start.services and repo != "/testbed":
             settings = replace(settings, prompt=settings.prompt or DO_A_TASK)
         limits = limits_for(self.options, Limits(task.memory_mb << 20 or Limits.memory, task.cpus))
         return RolloutSpec(
+            engine=self.engine,
             image=task.image,
             statement=task.prompt,
             settings=settings,
@@ -189,6 +190,7 @@ class Worker:
     def _grading_options(self, job: Job) -> GradingOptions:
         options, rollout = self.options, job.rollout
         return {
+            "engine": self.engine,
             "logs": rollout.regrading_folder
             if job.ungraded and job.ungraded.graded
             else rollout.grading_folder,
@@ -215,10 +217,8 @@ class Worker:
         """Yields once an attempt, after a pause that triples. Cancelling ends the pause and the attempts."""
         yield
         for retry in range(self.options.attempts - 1):
-            cancelled = threading.Event()
-            with self.cancellation.calling(cancelled.set):
-                if cancelled.wait(min(self.options.retry_wait * 3**retry, 600)):
-                    return
+            if self.cancellation.wait(min(self.options.retry_wait * 3**retry, 600)):
+                return
             yield
 
 

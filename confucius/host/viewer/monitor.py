@@ -18,7 +18,7 @@ from confucius.host.viewer.transcript import headline
 READ_BUDGET = 16 << 20
 
 
-class Progress:
+class LogProgress:
     """What one log amounts to so far. It keeps no history."""
 
     def __init__(self, folder: Path) -> None:
@@ -71,7 +71,7 @@ class Activity:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class RunState:
     live: bool
     # By rollout name, in the order in which they were recorded.
     results: dict[str, RolloutResult]
@@ -87,9 +87,9 @@ class Monitor:
         self._stamp: tuple[int, ...] | None = None
         self._results: dict[str, RolloutResult] = {}
         self._problems: list[str] = []
-        self._progress: dict[Path, Progress] = {}
+        self._progress: dict[Path, LogProgress] = {}
 
-    def poll(self) -> Snapshot:
+    def poll(self) -> RunState:
         # Asked first: once the launcher is gone, all that is read after is final.
         live = self.run.launcher_alive
         self._read_results()
@@ -97,7 +97,7 @@ class Monitor:
         active = [self._activity(rollout, live, known) for rollout in self._unfinished(live)]
         again = {each.rollout.name for each in active}
         results = {name: result for name, result in self._results.items() if name not in again}
-        return Snapshot(live, results, active, self._problems)
+        return RunState(live, results, active, self._problems)
 
     def _read_results(self) -> None:
         file, stamp = self.run.results_file, None
@@ -122,9 +122,9 @@ class Monitor:
                     rollouts.append(rollout)
         return rollouts
 
-    def _activity(self, rollout: RolloutFolder, live: bool, known: dict[Path, Progress]) -> Activity:
-        def follow(folder: Path) -> Progress:
-            progress = self._progress[folder] = known.get(folder) or Progress(folder)
+    def _activity(self, rollout: RolloutFolder, live: bool, known: dict[Path, LogProgress]) -> Activity:
+        def follow(folder: Path) -> LogProgress:
+            progress = self._progress[folder] = known.get(folder) or LogProgress(folder)
             progress.update()
             return progress
 

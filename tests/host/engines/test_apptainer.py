@@ -10,10 +10,10 @@ import psutil
 import pytest
 
 from confucius.errors import InfrastructureError, SetupError
-from confucius.host.engines import engine
-from confucius.host.engines.apptainer import shelves
+from confucius.host.engines.apptainer import storage
 from tests.cli.batches import wait_until
 from tests.support import images
+from tests.support.boxes import engine
 
 pytestmark = [pytest.mark.container, pytest.mark.only_on("apptainer")]
 
@@ -50,7 +50,7 @@ def test_a_folder_has_its_own_variables_and_is_left_as_it_was(tmp_path, cache):
 
 
 def test_jobs_that_share_a_cache_convert_an_image_once(cache):
-    script = "import sys; from confucius.host.engines import engine; print(engine().pull(sys.argv[1]))"
+    script = "import sys; from confucius.host.engines import choose; print(choose().pull(sys.argv[1]))"
     command = [sys.executable, "-c", script, image := images.bare()]
     engine().drop(image)
     with ThreadPoolExecutor(3) as pool:
@@ -85,8 +85,8 @@ def test_a_box_has_none_of_the_hosts_home_variables_or_mounts(bare_image, tmp_pa
 def test_a_killed_launcher_leaves_no_process_or_mount_and_its_files_go_later(bare_image):
     script = """if True:
         import sys
-        from confucius.host.engines import engine
-        with engine().box(sys.argv[1]) as box:
+        from confucius.host.engines import choose
+        with choose().box(sys.argv[1]) as box:
             box.exec("setsid sleep 999 >/dev/null 2>&1 &")
             print(box.name, flush=True)
             box.exec("sleep 998")
@@ -101,9 +101,9 @@ def test_a_killed_launcher_leaves_no_process_or_mount_and_its_files_go_later(bar
     wait_until(lambda: not any(map(is_alive, started)))
     assert not any(name in each.mountpoint for each in psutil.disk_partitions(all=True))
     subprocess.run(
-        [sys.executable, "-c", "from confucius.host.engines import engine; engine().ping()"], check=True
+        [sys.executable, "-c", "from confucius.host.engines import choose; choose().ping()"], check=True
     )
-    assert not (shelves.local_shelf() / name).exists()
+    assert not (storage.local_folder() / name).exists()
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])

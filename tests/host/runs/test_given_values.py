@@ -29,7 +29,7 @@ HOUR = {"timeout": 3600}
 def limit(settings, own=90.0):
     """The seconds that a rollout gets, in a task whose own limit is `own`."""
     task = replace(task_of_row(own_row("a", "calc:1")), timeout=own)
-    worker = Worker(Options(), {}, Path("workspace"), None, None, None)
+    worker = Worker(None, Options(), {}, Path("workspace"), None, None, None)
     return worker._spec(
         Job(task, RunFolder(Path("run")).rollout("a", 0), settings, Single(), Attempt())
     ).settings.timeout

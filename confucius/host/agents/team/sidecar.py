@@ -6,11 +6,11 @@ import time
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
+from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, SetupError
 from confucius.events.types import Changes, ToolCall
 from confucius.host.agents.team.entries import Answered, Check
 from confucius.host.engines import Box, Limits
-from confucius.host.rollout.cancellation import Cancellation
 from confucius.host.rollout.outside import tools_box, workbench_in
 from confucius.host.rollout.spec import RolloutSpec
 from confucius.host.rollout.start import at_start
@@ -66,9 +66,11 @@ class DockerSidecarManager:
         variables = {**spec.environment, **own.as_environment()}
         memory = int(self.memory * (1 << 30)) or limits.memory or Limits.memory
         offline = Limits(memory, self.cpus or limits.cpus or _CPUS, limits.pids or Limits.pids, network=False)
-        image = sealed_image(spec.image, own.repo, spec.workspace, spec.labels, spec.start)
-        box = tools_box(image, spec.workspace, variables, limits=offline, labels=spec.labels, user=spec.user)
-        return at_start(box, spec.start, own.repo, spec.workspace)
+        image = sealed_image(spec.engine, spec.image, own.repo, spec.workspace, spec.labels, spec.start)
+        box = tools_box(
+            spec.engine, image, spec.workspace, variables, limits=offline, labels=spec.labels, user=spec.user
+        )
+        return at_start(spec.engine, box, spec.start, own.repo, spec.workspace)
 
 
 def _attempt(container: Box, patch: str, extras: str, commands: list[str]) -> Answered:
