@@ -13,7 +13,6 @@ from confucius.host.store.task import Task
 from confucius.host.tasks import fields, hub, recognition
 from confucius.host.tasks.files import digest_of_files
 from confucius.host.tasks.formats import DATASETS, FORMATS, format_of, harbor
-from confucius.host.tasks.formats.base import LoadOptions
 from confucius.host.tasks.row_files import read_rows
 from confucius.host.tasks.rows import Row, brief
 from confucius.host.tasks.selection import Only, TaskSelection
@@ -63,10 +62,10 @@ def load(
     if dataset:
         is_named = dataset.repository in (hub.Address.parse(each).repository for each in DATASETS.values())
         found = recognition.usable(found, dataset.repository, set(selection.only), is_named)
-    options, spill, lacking = LoadOptions(gradable), TaskSpill(), list[Task]()
+    spill, lacking = TaskSpill(), list[Task]()
 
     def read(row: Row) -> Task:
-        task = recognition.read_task(row, options)
+        task = recognition.read_task(row, gradable)
         kept = spill.keep(_with_digest(task) if gradable else task)
         if gradable and not format_of(task).is_gradable(task):
             lacking.append(kept)
@@ -82,7 +81,7 @@ def load(
 def task_of_row(values: object, *, gradable: bool = True) -> Task:
     """The task of one row that a program holds as a dict."""
     row = recognition.identified(Row("The task", values))
-    task = recognition.read_task(row, LoadOptions(gradable))
+    task = recognition.read_task(row, gradable)
     return make_gradable([task])[0] if gradable else task
 
 
@@ -91,7 +90,7 @@ def make_gradable(tasks: Sequence[Task]) -> list[Task]:
     complete: dict[str, Task] = {}
     for form in FORMATS.values():
         if lacking := [task for task in tasks if format_of(task) is form and not form.is_gradable(task)]:
-            complete |= {task.id: task for task in form.complete(lacking, LoadOptions(True))}
+            complete |= {task.id: task for task in form.complete(lacking)}
     return [_with_digest(complete.get(task.id, task)) for task in tasks]
 
 

@@ -11,7 +11,6 @@ from confucius.errors import SetupError
 from confucius.host.bundle.cache import cache_root, digest
 from confucius.host.engines import SOURCE, Box, Engine, Limits, Mount
 from confucius.host.store.task import Task
-from confucius.host.tasks.formats.base import LoadOptions
 from confucius.host.tasks.formats.own import Own
 from confucius.host.tasks.local_folder import LocalFolder
 from confucius.host.tasks.rows import Row
@@ -38,7 +37,7 @@ def local_task(folder: LocalFolder, issue: str, base: str, test: str, place: str
         "repo_path": place,
         "test_command": test,
     }
-    return Own().read(Row("solve", row), LoadOptions(gradable=bool(test)))
+    return Own().read(Row("solve", row), gradable=bool(test))
 
 
 def with_image(

@@ -11,7 +11,7 @@ from confucius.errors import SetupError
 from confucius.host.store.task import Task
 from confucius.host.tasks import fields
 from confucius.host.tasks.formats import FORMATS, nemo_gym
-from confucius.host.tasks.formats.base import LoadOptions, TaskFormat
+from confucius.host.tasks.formats.base import TaskFormat
 from confucius.host.tasks.formats.own import Own
 from confucius.host.tasks.rows import ID, Row, brief
 from confucius.text import printable
@@ -44,13 +44,13 @@ def identified(row: Row) -> Row:
     return row
 
 
-def read_task(row: Row, options: LoadOptions) -> Task:
-    form = _recognised(row) or _own_without_tests(row, options)
+def read_task(row: Row, gradable: bool) -> Task:
+    form = _recognised(row) or _own_without_tests(row, gradable)
     if form is _OWN:
         for name in filter(lambda name: row.get(name) not in (None, "", "0", 0, [], {}), _UNSUPPORTED):
             raise row.error(name, "a task of your own cannot have it. Remove the column, or rename it.")
         _warn_of_ignored_columns(row)
-    return form.read(row, options)
+    return form.read(row, gradable)
 
 
 def usable(rows: Iterable[Row], source: object, asked_for: Collection[str], once: bool) -> Iterator[Row]:
@@ -75,11 +75,11 @@ def _recognised(row: Row) -> TaskFormat | None:
     return next((each for each in FORMATS.values() if each.recognises(row)), None)
 
 
-def _own_without_tests(row: Row, options: LoadOptions) -> TaskFormat:
+def _own_without_tests(row: Row, gradable: bool) -> TaskFormat:
     """An own row needs its `test_command` only for grading. Any other row is refused here."""
     nearest = max(FORMATS.values(), key=lambda form: _likeness(row, form))
     has_image = bool(row.word(*fields.IMAGE_FIELDS))
-    if has_image and (nearest is _OWN or not options.gradable):
+    if has_image and (nearest is _OWN or not gradable):
         return _OWN
     unread = [name for name in row.columns if name in _ALIASES or name in ("image_url", "image_ref")]
     cause = f" Nothing reads its {', '.join(unread)}." if unread else ""

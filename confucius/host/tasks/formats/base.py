@@ -3,7 +3,6 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
@@ -16,11 +15,6 @@ from confucius.host.testrun.trial import Trial, TrialResult
 _REVISION = re.compile(
     r"\bgit\s+(?:-c \S+ )*(?:checkout|show|reset|cherry-pick|merge|restore)\s+(?:-[\w-]+[ =])*[\"']?(\w[\w./~^-]*)"
 )
-
-
-@dataclass(frozen=True)
-class LoadOptions:
-    gradable: bool = True  # if false, what only grading needs is neither fetched nor asked for
 
 
 class TaskFormat(ABC):
@@ -56,14 +50,14 @@ class TaskFormat(ABC):
         """What the row has that rules it out, if published rows are known to have it: "an empty patch"."""
         return ""
 
-    def read(self, row: Row, options: LoadOptions) -> Task:
-        """The task of a row that this format recognises."""
+    def read(self, row: Row, gradable: bool) -> Task:
+        """The task of a row that it recognises. Unless `gradable`, what only grading needs is not asked for."""
         raise NotImplementedError
 
     def is_gradable(self, task: Task) -> bool:
         return bool(task.grading.script)
 
-    def complete(self, tasks: Sequence[Task], options: LoadOptions) -> list[Task]:
+    def complete(self, tasks: Sequence[Task]) -> list[Task]:
         """Makes these tasks gradable, by fetching what their rows lack."""
         raise SetupError(f"Task {tasks[0].id} has no tests. Give it a test_command, or a tests/test.sh.")
 

@@ -13,7 +13,7 @@ from confucius.host import diffs
 from confucius.host.store.task import Grading, Task
 from confucius.host.tasks import fields
 from confucius.host.tasks.downloads import Pinned
-from confucius.host.tasks.formats.base import LoadOptions, TaskFormat
+from confucius.host.tasks.formats.base import TaskFormat
 from confucius.host.tasks.rows import Row, brief
 from confucius.host.testrun import official
 from confucius.host.testrun.trial import (
@@ -46,7 +46,7 @@ class ListedTests(TaskFormat):
             return f"an empty {blank[0]}"
         return "" if row.names("FAIL_TO_PASS") else "no test in FAIL_TO_PASS"
 
-    def read(self, row: Row, options: LoadOptions) -> Task:
+    def read(self, row: Row, gradable: bool) -> Task:
         if lacks := ", ".join(name for name in self.columns if name not in row):
             fix = "Add that, or give it a test_command to make it a task of your own."
             raise SetupError(f"{row.where}: this looks like a {self.name} row, and it lacks {lacks}. {fix}")
@@ -61,7 +61,7 @@ class ListedTests(TaskFormat):
     def is_gradable(self, task: Task) -> bool:
         return bool(task.grading.script and (task.grading.folder or not self.code))
 
-    def complete(self, tasks: Sequence[Task], options: LoadOptions) -> list[Task]:
+    def complete(self, tasks: Sequence[Task]) -> list[Task]:
         assert self.code
         folder = str(self.code.whole_root())
         tasks = [with_grading(task, folder=folder) for task in tasks]

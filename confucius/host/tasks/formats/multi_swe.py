@@ -12,7 +12,6 @@ from confucius.errors import SetupError
 from confucius.host.store.task import Grading, Task, TaskStart
 from confucius.host.tasks import fields
 from confucius.host.tasks.formats import listed
-from confucius.host.tasks.formats.base import LoadOptions
 from confucius.host.tasks.rows import Row, brief
 from confucius.host.testrun import official
 from confucius.host.testrun.trial import Trial, TrialResult
@@ -72,7 +71,7 @@ class MultiSwe(listed.ListedTests):
         task = fields.to_task(row, grading, _statement(row), image, path)
         return replace(task, start=TaskStart(hide=_HIDDEN))
 
-    def complete(self, tasks: Sequence[Task], options: LoadOptions) -> list[Task]:
+    def complete(self, tasks: Sequence[Task]) -> list[Task]:
         official.require(_PACKAGE, self.name)
         asked = [(task.grading.log_parser, task.repo, task.grading.version) for task in tasks]
         return list(map(_with_recipe, tasks, official.ask(_recipes, asked)))

@@ -7,7 +7,7 @@ from confucius.host import diffs
 from confucius.host.engines.box import is_root
 from confucius.host.store.task import Grading, Task
 from confucius.host.tasks import fields
-from confucius.host.tasks.formats.base import LoadOptions, TaskFormat
+from confucius.host.tasks.formats.base import TaskFormat
 from confucius.host.tasks.rows import Row
 from confucius.host.tasks.start_fields import with_start
 from confucius.host.testrun import witness
@@ -43,9 +43,9 @@ class Own(TaskFormat):
     def recognises(self, row: Row) -> bool:
         return bool(row.word("test_command"))
 
-    def read(self, row: Row, options: LoadOptions) -> Task:
+    def read(self, row: Row, gradable: bool) -> Task:
         prompt = row.text("problem_statement", required=True)
-        if options.gradable and not self.recognises(row):
+        if gradable and not self.recognises(row):
             fix = "Give a command that exits 0 once it is fixed."
             raise row.error("test_command", f"it is missing or empty. {fix}")
         grading = Grading(self.kind, fields.script(row, "test_command"))

@@ -14,7 +14,7 @@ from confucius.host.store.task import Grading, Task
 from confucius.host.tasks import fields
 from confucius.host.tasks.downloads import Pinned
 from confucius.host.tasks.formats import harbor
-from confucius.host.tasks.formats.base import LoadOptions, TaskFormat
+from confucius.host.tasks.formats.base import TaskFormat
 from confucius.host.tasks.formats.listed import with_grading, with_network_if_it_fetches
 from confucius.host.tasks.rows import Row, brief
 from confucius.host.testrun.trial import GIT_APPLY, LOG_LIMIT, Trial, TrialResult
@@ -47,7 +47,7 @@ class Pro(TaskFormat):
     def recognises(self, row: Row) -> bool:
         return "before_repo_set_cmd" in row or ("requirements" in row and "interface" in row)
 
-    def read(self, row: Row, options: LoadOptions) -> Task:
+    def read(self, row: Row, gradable: bool) -> Task:
         name, given = fields.task_id(row), row.word(*fields.IMAGE_FIELDS)
         checkout = fields.script(row, "before_repo_set_cmd", required=True).split("\n")[-1]
         # V2 reuses v1's ids and columns. Graded as v1, it would silently run the old tests.
@@ -57,14 +57,14 @@ class Pro(TaskFormat):
         task = fields.to_task(row, grading, _prompt(row), image, "/app")
         if not is_v2:
             return replace(task, secret_id=True)
-        whole = harbor.read_task(_find(name, V2), options.gradable)
+        whole = harbor.read_task(_find(name, V2), gradable)
         image, path = given or whole.image, whole.repo_path or task.repo_path
         return replace(whole, image=image, repo=task.repo, repo_path=path)
 
     def is_gradable(self, task: Task) -> bool:
         return bool(task.grading.folder)
 
-    def complete(self, tasks: Sequence[Task], options: LoadOptions) -> list[Task]:
+    def complete(self, tasks: Sequence[Task]) -> list[Task]:
         return [_with_scripts(task) for task in tasks]
 
     def host_files(self, task: Task) -> list[Path]:

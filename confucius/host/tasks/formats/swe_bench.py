@@ -11,7 +11,7 @@ from confucius.events.types import Json
 from confucius.host import diffs
 from confucius.host.store.task import Grading, Task
 from confucius.host.tasks import fields, hub
-from confucius.host.tasks.formats.base import LoadOptions, TaskFormat
+from confucius.host.tasks.formats.base import TaskFormat
 from confucius.host.tasks.rows import Row, brief
 from confucius.host.testrun import official, swebench_process
 from confucius.host.testrun.trial import GIT_APPLY, LOG_LIMIT, PATCH, START, Trial, TrialResult
@@ -58,15 +58,15 @@ class SweBench(TaskFormat):
             not repo or repo in _REPOSITORIES or "image_assets" in row or bool(row.word(*fields.IMAGE_FIELDS))
         )
 
-    def read(self, row: Row, options: LoadOptions) -> Task:
+    def read(self, row: Row, gradable: bool) -> Task:
         image = f"swebench/sweb.eval.x86_64.{fields.task_id(row).lower().replace('__', '_1776_')}:latest"
         prompt = row.text("problem_statement", required=True)
         task = fields.to_task(row, _grading(row), prompt, image, "/testbed")
-        if options.gradable and (problem := _unknown_parser(task)):
+        if gradable and (problem := _unknown_parser(task)):
             raise row.error("log_parser", problem)
         return task
 
-    def complete(self, tasks: Sequence[Task], options: LoadOptions) -> list[Task]:
+    def complete(self, tasks: Sequence[Task]) -> list[Task]:
         """A classic row has no eval script, but the hub's row with its id does."""
         known = self._hub_gradings({task.id for task in tasks})
         return [replace(task, grading=_with_script(task.grading, known[task.id])) for task in tasks]

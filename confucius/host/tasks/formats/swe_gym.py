@@ -13,7 +13,6 @@ from confucius.host.store.task import Task
 from confucius.host.tasks import fields
 from confucius.host.tasks.downloads import Pinned
 from confucius.host.tasks.formats import listed
-from confucius.host.tasks.formats.base import LoadOptions
 from confucius.host.tasks.rows import Row, brief
 from confucius.host.testrun import official
 from confucius.host.testrun.trial import GIT_APPLY, Trial, TrialResult
@@ -56,8 +55,8 @@ class SweGym(listed.ListedTests):
         grading = self.grading(row, version=row.word("version"))
         return fields.to_task(row, grading, row.text("problem_statement"), image, "/testbed")
 
-    def complete(self, tasks: Sequence[Task], options: LoadOptions) -> list[Task]:
-        tasks = [listed.with_grading(task, script=_script(task)) for task in super().complete(tasks, options)]
+    def complete(self, tasks: Sequence[Task]) -> list[Task]:
+        tasks = [listed.with_grading(task, script=_script(task)) for task in super().complete(tasks)]
         return list(map(listed.with_network_if_it_fetches, tasks))
 
     def test(self, trial: Trial, patch: str) -> TrialResult:

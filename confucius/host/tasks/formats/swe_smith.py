@@ -12,7 +12,6 @@ from confucius.errors import SetupError
 from confucius.host.store.task import Grading, Task, TaskStart
 from confucius.host.tasks import fields
 from confucius.host.tasks.formats import listed
-from confucius.host.tasks.formats.base import LoadOptions
 from confucius.host.tasks.reversal import reversed_patch
 from confucius.host.tasks.rows import ID, Row
 from confucius.host.testrun import official
@@ -46,10 +45,10 @@ class SweSmith(listed.ListedTests):
             return "its bug in a file of tests"
         return ""
 
-    def read(self, row: Row, options: LoadOptions) -> Task:
+    def read(self, row: Row, gradable: bool) -> Task:
         """With 59,000 rows, it pays to finish each task while it is in memory."""
-        task = super().read(row, options)
-        return _with_profile(task) if options.gradable else task
+        task = super().read(row, gradable)
+        return _with_profile(task) if gradable else task
 
     def task(self, row: Row) -> Task:
         profile = row.word("repo").removeprefix("swesmith/") or fields.task_id(row).rpartition(".")[0]
@@ -66,7 +65,7 @@ class SweSmith(listed.ListedTests):
             task, grading=replace(task.grading, gold_patch=reversed_patch(bug)), start=start, secret_id=True
         )
 
-    def complete(self, tasks: Sequence[Task], options: LoadOptions) -> list[Task]:
+    def complete(self, tasks: Sequence[Task]) -> list[Task]:
         return list(map(_with_profile, tasks))
 
     def check(self, task: Task) -> None:
