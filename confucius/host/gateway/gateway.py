@@ -3,7 +3,7 @@
 import logging
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Self
 
@@ -11,14 +11,16 @@ from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, LimitReached, SetupError
 from confucius.events.types import Reply
 from confucius.host.engines.stalls import awake
-from confucius.host.gateway.callers import OpenModel, is_callers, no_caller
+from confucius.host.gateway.callers import EPISODE, OpenModel, is_callers, no_caller
 from confucius.host.gateway.clock import RolloutClock
-from confucius.host.gateway.connecting import Connector
 from confucius.host.gateway.record import Call, RecordWriter, Totals
 from confucius.host.gateway.tool_support import ToolSupport
-from confucius.host.gateway.weights import Weights
+from confucius.host.gateway.weights import HeldForUpdates, Weights
+from confucius.models import Backoff, connect, resolve_name
 from confucius.models.base import ContextOverflow, Model, OnText, Request
 from confucius.models.files import find_file
+from confucius.models.providers import open_model
+from confucius.models.retry import Retrying
 from confucius.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -57,7 +59,7 @@ class Gateway:
         self._models = models
         self.weights = Weights()
         self.callers, self.on_first_call = callers, on_first_call
-        self._connector = Connector(self.weights, callers)
+        self._backoff = Backoff()
         self._checked: set[str] = set()
         self.servers_that_call: set[str] = set()
         self._lock = threading.Lock()
@@ -108,10 +110,29 @@ class Gateway:
     def _model(
         self, settings: Settings, task_id: str, cancel: Cancellation, on_retry: OnText | None = None
     ) -> Model:
+        """A rollout's model, which is retried, and held during weight updates."""
         if self._models:
             return self._models(settings)
-        environ = {**os.environ, "TASK_ID": task_id}
-        return self._connector.connect(settings, environ, cancel, on_retry)
+        if not is_callers(settings):
+            environ = {**os.environ, "TASK_ID": task_id}
+            return connect(
+                settings, environ, on_retry=on_retry, backoff=self._backoff, cancel=cancel, opener=self._held
+            )
+        model = self.callers(settings, cancel)
+        if settings.model == EPISODE:
+            return model
+        model = HeldForUpdates(model, self.weights, settings, cancel)
+        return Retrying(model, model, settings.retries, self._backoff, cancel, on_retry)
+
+    def _held(self, name: str, settings: Settings, environ: Mapping[str, str], cancel: Cancellation) -> Model:
+        """A provider's model, whose calls wait for the end of a weight update."""
+        if settings.tokenizer and name == resolve_name(settings, environ):
+            from confucius.host.gateway.tokens.server import TokenServer  # which loads an SDK
+
+            model: Model = TokenServer(name, settings, environ, cancel)
+        else:
+            model = open_model(name, settings, environ, cancel)
+        return HeldForUpdates(model, self.weights, settings, cancel)
 
 
 class Session:
