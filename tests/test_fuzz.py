@@ -18,7 +18,7 @@ from confucius.events.log import read_events
 from confucius.events.readable import Narrator
 from confucius.events.types import Message, Reply, Result, Tokens, ToolCall, ToolSpec
 from confucius.host.analysis.report import Report, render
-from confucius.host.gateway.record import RecordWriter, read_calls, totals
+from confucius.host.gateway.record import RecordWriter, paid, read_calls
 from confucius.host.gateway.server import serve
 from confucius.host.store.task import Task
 from confucius.host.tasks import load_tasks
@@ -115,8 +115,8 @@ def test_gateway_records(tmp_path):
     writer.close()
 
     def read():
-        assert len(list(read_calls(path))) == totals(path).steps + totals(path).summaries
-        assert isinstance(totals(path).model, str)
+        paid(path)
+        list(read_calls(path))
 
     fuzz(path, path.read_bytes(), read, 150)
 

@@ -149,7 +149,7 @@ def test_a_node_dies_midway_another_joins_and_each_rollout_counts_once(trial, cl
         (mark,) = re.findall(r"^\+(\w{32})$", (trial.out / line["patch_file"]).read_text(), re.M)
         marks.add(mark)
         folder = trial.out / "rollouts" / name
-        assert record.totals(folder / "gateway.jsonl").cost == line["cost"] > 0
+        assert record.paid(folder / "gateway.jsonl") == line["cost"] > 0
         assert mark in (folder / "events.jsonl").read_text() and (folder / "grade.json").exists()
     assert len(marks) == ROLLOUTS
     assert len({trial.about(name)["node"] for name in found}) >= 2

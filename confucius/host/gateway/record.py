@@ -102,8 +102,6 @@ def read_calls(path: Path) -> Iterator[Call]:
     """Each call in turn, holding one conversation in memory. A torn last line is left out."""
     decoder, chain = RequestDecoder(), TokenChain()
     for number, line in _lines(path):
-        if number == 1:
-            continue
         with _reading(path, number):
             request, reply = decoder.apply(line), _reply(line)
             decoder.add(without_tokens(reply))
@@ -112,30 +110,18 @@ def read_calls(path: Path) -> Iterator[Call]:
         yield Call(request, reply)
 
 
-def totals(path: Path) -> Totals:
-    """A record's sums, without rebuilding its requests."""
-    total = Totals()
-    for number, line in _lines(path):
-        with _reading(path, number):
-            if number == 1:
-                total = Totals(str(line["model"]))
-            else:
-                purpose, reply = line["purpose"], _reply(line)
-                total = total.plus(purpose, reply, slip=purpose == "step" and bool(slip_of(reply)))
-    return total
-
-
 def paid(path: Path) -> float:
     """The known cost of the calls before any damage. A missing record has none."""
     cost = 0.0
     with suppress(SetupError):
         for number, line in _lines(path):
             with _reading(path, number):
-                cost += (number > 1 and _reply(line).cost) or 0.0
+                cost += _reply(line).cost or 0.0
     return cost
 
 
 def _lines(path: Path) -> Iterator[tuple[int, Json]]:
+    """Each call's line with its number, once the header has been checked."""
     try:
         file = path.open("rb")
     except OSError as error:
@@ -148,6 +134,7 @@ def _lines(path: Path) -> Iterator[tuple[int, Json]]:
                 line = json.loads(text)
                 if number == 1:
                     check_version(line["version"], RECORD_VERSION, path)
+                    continue
             yield number, line
 
 

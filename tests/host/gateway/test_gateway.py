@@ -14,7 +14,7 @@ from confucius.errors import InfrastructureError, LimitReached, SetupError
 from confucius.events.codec import dumps
 from confucius.events.types import Message, Reply, Result, Tokens, ToolCall, ToolSpec, Usage
 from confucius.host.gateway.gateway import BudgetSpent, Gateway
-from confucius.host.gateway.record import read_calls, totals
+from confucius.host.gateway.record import paid, read_calls
 from confucius.host.gateway.server import listening, serve
 from confucius.models.base import ContextOverflow, Request
 from confucius.models.gateway import GREETING, MAX_BYTES, GatewayModel, read_frame
@@ -96,22 +96,18 @@ def test_a_record_cut_anywhere_opens_and_a_damaged_one_is_named(tmp_path):
     with connected(Scripted("ls").gateway(), tmp_path) as client:
         converse(client, 2)
     whole, path = (tmp_path / "record").read_bytes(), tmp_path / "copy"
-    total = totals(tmp_path / "record")
-    assert (total.model, total.steps, total.cost, total.usage) == (
-        "scripted/model",
-        2,
-        0.02,
-        Usage(20, 0, 0, 10),
-    )
+    assert b'"model":"scripted/model"' in whole.partition(b"\n")[0]
+    assert [call.reply.usage for call in read_calls(tmp_path / "record")] == [Usage(10, 0, 0, 5)] * 2
+    assert paid(tmp_path / "record") == 0.02
     for size in range(len(whole) + 1):
         path.write_bytes(whole[:size])
-        assert len(list(read_calls(path))) == totals(path).steps == max(0, whole[:size].count(b"\n") - 1)
+        assert len(list(read_calls(path))) == max(0, whole[:size].count(b"\n") - 1)
     path.write_bytes(whole.replace(b'"keep":2', b'"keep":9'))
     with pytest.raises(SetupError, match="line 3: the record is damaged"):
         list(read_calls(path))
     path.write_bytes(whole.replace(b'"version":1', b'"version":2'))
     with pytest.raises(SetupError, match="Upgrade"):
-        totals(path)
+        list(read_calls(path))
 
 
 @pytest.mark.parametrize(
@@ -155,7 +151,7 @@ def test_summaries_are_no_way_round_the_step_limit(tmp_path):
         for _ in range(10):
             client.complete(Request("", [], [TASK], purpose="summary"))
     assert len(model.requests) == 4
-    assert totals(tmp_path / "record").cost is None
+    assert [call.reply.cost for call in read_calls(tmp_path / "record")] == [None] * 4
 
 
 def test_the_total_budget_is_shared(tmp_path):

@@ -21,7 +21,7 @@ from confucius.host.bundle import build
 from confucius.host.engines import Limits
 from confucius.host.engines.docker.client import client
 from confucius.host.gateway.gateway import Gateway
-from confucius.host.gateway.record import read_calls, totals
+from confucius.host.gateway.record import read_calls
 from confucius.host.rollout import watchdog
 from confucius.host.rollout.run import OUTPUTS, run_rollout
 from confucius.host.rollout.spec import RolloutSpec
@@ -76,7 +76,7 @@ def test_a_rollout_on_a_bare_image_as_another_user(either):
     assert ending(outcome) == ("finished", "done"), outcome.detail
     assert FIXED in outcome.patch_file.read_text()
     assert (outcome.totals.steps, outcome.totals.cost, outcome.totals.usage.output) == (2, 0.02, 10)
-    assert totals(folder.record_file).steps == 2
+    assert [call.request.purpose for call in read_calls(folder.record_file)].count("step") == 2
     assert b"a + b" in live[1]
     assert {path.name: path.stat().st_uid for path in spec.out.iterdir()} == dict.fromkeys(
         ["patch.diff", "events.jsonl", "agent.log", "trajectory.json", "gateway.jsonl"], os.getuid()
@@ -303,7 +303,7 @@ def test_a_killed_launcher_leaves_a_log_to_go_on_from(spec):
     assert client().wait(orphan)["StatusCode"] == 75
     assert reap(spec.labels) == 1
     folder = RolloutFolder(spec.out)
-    assert totals(folder.record_file).steps == 2
+    assert [call.request.purpose for call in read_calls(folder.record_file)].count("step") == 2
     outcome = run_rollout(replace(spec, history=folder.events_file), Scripted().gateway())
     assert ending(outcome) == ("finished", "done"), outcome.detail
     assert FIXED in outcome.patch_file.read_text()
