@@ -1,7 +1,6 @@
 """A box is one limited, labelled container, on any engine."""
 
 import secrets
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -32,7 +31,6 @@ class Mount:
 class Executed:
     exit_code: int | None  # None after a timeout
     output: str  # stdout and stderr in the order written
-    seconds: float
     cut: int = 0  # bytes left out of the middle of `output`
 
     @property
@@ -131,9 +129,9 @@ class Box(ABC):
     ) -> Executed:
         """Runs a script for /bin/sh, or a list of arguments. At the timeout its process group is killed."""
         arguments = ["/bin/sh", "-c", command] if isinstance(command, str) else command
-        output, started = Clipped(output_limit), time.monotonic()
+        output = Clipped(output_limit)
         code = self._exec(arguments, output, timeout, user=user, workdir=workdir, environment=environment)
-        return Executed(code, output.text(), time.monotonic() - started, output.cut)
+        return Executed(code, output.text(), output.cut)
 
     @abstractmethod
     def entrance(self, *, stdin: bool = False, terminal: bool = False) -> list[str]:
