@@ -60,7 +60,7 @@ class Box(ABC):
     image: str
     command: Sequence[str] = ()
     _: KW_ONLY
-    limits: Limits | None = None
+    limits: Limits = field(default_factory=Limits)
     labels: Mapping[str, str] | None = None
     mounts: Sequence[Mount] = ()
     environment: Mapping[str, str] | None = None
@@ -91,11 +91,10 @@ class Box(ABC):
 
     def _hold_to(self, names: Collection[str], pid: int, engine: str) -> None:
         """Has a `LimitWatcher` enforce these limits, which the engine does not. `pid` is the box's first process."""
-        limits = self.limits or Limits()
-        if asked := [name for name in names if getattr(limits, name)]:
+        if asked := [name for name in names if getattr(self.limits, name)]:
             announce(engine, asked)
             with suppress(FileNotFoundError, ProcessLookupError):  # it has ended already
-                self._watcher = LimitWatcher(pid, limits, asked)
+                self._watcher = LimitWatcher(pid, self.limits, asked)
 
     @property
     def _was_out_of_memory(self) -> bool:

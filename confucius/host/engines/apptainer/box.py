@@ -31,7 +31,7 @@ from confucius.errors import InfrastructureError, SetupError
 from confucius.host.engines.apptainer import inside, programs, storage
 from confucius.host.engines.apptainer.convert import size_of
 from confucius.host.engines.apptainer.stream import SocketStream
-from confucius.host.engines.box import FILE_LIMIT, HOSTNAME, HOSTS, IDLE, Box, Limits, Mount, State, is_root
+from confucius.host.engines.box import FILE_LIMIT, HOSTNAME, HOSTS, IDLE, Box, Mount, State, is_root
 from confucius.host.engines.limits import LIMITS
 from confucius.host.engines.stalls import awake
 from confucius.host.engines.stream import CHUNK, Clipped
@@ -93,10 +93,9 @@ class ApptainerBox(Box):
         refuse_user(self.user)
         if not (image := storage.look_up(self.image)):
             raise SetupError(f"Apptainer has no image {self.image}. Pull or build it first.")
-        limits = self.limits or Limits()
         with self._errors(f"start a container of {self.image}"):
-            mounts = self._lay_out(image, limits)
-            facts = self._describe(image, limits, mounts)
+            mounts = self._lay_out(image)
+            facts = self._describe(image, mounts)
             self.stream = stream = SocketStream()
             self._launch(image, facts, mounts, stream)
             stream.deadline = time.monotonic() + PATIENCE
@@ -213,7 +212,7 @@ class ApptainerBox(Box):
             programs.remove_tree(target)
         raise OSError(programs.last_words(copied.stderr))
 
-    def _lay_out(self, image: storage.StoredImage, limits: Limits) -> list[Mount]:
+    def _lay_out(self, image: storage.StoredImage) -> list[Mount]:
         """Makes the box's folder, and returns all of its mounts."""
         folder = self.folder
         for name in ("upper", "work", "root"):
@@ -222,7 +221,7 @@ class ApptainerBox(Box):
         # Short names, since a mount's options hold only 4,096 bytes.
         for number, layer in enumerate(image.layers):
             (folder / str(number)).symlink_to(Path(layer, "root"))
-        hosts = Path("/etc/hosts").read_text() + "\n" if limits.network else ""
+        hosts = Path("/etc/hosts").read_text() + "\n" if self.limits.network else ""
         (folder / "hosts").write_text(hosts + HOSTS)
         mounts = [
             Mount(folder / "hosts", "/etc/hosts", writable=True),
@@ -238,23 +237,21 @@ class ApptainerBox(Box):
             ]
         return list({mount.target: mount for mount in (*mounts, *self.mounts)}.values())
 
-    def _describe(
-        self, image: storage.StoredImage, limits: Limits, mounts: Sequence[Mount]
-    ) -> dict[str, Any]:
+    def _describe(self, image: storage.StoredImage, mounts: Sequence[Mount]) -> dict[str, Any]:
         for mount in mounts:
             if not mount.source.exists():
                 raise SetupError(f"There is no {mount.source} to mount in a container. Check the path.")
         targets = {mount.target: mount.source.is_dir() for mount in mounts}
         # Before Linux 5.14, the limit counted every process of the user's, in all boxes together.
         counts_by_box = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (5, 14)
-        allowed = resource.getrlimit(resource.RLIMIT_NPROC)[1]
+        pids, allowed = self.limits.pids, resource.getrlimit(resource.RLIMIT_NPROC)[1]
         return {
             "image": asdict(image),
             "labels": dict(self.labels or {}),
             "environment": {"HOSTNAME": HOSTNAME, **image.environment, **(self.environment or {})},
             "workdir": self.workdir or image.workdir or "/",
-            "network": limits.network,
-            "most_processes": limits.pids if counts_by_box and not 0 <= allowed < limits.pids else 0,
+            "network": self.limits.network,
+            "most_processes": pids if counts_by_box and not 0 <= allowed < pids else 0,
             "mount_points": {"/etc/hostname": False, "/etc/resolv.conf": False, **targets},
             "maker": _identify(os.getpid()),
             "keeper": [],

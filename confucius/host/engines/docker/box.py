@@ -40,7 +40,7 @@ class DockerBox(Box):
         return probe.unenforced(cls.api, partial(cls, trusted=True), image)
 
     def _start(self) -> None:
-        api, limits = self.api, self.limits or Limits()
+        api, limits = self.api, self.limits
         unenforced = () if self.trusted else self.unenforced(self.image)
         watched = api.shares_our_kernel()
         with api.errors(f"start a container of {self.image}"):
