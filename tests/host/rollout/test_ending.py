@@ -6,7 +6,7 @@ import pytest
 
 from confucius.errors import InfrastructureError
 from confucius.events.types import End, Reply
-from confucius.host.engines.docker.client import docker_errors
+from confucius.host.engines.docker.client import DOCKER
 from confucius.host.rollout.ending import Exit, judge
 from confucius.settings import Settings
 
@@ -65,5 +65,5 @@ def test_each_ending_has_an_owner(ended, seen, claimed, patch_problem, expected)
 
 def test_an_engine_that_is_gone_is_not_reported_as_a_missing_file(tmp_path):
     client = docker.APIClient(f"unix://{tmp_path}/gone.sock", version="1.41")
-    with pytest.raises(InfrastructureError, match="the engine does not answer"), docker_errors("answer"):
+    with pytest.raises(InfrastructureError, match="the engine does not answer"), DOCKER.errors("answer"):
         client.ping()

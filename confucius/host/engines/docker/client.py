@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from http.client import HTTPException
 from typing import Any
@@ -37,18 +37,6 @@ def client() -> Any:
         return _clients[key]
 
 
-@contextmanager
-def docker_errors(action: str, title: str = "Docker") -> Iterator[None]:
-    """Turns any failure of the engine into an InfrastructureError: "Docker could not <action>"."""
-    try:
-        yield
-    except FAILURES as error:
-        cause = explain(error)
-        if isinstance(error, requests.ConnectionError):
-            cause = f"the engine does not answer ({cause})"
-        raise InfrastructureError(f"{title} could not {action}: {cause}") from error
-
-
 @dataclass
 class Connection:
     """An engine that speaks Docker's API."""
@@ -58,8 +46,16 @@ class Connection:
     program: Callable[[], str]  # its command
     _info: dict[str, Any] | None = None
 
-    def errors(self, action: str) -> AbstractContextManager[None]:
-        return docker_errors(action, self.title)
+    @contextmanager
+    def errors(self, action: str) -> Iterator[None]:
+        """Turns any failure of the engine into an InfrastructureError: "Docker could not <action>"."""
+        try:
+            yield
+        except FAILURES as error:
+            cause = explain(error)
+            if isinstance(error, requests.ConnectionError):
+                cause = f"the engine does not answer ({cause})"
+            raise InfrastructureError(f"{self.title} could not {action}: {cause}") from error
 
     def info(self) -> dict[str, Any]:
         with self.errors("describe itself"):
