@@ -142,9 +142,8 @@ class LimitWatcher:
         except OSError:
             return 0, 0
         kilobytes = {name: int(size) for name, size, _ in map(bytes.split, lines)}
-        return kilobytes.get(b"Pss_Anon:", kilobytes.get(b"Pss:", 0)) << 10, kilobytes.get(
-            b"Pss_Shmem:", 0
-        ) << 10
+        own = kilobytes.get(b"Pss_Anon:", kilobytes.get(b"Pss:", 0))
+        return own << 10, kilobytes.get(b"Pss_Shmem:", 0) << 10
 
     def _shared_files(self) -> int:
         with suppress(OSError), self._opened("dev/shm") as folder:

@@ -182,11 +182,8 @@ class ApptainerBox(Box):
 
     def snapshot(self, name: str = "", labels: Mapping[str, str] | None = None) -> str:
         facts = self._facts()
-        base, key = (
-            storage.StoredImage(**facts["image"]),
-            storage.key_of(name) if name else secrets.token_hex(8),
-        )
-        folder = storage.snapshots_folder() / key
+        base = storage.StoredImage(**facts["image"])
+        folder = storage.snapshots_folder() / (storage.key_of(name) if name else secrets.token_hex(8))
         with self._errors(f"save {self.name} as an image"), storage.making(folder) as partial:
             if partial:
                 self._copy_changes(partial / "root")
@@ -227,14 +224,10 @@ class ApptainerBox(Box):
             Mount(folder / "hosts", "/etc/hosts", writable=True),
             Mount(Path("/dev/full"), "/dev/full", True),
         ]
-        if (
-            not os.geteuid()
-        ):  # The kernel lets the machine's root write here, whatever rights it has given up.
-            mounts += [
-                Mount(path, str(path))
-                for path in map(Path, ("/proc/sys", "/proc/sysrq-trigger"))
-                if path.exists()
-            ]
+        if not os.geteuid():
+            # The kernel lets the machine's root write here, whatever rights it has given up.
+            guarded = filter(os.path.exists, ("/proc/sys", "/proc/sysrq-trigger"))
+            mounts += [Mount(Path(path), path) for path in guarded]
         return list({mount.target: mount for mount in (*mounts, *self.mounts)}.values())
 
     def _describe(self, image: storage.StoredImage, mounts: Sequence[Mount]) -> dict[str, Any]:

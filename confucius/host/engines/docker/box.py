@@ -155,14 +155,9 @@ class DockerBox(Box):
     def was_signalled(self) -> bool:
         with self.api.errors(f"list the events of {self.name}"):
             # The engine keeps only its latest events.
-            filters = {"container": self.name, "event": "kill"}
-            return bool(
-                list(
-                    self.api.client().events(
-                        since=1, until=f"{time.time():.6f}", filters=filters, decode=True
-                    )
-                )
-            )
+            filters, now = {"container": self.name, "event": "kill"}, f"{time.time():.6f}"
+            events = self.api.client().events(since=1, until=now, filters=filters, decode=True)
+            return bool(list(events))
 
     def _config(self, limits: Limits) -> dict[str, Any]:
         network = os.environ.get("CONFUCIUS_DOCKER_NETWORK") or "default"
