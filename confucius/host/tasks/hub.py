@@ -75,10 +75,6 @@ def fetch(address: Address) -> Download:
     return snapshot
 
 
-def hub_rows(dataset: str) -> Iterator[Row]:
-    return fetch(Address.parse(dataset)).rows()
-
-
 def _download(address: Address) -> Download:
     from huggingface_hub import snapshot_download
     from huggingface_hub.repocard import metadata_load

@@ -101,7 +101,7 @@ class SweBench(TaskFormat):
         try:
             for dataset in (*smallest_first, "SWE-bench/SWE-bench", "SWE-bench/SWE-bench::dev"):
                 if len(found) < len(ids):
-                    for row in hub.hub_rows(dataset):
+                    for row in hub.fetch(hub.Address.parse(dataset)).rows():
                         if (name := fields.task_id(row)) in ids and row.get("eval_script"):
                             found.setdefault(name, _grading(row))
         except SetupError as error:
