@@ -200,12 +200,11 @@ class Session:
         except (ContextOverflow, LimitReached):
             raise
         except Exception as error:
-            known = isinstance(error, SetupError | InfrastructureError)
-            fault = error if known else InfrastructureError(f"The gateway failed: {error!r}")
-            # The agent does without a summary, but not without a step.
-            if request.purpose == "step" and isinstance(fault, SetupError | InfrastructureError):
+            unforeseen = InfrastructureError(f"The gateway failed: {error!r}")
+            fault = error if isinstance(error, SetupError | InfrastructureError) else unforeseen
+            if request.purpose == "step":  # the agent does without a summary, but not without a step
                 self.fault = fault
-            if known:
+            if fault is error:
                 raise
             raise fault from error
         if request.purpose == "step":
