@@ -5,7 +5,7 @@ import logging
 import os
 import re
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -70,16 +70,16 @@ def _note(workspace: Path) -> Path:
 def read_predictions(path: Path, tasks: Sequence[Task]) -> dict[str, str]:
     """Patches by task id, from either official format, a workspace or a folder of <id>.diff files."""
     path = Path(path)
-    ids = {name: task.id for task in tasks for name in (task.public_id, task.id)}
+    known = {name: task for task in tasks for name in (task.public_id, task.id)}
     patches: dict[str, str] = {}
     unknown = []
-    for name, where, patch in _solutions(path) if path.is_dir() else _predictions(path, tasks):
-        if name not in ids:
+    for name, where, patch in _solutions(path) if path.is_dir() else _predictions(path, known):
+        if name not in known:
             unknown.append(name)
-        elif ids[name] in patches:
+        elif known[name].id in patches:
             raise SetupError(f"{where}: a second patch for {name}. Keep one for each task.")
         else:
-            patches[ids[name]] = diffs.tidy(patch)
+            patches[known[name].id] = diffs.tidy(patch)
     if not patches:
         cause = f"is for other tasks, such as {brief(unknown[0])}" if unknown else "holds no patches"
         raise SetupError(f"{path} {cause}. Check the path and the dataset.")
@@ -89,8 +89,8 @@ def read_predictions(path: Path, tasks: Sequence[Task]) -> dict[str, str]:
     return patches
 
 
-def _predictions(path: Path, tasks: Sequence[Task]) -> Iterator[tuple[str, str, str]]:
-    known, fields = {name: task for task in tasks for name in (task.public_id, task.id)}, set()
+def _predictions(path: Path, known: Mapping[str, Task]) -> Iterator[tuple[str, str, str]]:
+    fields = set()
     for row in read_rows(path):
         field = next((field for field in _PATCH_FIELDS if field in row), None)
         if field is None:
