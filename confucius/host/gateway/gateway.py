@@ -150,7 +150,7 @@ class Session:
         self.name = model.name
         self.window = model.window
         self.settings = settings
-        self.totals = Totals(model.name)
+        self.totals = Totals()
         self.last_step: Reply | None = None
         # Whether the model has been able to touch the container.
         self.acted = False

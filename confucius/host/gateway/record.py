@@ -38,7 +38,6 @@ class Call:
 
 @dataclass(frozen=True)
 class Totals:
-    model: str = ""
     steps: int = 0
     summaries: int = 0
     usage: Usage = field(default_factory=Usage)
@@ -54,7 +53,6 @@ class Totals:
 
     def plus(self, purpose: str, reply: Reply, *, slip: bool = False) -> "Totals":
         return Totals(
-            self.model,
             self.steps + (purpose == "step"),
             self.summaries + (purpose != "step"),
             self.usage + reply.usage,
