@@ -63,6 +63,7 @@ def open_run(run: RunFolder) -> Iterator[Contents]:
     """Holds the right to write."""
     with run.lock():
         recover(run)
+        redone.finish_moves(run)
         yield read(run)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from confucius.host.store.files import append_whole, first_free
 from confucius.host.store.records import as_lines
 from confucius.host.store.results import RolloutResult
-from confucius.host.store.run import PARTS, RunFolder
+from confucius.host.store.run import PARTS, RunFolder, rollout_name
 from confucius.host.store.task import Task
 
 
@@ -23,11 +23,18 @@ def set_aside(run: RunFolder, old: RolloutResult, new: RolloutResult) -> None:
     if new.status != "failed":
         rollout.set_grade_aside(old)
         return run.add_result(new)
-    (run.path / "redone").mkdir(exist_ok=True)
+    (place := first_free(run.path / "redone", f"{rollout.name}.")).mkdir(parents=True)
     append_whole(_file(run), old.to_line())
     run.add_result(new)
-    if rollout.path.exists():
-        rollout.path.rename(first_free(run.path / "redone", f"{rollout.name}."))
+    rollout.path.rename(place) if rollout.path.exists() else place.rmdir()
+
+
+def finish_moves(run: RunFolder) -> None:
+    """An empty folder in `redone/` shows that `set_aside` was cut short. The next attempt would overwrite the files."""
+    for place in [each for each in run.path.glob("redone/*") if each.is_dir() and not any(each.iterdir())]:
+        due = {rollout_name(*each.key) for each in run.results() if each.reason == "redo"}
+        folder = run.path / "rollouts" / place.name.rpartition(".")[0]
+        folder.rename(place) if folder.name in due and folder.exists() else place.rmdir()
 
 
 def keep_tasks(run: RunFolder, tasks: Sequence[Task]) -> None:

@@ -339,3 +339,15 @@ def test_a_grade_in_the_agents_container_is_never_made_again_from_the_patch(tmp_
     assert run(tmp_path, tasks("a", grade_in="place")).jobs == []
     with pytest.raises(SetupError, match="another set of tests, which ran in the agent's own container"):
         run(tmp_path, tasks("a", grade_in="place", grading=Grading("command", "false")))
+
+
+@pytest.mark.parametrize("killed_at", [(Path, "rename"), (RunFolder, "add_result")])
+def test_a_redo_that_is_killed_halfway_still_keeps_the_earlier_files(tmp_path, monkeypatch, killed_at):
+    run(tmp_path, "a")
+    (tmp_path / "rollouts/a.0/patch.diff").write_text("first")
+    with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
+        patched.setattr(*killed_at, lambda *_: 1 / 0)
+        launch(tasks("a"), SETTINGS, tmp_path, executor=Paper(), redo=["a"]).__enter__()
+    was_due = run(tmp_path, "a").rolled_out == ["a.0"]
+    assert was_due == (Path in killed_at) == (tmp_path / "redone/a.0.1").exists()
+    assert (tmp_path / ("redone/a.0.1" if was_due else "rollouts/a.0") / "patch.diff").read_text() == "first"
