@@ -7,6 +7,7 @@ from pathlib import Path
 from confucius.host.store.files import append_whole, first_free
 from confucius.host.store.records import as_lines
 from confucius.host.store.results import RolloutResult
+from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.run import PARTS, RunFolder, rollout_name
 from confucius.host.store.task import Task
 
@@ -55,8 +56,17 @@ def set_run_aside(run: RunFolder) -> Path:
 
 def first_results(run: RunFolder) -> list[RolloutResult]:
     """For each rollout that was redone, the result that it first had."""
-    results = RolloutResult.read_lines(_file(run), "Restore it, or remove the damaged line.")
-    return list({result.key: result for result in reversed(results)}.values())
+    return list({result.key: result for result in reversed(_results(run))}.values())
+
+
+def spent_before(rollout: RolloutFolder) -> float:
+    """What it had cost when it was last set aside."""
+    key = rollout.task_id, rollout.number
+    return max((each.spent for each in _results(RunFolder.of(rollout)) if each.key == key), default=0.0)
+
+
+def _results(run: RunFolder) -> list[RolloutResult]:
+    return RolloutResult.read_lines(_file(run), "Restore it, or remove the damaged line.")
 
 
 def _file(run: RunFolder) -> Path:

@@ -17,6 +17,7 @@ from confucius.host.agents.team.stored import TeamLog
 from confucius.host.gateway.gateway import Gateway
 from confucius.host.gateway.record import read_calls
 from confucius.host.rollout.spec import Outcome, RolloutSpec
+from confucius.host.store.redone import spent_before
 from confucius.host.store.rollout import RolloutFolder
 from confucius.settings import Settings
 
@@ -43,8 +44,8 @@ class Team(Agent):
 
     def spent(self, rollout: RolloutFolder) -> float:
         cost = rollout.info().retry_cost
-        with suppress(SetupError, InfrastructureError):  # the log spans the attempts
-            cost = max(cost, TeamLog(rollout).state().totals.known_cost)
+        with suppress(SetupError, InfrastructureError):  # the log spans the attempts since the last --redo
+            cost = max(cost, spent_before(rollout) + TeamLog(rollout).state().totals.known_cost)
         return cost
 
     def check(self, settings: Settings, gateway: Gateway) -> str:

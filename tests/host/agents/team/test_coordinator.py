@@ -16,6 +16,7 @@ from confucius.events.history import History
 from confucius.events.log import read_events
 from confucius.host.agents.single import ROLE as SINGLE
 from confucius.host.agents.team import coordinator
+from confucius.host.agents.team.agent import Team
 from confucius.host.agents.team.entries import Answered, Assigned, Claimed, Opened, Resumed
 from confucius.host.agents.team.players import Containers
 from confucius.host.agents.team.state import TeamState
@@ -24,6 +25,8 @@ from confucius.host.export.calls import conversations
 from confucius.host.gateway import gateway
 from confucius.host.gateway.record import RecordWriter
 from confucius.host.rollout.spec import RolloutSpec
+from confucius.host.store import redone
+from confucius.host.store.results import RolloutResult
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.run import RunFolder
 from confucius.settings import Settings
@@ -330,6 +333,14 @@ def test_a_rollout_that_the_single_agent_redid_is_no_longer_the_teams(tmp_path):
     assert rollout.is_team
     RecordWriter(rollout.record_file, "model").close()
     assert [each.role for each in conversations(rollout)] == [SINGLE]
+
+
+def test_a_redone_team_that_is_cut_off_has_spent_both_times(tmp_path):
+    run, first = RunFolder(tmp_path), RolloutResult("task", 0, "finished", cost=100.0)
+    redone.set_aside(run, first, redone.due_again(first))
+    (rollout := run.rollout("task", 0)).begin(retry_cost=first.spent)
+    paid = Roles({"2b.coder": FAULT}).run(rollout.path).totals.cost
+    assert Team().spent(rollout) == 100 + paid > 100
 
 
 def test_no_turn_keeps_its_container(tmp_path, monkeypatch):
