@@ -26,7 +26,8 @@ class Single(Agent):
         yield Conversation(ROLE, _across_containers(rollout))
 
     def records(self, rollout: RolloutFolder) -> list[Path]:
-        return [*rollout.earlier_records(), rollout.record_file]
+        earlier = rollout.earlier_records()
+        return [*earlier, rollout.history_file, rollout.record_file] if earlier else [rollout.record_file]
 
     def spent(self, rollout: RolloutFolder) -> float:
         return rollout.info().retry_cost + paid(rollout.record_file)

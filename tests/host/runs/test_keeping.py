@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from confucius import Pool
+from confucius.errors import SetupError
+from confucius.host.agents.single import Single
 from confucius.host.bundle import ensure_bundle
 from confucius.host.store.run import PARTS, RunFolder
 from tests.cli.batches import replay, results, rewards, rows, succeed, wait_until
@@ -84,6 +86,17 @@ def test_a_damaged_rollout_is_refused_by_name(tmp_path):
     assert "a.0/patch.diff is not as" in confucius(*export, "--format=predictions").stderr
     assert "keeps its earlier grade" in confucius("grade", out, "--only=a").stderr
     assert rewards(out) == {"a.0": 1, "b.0": 1}
+
+
+def test_a_resumed_rollouts_history_is_one_of_its_records(tmp_path):
+    """It says which of the calls before the resuming are exported."""
+    (rollout := RunFolder(tmp_path).rollout("a", 0)).begin()
+    for file in (rollout.path / "gateway.1.jsonl", rollout.history_file, rollout.record_file):
+        file.write_text("{}\n{}\n")
+    ended = result(digests=rollout.digests(Single().records(rollout)))
+    rollout.history_file.write_text("{}\n")
+    with pytest.raises(SetupError, match=r"history\.jsonl is not as"):
+        rollout.require_whole(ended, records=True)
 
 
 @pytest.mark.parametrize(
