@@ -17,6 +17,7 @@ from confucius.host.schedule.batch import Batch
 from confucius.host.schedule.job import Attempt, Job, Regrade
 from confucius.host.schedule.local import LocalExecutor
 from confucius.host.schedule.options import Options
+from confucius.host.schedule.task_rules import is_in_place
 from confucius.host.store.redone import set_run_aside
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import NO_AGENT, RunFolder, RunInfo
@@ -41,17 +42,17 @@ def grade_run(
     """Grades each patch afresh. With `ungraded`, only those that have no grade."""
     with open_run(run) as before:
         selected = {task.id for task in select(before, only)}
+        options = with_limits_of(before.info, options)
 
         def due(run: Contents) -> list[RolloutResult]:
             ended = [
                 each for each in run.results.values() if each.task_id in selected and each.status != "failed"
             ]
-            return [each for each in ended if not (ungraded and _has_its_grade(each, run))]
+            return [each for each in ended if not (ungraded and _has_its_grade(each, run, options))]
 
         tasks = gradable(before, {result.task_id for result in due(before)})
         store(before, after := with_tasks(before, list(tasks.values())))
         jobs = [_regrading(after, result) for result in due(after)]
-        options = with_limits_of(before.info, options)
         with Batch(run, jobs, LocalExecutor(run, options), options, spent=before.spent) as batch:
             yield batch
 
@@ -89,8 +90,10 @@ def grade_patches(
             yield batch
 
 
-def _has_its_grade(result: RolloutResult, run: Contents) -> bool:
-    return result.graded and (not result.lost or run.tasks[result.task_id].grade_in == "place")
+def _has_its_grade(result: RolloutResult, run: Contents, options: Options) -> bool:
+    if not (result.graded and result.lost):
+        return result.graded
+    return is_in_place(run.tasks[result.task_id], options, agent_of(run.run.rollout(*result.key)))
 
 
 def _holds(run: Contents, tasks: Mapping[str, Task], patches: Mapping[str, str] | Answer) -> bool:

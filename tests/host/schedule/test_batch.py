@@ -351,3 +351,15 @@ def test_a_redo_that_is_killed_halfway_still_keeps_the_earlier_files(tmp_path, m
     was_due = run(tmp_path, "a").rolled_out == ["a.0"]
     assert was_due == (Path in killed_at) == (tmp_path / "redone/a.0.1").exists()
     assert (tmp_path / ("redone/a.0.1" if was_due else "rollouts/a.0") / "patch.diff").read_text() == "first"
+
+
+@pytest.mark.parametrize(("own", "flag", "again"), [("fresh", "place", 0), ("place", "fresh", 1)])
+def test_grading_the_ungraded_heeds_where_the_run_was_graded(tmp_path, monkeypatch, own, flag, again):
+    def broken(job):
+        return job.result("finished", "done", resolved=True, verdict="cannot_grade")
+
+    with begin(tmp_path, tasks("a", grade_in=own), Paper(broken), grade_in=flag) as batch:
+        next(iter(batch))
+    monkeypatch.setattr(regrade, "LocalExecutor", lambda *_: Paper())
+    with regrade.grade_run(RunFolder(tmp_path), Options(), ungraded=True) as batch:
+        assert len(batch.jobs) == again
