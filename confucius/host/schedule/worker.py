@@ -239,7 +239,9 @@ def _recorded(job: Job, result: RolloutResult, grade: Grade | BrokenTask) -> Rol
     if isinstance(grade, BrokenTask):
         return replace(result, resolved=grade.resolved, verdict=CANNOT_GRADE, verdict_detail=str(grade))
     found = job.agent.suspicions(job.rollout).union(grade.flags)
-    if earlier and earlier.graded and (earlier.resolved != grade.resolved or flags.FLAKY in earlier.flags):
+    # Other rules may give another verdict, with no fault of the tests.
+    flipped = earlier and earlier.grading_rules == RULES and earlier.resolved == (not grade.resolved)
+    if flipped or (earlier and flags.FLAKY in earlier.flags):
         found.add(flags.FLAKY)
     grade = replace(grade, flags=tuple(sorted(found)))
     write_whole(job.rollout.grade_file, json.dumps(grade.to_json(), indent=2) + "\n")

@@ -11,13 +11,16 @@ import pytest
 from confucius.errors import InfrastructureError, SetupError
 from confucius.events.codec import dumps
 from confucius.events.types import Notice
+from confucius.host.agents.single import Single
 from confucius.host.runs import regrade
 from confucius.host.runs.launch import launch
+from confucius.host.schedule import worker
+from confucius.host.schedule.job import Job, Regrade
 from confucius.host.schedule.options import Options
 from confucius.host.store import spill
 from confucius.host.store.results import RULES
 from confucius.host.store.run import RunFolder
-from confucius.host.store.task import Grading, Task, TaskStart
+from confucius.host.store.task import Grade, Grading, Task, TaskStart
 from confucius.host.threads import in_background
 from confucius.settings import Settings
 
@@ -363,3 +366,11 @@ def test_grading_the_ungraded_heeds_where_the_run_was_graded(tmp_path, monkeypat
     monkeypatch.setattr(regrade, "LocalExecutor", lambda *_: Paper())
     with regrade.grade_run(RunFolder(tmp_path), Options(), ungraded=True) as batch:
         assert len(batch.jobs) == again
+
+
+@pytest.mark.parametrize(("rules", "flags"), [(RULES, ["flaky"]), (0, [])])
+def test_another_verdict_is_flaky_only_by_the_same_rules(tmp_path, rules, flags):
+    run(tmp_path, "a")
+    earlier = replace(RunFolder(tmp_path).results()[0], grading_rules=rules)
+    job = Job(*tasks("a"), RunFolder(tmp_path).rollout("a", 0), SETTINGS, Single(), Regrade(earlier))
+    assert worker._recorded(job, earlier.without_grade(), Grade(False, 0, "tests_failed")).flags == flags
