@@ -221,7 +221,9 @@ class RayExecutor:
         losses = assigned.losses + (assigned.begun and not isinstance(link.problem, SetupError))
         job = assigned.what_is_left()
         may_repeat = job.ungraded or job.attempt.retry or not assigned.begun
-        if assigned.stopped:
+        # A grade that was made in the agent's container cannot be made again from the patch.
+        graded_in_place = not assigned.job.ungraded and job.ungraded and job.ungraded.graded
+        if assigned.stopped or graded_in_place:
             assigned.future.set_result(job.ungraded or job.given_up("cancelled"))
         elif (may_repeat and losses < self._options.attempts) or self.cancellation.cancelled:
             self._unplaced.append(Assignment(job, assigned.future, assigned.config, losses))

@@ -5,15 +5,19 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from confucius.host.agents.single import Single
 from confucius.host.cluster import archives, node
 from confucius.host.cluster.placement import Placement
 from confucius.host.engines.mounts import BUNDLE_FILES
 from confucius.host.gateway.gateway import BudgetSpent
+from confucius.host.schedule.job import Attempt, Job
 from confucius.host.schedule.options import Options
 from confucius.host.store.run import RunFolder
 from confucius.host.store.task import Grading, Task
@@ -265,3 +269,17 @@ uv_runtime_env_hook._get_uv_run_cmdline = lambda: ["uv", "run", "confucius"]
 assert worker._maybe_modify_runtime_env({}, False) == {}
 """
     subprocess.run([sys.executable, "-c", program], cwd=CHECKOUT, check=True)
+
+
+def test_a_grade_made_in_place_outlasts_its_node(tmp_path):
+    pytest.importorskip("ray")
+    from confucius.host.cluster.executor import RayExecutor
+    from confucius.host.cluster.link import Assignment
+
+    run, task = RunFolder(tmp_path), Task("a", "Fix it.", "image", Grading("command"), grade_in="place")
+    job = Job(task, run.rollout("a", 0), Settings(), Single(), Attempt())
+    job.rollout.begin()
+    job.rollout.ungraded_file.write_text(job.result("finished", "done", resolved=True, reward=1).to_line())
+    assigned = Assignment(job, Future(), None, begun=True)
+    RayExecutor(run, Options())._take_back(assigned, SimpleNamespace(problem=None))
+    assert assigned.future.result(0).reward == 1
