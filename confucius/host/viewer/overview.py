@@ -103,21 +103,18 @@ def active_row(activity: Activity) -> Json:
 
 def comparison(first: RunState, second: RunState) -> Json:
     """Over the tasks that both runs graded. A task flipped if its share of resolved rollouts changed."""
-    one, two = (task_tallies(each.results.values()) for each in (first, second))
+    before, after = list(first.results.values()), list(second.results.values())
+    one, two = task_tallies(before), task_tallies(after)
     shared = sorted(one.keys() & two.keys())
     changes = {task: two[task].rate - one[task].rate for task in shared}
     return {
         "shared": len(shared),
         "unshared": len(one.keys() ^ two.keys()),
         "change": sum(changes.values()) / len(shared) if shared else None,
-        "finding": finding(compare("A", _own(first), "B", _own(second))),
+        "finding": finding(compare("A", before, "B", after)),
         "flipped": [
             {"task": task, "change": change, "tallies": [asdict(one[task]), asdict(two[task])]}
             for task, change in changes.items()
             if change
         ],
     }
-
-
-def _own(now: RunState) -> list[RolloutResult]:
-    return [result for result in now.results.values() if result.parent is None]
