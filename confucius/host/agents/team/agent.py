@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from confucius.cancellation import Cancellation
@@ -11,7 +11,7 @@ from confucius.errors import InfrastructureError, SetupError
 from confucius.host.agents.base import Agent, Conversation
 from confucius.host.agents.team.bus import EventBus
 from confucius.host.agents.team.roles import local_settings
-from confucius.host.agents.team.run import check_team, run_team
+from confucius.host.agents.team.run import LOBBY, bus_for, run_team
 from confucius.host.agents.team.sidecar import DockerSidecarManager
 from confucius.host.agents.team.stored import TeamLog
 from confucius.host.gateway.gateway import Gateway
@@ -49,8 +49,13 @@ class Team(Agent):
         return cost
 
     def check(self, settings: Settings, gateway: Gateway) -> str:
-        check_team(settings, gateway, self.bus)
-        return gateway.check(settings)
+        settings = replace(settings, model=gateway.check(settings))
+        for own in {repr(replace(each, prompt="", tools=[])): each for each in self.roles(settings)}.values():
+            gateway.check(own)
+        with ExitStack() as stack:
+            if bus := bus_for(settings, self.bus, stack):
+                bus.open(LOBBY)
+        return settings.model
 
     def roles(self, settings: Settings) -> list[Settings]:
         return local_settings(settings)

@@ -33,16 +33,6 @@ LOBBY = "lobby"
 _POLL_SECONDS = 0.25
 
 
-def check_team(settings: Settings, gateway: Gateway, bus: EventBus | None = None) -> None:
-    """Raises SetupError, before any container starts, for what would fail every rollout."""
-    settings = replace(settings, model=gateway.check(settings))
-    for own in {repr(replace(each, prompt="", tools=[])): each for each in local_settings(settings)}.values():
-        gateway.check(own)
-    with ExitStack() as stack:
-        if bus := _bus(settings, bus, stack):
-            bus.open(LOBBY)
-
-
 def run_team(
     spec: RolloutSpec,
     gateway: Gateway,
@@ -71,8 +61,8 @@ def run_team(
             opening = replace(
                 _opening(spec, sidecars), candidates=dict(candidates or {}), extras=dict(extras or {})
             )
-            log = team.open(opening, _bus(spec.settings, bus, stack), stack)
-            ending = team.lead(log, perform or Containers(spec, gateway, sidecars))
+            team.open(opening, bus_for(spec.settings, bus, stack), stack)
+            ending = team.lead(perform or Containers(spec, gateway, sidecars))
     except (SetupError, InfrastructureError, OSError) as error:
         ending = failure(error)
     seconds = team.state.elapsed(team.state.ended.time if team.state.ended else time.time())
@@ -107,8 +97,8 @@ class _Team:
         self._unread: set[str] = set()
         self._held = self._held_so_far()
 
-    def open(self, opening: Opened, bus: EventBus | None, stack: ExitStack) -> Log:
-        """The log, read to its end. The folder's copy and the bus each get what only the other had."""
+    def open(self, opening: Opened, bus: EventBus | None, stack: ExitStack) -> None:
+        """Reads the log to its end. The folder's copy and the bus each get what only the other had."""
         stored, folder = self._stored, self._stored.folder
         for turn in folder.turns():
             turn.collect()
@@ -122,8 +112,8 @@ class _Team:
             stored.append(*(past := [opening]))
         self._copied = {entry.id for entry in past}
         self.journal = Journal(folder)
-        self._log = log = _open_checked(bus, log_name(opening)) if bus else stored
-        self._reader = log.reader()
+        self._log = _open_checked(bus, log_name(opening)) if bus else stored
+        self._reader = self._log.reader()
         there = self._reader.poll()
         self._take(there)
         known = {entry.id for entry in there}
@@ -134,11 +124,10 @@ class _Team:
             lobby, name = bus.open(LOBBY), log_name(opening)
             lobby.append(Listed(run=name, open=True))
             stack.callback(_unlist, lobby, name)
-        return log
 
-    def lead(self, log: Log, perform: Perform) -> Ending:
+    def lead(self, perform: Perform) -> Ending:
         state, settings = self.state, self._settings
-        players, changed = Players(log, perform, ROLES), True
+        players, changed = Players(self._log, perform, ROLES), True
         try:
             while not state.ended:
                 if self._cancellation.cancelled:
@@ -200,7 +189,7 @@ class _Team:
                 self._gateway.charge(entry.cost or 0.0)
 
 
-def _bus(settings: Settings, given: EventBus | None, stack: ExitStack) -> EventBus | None:
+def bus_for(settings: Settings, given: EventBus | None, stack: ExitStack) -> EventBus | None:
     """None stands for the embedded one."""
     if settings.bus and not given:
         given = FlussEventBus(settings.bus)
@@ -213,7 +202,7 @@ def _bus(settings: Settings, given: EventBus | None, stack: ExitStack) -> EventB
 
 
 def _open_checked(bus: EventBus, name: str) -> Log:
-    """`check_team` has reached this bus. If it is gone now, that is an outage, and worth a retry."""
+    """`Team.check` has reached this bus. If it is gone now, that is an outage, and worth a retry."""
     try:
         return bus.open(name)
     except SetupError as error:

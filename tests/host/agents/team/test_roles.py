@@ -4,9 +4,9 @@ import pytest
 
 from confucius import AgentCluster, DockerSidecarManager
 from confucius.errors import SetupError
+from confucius.host.agents.team.agent import Team
 from confucius.host.agents.team.entries import ROLES
 from confucius.host.agents.team.roles import role_settings
-from confucius.host.agents.team.run import check_team
 from confucius.host.agents.team.work import Review, read_decision, read_reproduction, read_review, read_tests
 from confucius.host.gateway.gateway import Gateway
 from confucius.settings import Settings
@@ -62,7 +62,7 @@ def test_roles_take_their_own_models_but_not_the_address_or_price_of_another():
 def test_mistakes_show_before_any_container(tmp_path, settings, error):
     (tmp_path / "script.json").write_text("[]")
     with pytest.raises(SetupError, match=error):
-        check_team(Settings(model=f"replay/{tmp_path}/script.json", **settings), Gateway())
+        Team().check(Settings(model=f"replay/{tmp_path}/script.json", **settings), Gateway())
 
 
 def test_mistakes_in_a_program_or_a_command(tmp_path):
