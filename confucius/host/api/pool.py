@@ -211,7 +211,7 @@ class Pool:
         self._stack.callback(self._over.result)
         self._stack.callback(scheduler.cancel)
         self._scheduler = scheduler
-        self._submissions.collect_abandoned()
+        self._run.collect_abandoned()
         return scheduler
 
     def _may_start(self, job: Job) -> bool:

@@ -60,16 +60,13 @@ def sweep(nodes: Path) -> None:
 def _remove(folder: Path) -> None:
     # Imported late: the guard spends its life waiting, and should be small.
     from confucius.host.schedule.worker import RUN_LABEL
-    from confucius.host.store.rollout import RolloutFolder
 
     with suppress(FileNotFoundError):
         name = (folder / _ENGINE).read_text() if (folder / _ENGINE).exists() else ""  # 0.2.0 wrote none
         choose(name).reap({RUN_LABEL: (folder / _LABEL).read_text()})
     with suppress(FileNotFoundError), (folder.parent / _PULLED).open("a") as pulled:
         pulled.write((folder / _PULLED).read_text())
-    for live in (*folder.glob("rollouts/*/live"), *folder.glob("rollouts/*/turns/*/live")):
-        with suppress(OSError):
-            RolloutFolder(live.parent).collect()  # which can remove what a container's root wrote
+    RunFolder(folder).collect_abandoned()  # which can remove what a container's root wrote
     shutil.rmtree(folder, ignore_errors=True)
 
 

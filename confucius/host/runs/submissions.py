@@ -58,13 +58,6 @@ class Submissions:
         rollout.begin(settings=storable(settings))
         return rollout
 
-    def collect_abandoned(self) -> None:
-        """Keeps the logs of the rollouts that a killed pool left. Call it once their containers are gone."""
-        for pattern in ("rollouts/*/live", "rollouts/*/turns/*/live"):
-            for live in list(self._run.path.glob(pattern)):
-                with suppress(OSError):
-                    RolloutFolder(live.parent).collect()
-
     def close(self) -> None:
         """Records the results that a full disk kept out. If it is still full, the next pool does."""
         with suppress(OSError):

@@ -208,6 +208,12 @@ class RunFolder:
         """Records results, each in place of any earlier one of the same rollout."""
         append_whole(self.results_file, as_lines(results))
 
+    def collect_abandoned(self) -> None:
+        """Keeps the logs of the rollouts that a kill left, and removes what their containers wrote. Those must be gone."""
+        for live in (*self.path.glob("rollouts/*/live"), *self.path.glob("rollouts/*/turns/*/live")):
+            with suppress(OSError):
+                RolloutFolder(live.parent).collect()
+
     def _tidy_results(self) -> None:
         if self.exists and self.results_file.exists():
             text = as_lines(read_results(self.results_file, skip_damaged=True))
