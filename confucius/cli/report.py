@@ -31,7 +31,7 @@ def report(
     from confucius.host.analysis.report import Report, remarks_on, render
     from confucius.host.store.run import RunFolder
 
-    reports = list(map(Report.of_shards, shards.grouped([RunFolder.open(run) for run in runs])))
+    reports = [Report.of(*group) for group in shards.grouped([RunFolder.open(run) for run in runs])]
     comparisons = compare_all({each.run: each.results for each in reports})
     if not as_json:
         compared = [render_comparisons(comparisons)] if comparisons else []

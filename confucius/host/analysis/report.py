@@ -90,25 +90,19 @@ class Report:
     folders: Sequence[RunFolder] = ()
 
     @classmethod
-    def of(
-        cls, run: RunFolder, results: Iterable[RolloutResult] | None = None, failures: Failures | None = None
-    ) -> "Report":
-        """A caller that reports again and again passes the results that it has read, and one `Failures`."""
-        own = run.results() if results is None else list(results)
-        return cls._made([run], run.info(), own, (failures or Failures(run)).count(own))
-
-    @classmethod
-    def of_shards(cls, runs: Sequence[RunFolder]) -> "Report":
+    def of(cls, *runs: RunFolder) -> "Report":
+        """Of one run, or of the shards of one."""
         info, results, signs = shards.joined_info(runs), list[RolloutResult](), Counter[str]()
         for run in runs:
             results += (own := run.results())
             signs.update(Failures(run).count(own))
-        return cls._made(runs, info, results, dict(signs))
+        return cls.from_results(runs, info, results, dict(signs))
 
     @classmethod
-    def _made(
+    def from_results(
         cls, runs: Sequence[RunFolder], info: RunInfo, results: list[RolloutResult], signs: dict[str, int]
     ) -> "Report":
+        """For a caller that reports again and again, and so has read these itself."""
         name = f"{runs[0].path}" + (f" ({len(runs)} shards)" if runs[1:] else "")
         summary = summarize(results, info)
         redone, best = Redone.of(runs, results, info), Best.of(runs, results, summary.selected_tasks)

@@ -35,8 +35,9 @@ class UnhurriedFailures(Failures):
 
 def overview(run: RunFolder, name: str, now: RunState, failures: UnhurriedFailures) -> Json:
     failures.unread = False
-    report = Report.of(run, now.results.values(), failures)
-    info, summary = report.info, report.summary
+    info, results = run.info(), list(now.results.values())
+    report = Report.from_results([run], info, results, failures.count(results))
+    summary = report.summary
     finished = [finished_row(*each) | {"signs": failures.signs(each[1])} for each in now.results.items()]
     return {
         "name": name,
