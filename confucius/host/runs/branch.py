@@ -52,7 +52,7 @@ def resume(rollout: RolloutFolder, changes: Mapping[str, Any], options: Options)
         info = rollout.info()
         job = with_past(job, result).attempting(
             resumed_step=_steps(history),
-            steered=_was_steered(rollout, history),
+            steered=_was_steered(contents, rollout, history),
             parent=info.parent,
             fork_step=info.fork_step,
         )
@@ -76,7 +76,7 @@ def fork(
     with open_run(run) as contents:
         job, executor, options = _prepare(contents, parent, changes, options)
         history = cut(_events(parent), step) + ([Message(hint, source="user")] if hint.strip() else [])
-        steered = bool(hint.strip()) or _was_steered(parent, history)
+        steered = bool(hint.strip()) or _was_steered(contents, parent, history)
         origin: dict[str, Any] = {"parent": parent.number, "fork_step": step, "steered": steered}
         candidates = (run.rollout(parent.task_id, number) for number in count(run.info().rollouts))
         free = (
@@ -105,7 +105,7 @@ def _prepare(
     settings = settled(settings_from(_settings_of(rollout), changes), executor, agent)
     (task,) = select(contents, [rollout.task_id])
     if options.grade:
-        task = gradable(contents, {task.id})[task.id]
+        (task,) = gradable(contents, {task.id})
     # A killed launcher's container may still be writing the log.
     engine_of(run, options.engine).reap({RUN_LABEL: run.label})
     rollout.collect()
@@ -125,11 +125,10 @@ def _events(rollout: RolloutFolder) -> list[Event]:
     return events
 
 
-def _was_steered(rollout: RolloutFolder, history: Sequence[Event]) -> bool:
+def _was_steered(contents: Contents, rollout: RolloutFolder, history: Sequence[Event]) -> bool:
     """Within `history`. Commands can write the log, so a result that says nobody steered overrules it."""
     logged = any(isinstance(event, Notice) and event.kind == "steered" for event in history)
-    results = RunFolder.of(rollout).results()
-    result = next((each for each in results if each.key == (rollout.task_id, rollout.number)), None)
+    result = contents.results.get((rollout.task_id, rollout.number))
     return rollout.info().steered or (logged and (not result or result.steered))
 
 

@@ -30,11 +30,10 @@ def reconciled(
     run: Contents, tasks: Sequence[Task], info: RunInfo, options: Options, agent: Agent, redo: Sequence[str]
 ) -> Contents:
     """What the run holds once it has been asked for these tasks."""
+    asked = {task.id for task in tasks}
     if run.run.exists:
-        info = replace(
-            info, origin=origin_after(run.info.origin, run.tasks, info.origin, [task.id for task in tasks])
-        )
-    if others := run.tasks.keys() - {task.id for task in tasks}:
+        info = replace(info, origin=origin_after(run.info.origin, run.tasks, info.origin, asked))
+    if others := run.tasks.keys() - asked:
         ended = Counter(each.task_id for each in run.results.values() if each.parent is None)
         info = replace(info, planned=len(tasks) * options.rollouts + sum(ended[name] or 1 for name in others))
     run = reconcile.with_redone(reconcile.with_info(run, info), reconcile.named_by(run, tasks, redo))

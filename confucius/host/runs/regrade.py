@@ -51,7 +51,7 @@ def grade_run(
             return [each for each in ended if not (ungraded and _has_its_grade(each, run, options))]
 
         tasks = gradable(before, {result.task_id for result in due(before)})
-        store(before, after := with_tasks(before, list(tasks.values())))
+        store(before, after := with_tasks(before, tasks))
         jobs = [_regrading(after, result) for result in due(after)]
         with Batch(run, jobs, LocalExecutor(run, options), options, spent=before.spent) as batch:
             yield batch

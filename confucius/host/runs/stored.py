@@ -19,12 +19,11 @@ def select(run: Contents, only: Only) -> list[Task]:
     return [run.tasks[name] for name in TaskSelection.of(only).among(run.run.path, run.tasks)]
 
 
-def gradable(run: Contents, ids: set[str]) -> dict[str, Task]:
+def gradable(run: Contents, ids: set[str]) -> list[Task]:
     """These tasks of an open run, with the test scripts that --no-grade left out, and their files as they are now."""
     if missing := sorted(ids - run.tasks.keys()):
         raise SetupError(f"{run.run.tasks_file} lacks {missing[0]}. Repeat the `confucius run` command.")
-    wanted = [task for task in run.tasks.values() if task.id in ids]
-    return {task.id: task for task in make_gradable(wanted)}
+    return make_gradable([task for task in run.tasks.values() if task.id in ids])
 
 
 def with_limits_of(info: RunInfo, options: Options) -> Options:
