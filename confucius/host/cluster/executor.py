@@ -26,7 +26,7 @@ from confucius.host.schedule.engine_use import refuse_unfit
 from confucius.host.schedule.image_store import RUN_FOLDER_RESERVE
 from confucius.host.schedule.job import Job
 from confucius.host.schedule.launches import record_launch
-from confucius.host.schedule.local import LocalExecutor, find_workspace
+from confucius.host.schedule.local import find_workspace
 from confucius.host.schedule.options import Options
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder
@@ -75,7 +75,7 @@ class RayExecutor:
             return settings.model
         name, *_ = (resolve_name(each, os.environ) for each in self._in_use(settings))
         if name.startswith("replay/"):
-            return LocalExecutor(self._run, self._options).check(settings, agent)
+            return agent.check(settings, Gateway())
         return name  # each node checks the rest, since it may hold keys that this machine does not
 
     def start(self, jobs: Sequence[Job], spent: float) -> None:
