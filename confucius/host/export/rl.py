@@ -81,9 +81,8 @@ class _Segment:
         self.routing.append((tokens.routed_experts, len(self.prompt) + len(self.completion)))
 
 
-def rl_rows(run: RunFolder, result: RolloutResult, gaps: list[str] | None = None) -> Iterator[Row]:
+def rl_rows(run: RunFolder, result: RolloutResult, gaps: list[str]) -> Iterator[Row]:
     """One rollout's rows. `gaps` gets the model's name for each call that came without ids."""
-    gaps = [] if gaps is None else gaps
     segments = (
         (conversation.role, segment)
         for conversation in conversations(run.rollout(*result.key))

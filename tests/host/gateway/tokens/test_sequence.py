@@ -57,7 +57,7 @@ class Played:
                 chosen, rollout.record_file
             ) as model:
                 self.end = run.solve("Fix it.", model)
-            rows = rl_rows(folder, RolloutResult("task", 0, self.end.status))
+            rows = rl_rows(folder, RolloutResult("task", 0, self.end.status), [])
             self.rows = [{**vars(row), "calls": list(map(vars, row.calls))} for row in rows]
             self.record_size = rollout.record_file.stat().st_size
         self.events = run.history.events

@@ -86,7 +86,7 @@ def test_a_rollout_on_a_server_is_one_row_with_its_version_and_its_experts(tmp_p
             turns = [Message("Fix it.", "task")]
             while (reply := model.complete(Request(SYSTEM, TOOLS, turns))).calls:
                 turns += [reply, Result(reply.calls[0].id, "bash", "a.txt")]
-    (row,) = rl_rows(run, RolloutResult("task", 0, "finished"))
+    (row,) = rl_rows(run, RolloutResult("task", 0, "finished"), [])
     assert trained([{**vars(row), "calls": list(map(vars, row.calls))}]) == policy.calls
     assert [(each.weights, each.temperature) for each in row.calls] == [("7", 0.5)] * 3
     ids = row.prompt_ids + row.completion_ids
