@@ -257,12 +257,10 @@ class Node:
             outcome = each.future.result()
         except DiskFull as error:
             return FinishedJob(copies, list(files), SetupError(str(error)), SetupError(str(error)))
-        except Exception as error:  # made plain, since not every exception can be unpickled
-            outcome = (
-                SetupError(str(error), code=error.code)
-                if isinstance(error, SetupError)
-                else OSError(repr(error))
-            )
+        except SetupError as error:  # each is made plain, since not every exception can be unpickled
+            outcome = SetupError(str(error), code=error.code)
+        except Exception as error:
+            outcome = OSError(repr(error))
         went_wrong = isinstance(outcome, Exception) or outcome.lost
         return FinishedJob(copies, list(files), outcome, _engine_fault(self._engine) if went_wrong else None)
 
