@@ -44,7 +44,10 @@ def team_worker(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: cancellation.cancel())
     # The scratch run's guard removes the containers if this process is killed.
-    with scratch_run(engine := choose(options.engine)) as scratch, closing(FlussEventBus(settings.bus)) as bus:
+    with (
+        scratch_run(engine := choose(options.engine)) as scratch,
+        closing(FlussEventBus(settings.bus)) as bus,
+    ):
         labels = {RUN_LABEL: scratch.label}
         worker = TeamWorker(engine, bus, role or ROLES, settings, workspace, out.absolute(), workers, labels)
         worker.serve(cancellation)

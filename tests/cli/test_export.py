@@ -46,9 +46,9 @@ def test_several_rollouts_a_task_need_a_choice(run, tmp_path):
 
 def test_a_failed_export_leaves_what_was_there(run, tmp_path):
     (out := tmp_path / "p.json").write_text("earlier")
-    run.rollout("b", 0).patch_file.unlink()
-    assert "patch.diff: No such file" in export(run, out).stderr
-    assert out.read_text() == "earlier"
-    assert "part of the run" in export(run, run.results_file).stderr
     assert "End it in .json" in export(run, tmp_path / "p.csv").stderr
+    run.rollout("b", 0).patch_file.unlink()
+    assert "patch.diff is gone" in export(run, out).stderr
+    assert out.read_text() == "earlier"
+    assert "part of a run" in export(run, run.results_file).stderr
     assert "Use one of" in confucius("export", run.path, "--format", "xml", "--out", out).stderr

@@ -92,8 +92,7 @@ def test_flags_and_counts_reach_the_result_and_the_report(tmp_path):
 
     assert [result()[key] for key in ("reward", "tests_passed", "tests_total")] == [1, 2, 2]
     assert result()["flags"] == ["searched_for_answer"]
-    [grade] = run.glob("rollouts/*/grade.json")
-    grade.write_text(json.dumps(json.loads(grade.read_text()) | {"resolved": False}))
+    write_rows(run / "results.jsonl", [result() | {"resolved": False}])
     confucius("grade", run)
     assert (result()["reward"], result()["flags"]) == (1, ["flaky", "searched_for_answer"])
     assert "flaky 1, searched_for_answer 1" in confucius("report", run).stdout
