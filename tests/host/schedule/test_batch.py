@@ -11,13 +11,16 @@ import pytest
 from confucius.errors import InfrastructureError, SetupError
 from confucius.events.codec import dumps
 from confucius.events.types import Notice
+from confucius.host.agents.single import Single
 from confucius.host.runs import regrade
 from confucius.host.runs.launch import launch
+from confucius.host.schedule import worker
+from confucius.host.schedule.job import Job, Regrade
 from confucius.host.schedule.options import Options
 from confucius.host.store import spill
 from confucius.host.store.results import RULES
 from confucius.host.store.run import RunFolder
-from confucius.host.store.task import Grading, Task, TaskStart
+from confucius.host.store.task import Grade, Grading, Task, TaskStart
 from confucius.host.threads import in_background
 from confucius.settings import Settings
 
@@ -339,3 +342,35 @@ def test_a_grade_in_the_agents_container_is_never_made_again_from_the_patch(tmp_
     assert run(tmp_path, tasks("a", grade_in="place")).jobs == []
     with pytest.raises(SetupError, match="another set of tests, which ran in the agent's own container"):
         run(tmp_path, tasks("a", grade_in="place", grading=Grading("command", "false")))
+
+
+@pytest.mark.parametrize("killed_at", [(Path, "rename"), (RunFolder, "add_result")])
+def test_a_redo_that_is_killed_halfway_still_keeps_the_earlier_files(tmp_path, monkeypatch, killed_at):
+    run(tmp_path, "a")
+    (tmp_path / "rollouts/a.0/patch.diff").write_text("first")
+    with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
+        patched.setattr(*killed_at, lambda *_: 1 / 0)
+        launch(tasks("a"), SETTINGS, tmp_path, executor=Paper(), redo=["a"]).__enter__()
+    was_due = run(tmp_path, "a").rolled_out == ["a.0"]
+    assert was_due == (Path in killed_at) == (tmp_path / "redone/a.0.1").exists()
+    assert (tmp_path / ("redone/a.0.1" if was_due else "rollouts/a.0") / "patch.diff").read_text() == "first"
+
+
+@pytest.mark.parametrize(("own", "flag", "again"), [("fresh", "place", 0), ("place", "fresh", 1)])
+def test_grading_the_ungraded_heeds_where_the_run_was_graded(tmp_path, monkeypatch, own, flag, again):
+    def broken(job):
+        return job.result("finished", "done", resolved=True, verdict="cannot_grade")
+
+    with begin(tmp_path, tasks("a", grade_in=own), Paper(broken), grade_in=flag) as batch:
+        next(iter(batch))
+    monkeypatch.setattr(regrade, "LocalExecutor", lambda *_: Paper())
+    with regrade.grade_run(RunFolder(tmp_path), Options(), ungraded=True) as batch:
+        assert len(batch.jobs) == again
+
+
+@pytest.mark.parametrize(("rules", "flags"), [(RULES, ["flaky"]), (0, [])])
+def test_another_verdict_is_flaky_only_by_the_same_rules(tmp_path, rules, flags):
+    run(tmp_path, "a")
+    earlier = replace(RunFolder(tmp_path).results()[0], grading_rules=rules)
+    job = Job(*tasks("a"), RunFolder(tmp_path).rollout("a", 0), SETTINGS, Single(), Regrade(earlier))
+    assert worker._recorded(job, earlier.without_grade(), Grade(False, 0, "tests_failed")).flags == flags

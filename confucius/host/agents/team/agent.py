@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from confucius.cancellation import Cancellation
@@ -11,12 +11,13 @@ from confucius.errors import InfrastructureError, SetupError
 from confucius.host.agents.base import Agent, Conversation
 from confucius.host.agents.team.bus import EventBus
 from confucius.host.agents.team.roles import local_settings
-from confucius.host.agents.team.run import check_team, run_team
+from confucius.host.agents.team.run import LOBBY, bus_for, run_team
 from confucius.host.agents.team.sidecar import DockerSidecarManager
 from confucius.host.agents.team.stored import TeamLog
 from confucius.host.gateway.gateway import Gateway
 from confucius.host.gateway.record import read_calls
 from confucius.host.rollout.spec import Outcome, RolloutSpec
+from confucius.host.store.redone import spent_before
 from confucius.host.store.rollout import RolloutFolder
 from confucius.settings import Settings
 
@@ -43,13 +44,18 @@ class Team(Agent):
 
     def spent(self, rollout: RolloutFolder) -> float:
         cost = rollout.info().retry_cost
-        with suppress(SetupError, InfrastructureError):  # the log spans the attempts
-            cost = max(cost, TeamLog(rollout).state().totals.known_cost)
+        with suppress(SetupError, InfrastructureError):  # the log spans the attempts since the last --redo
+            cost = max(cost, spent_before(rollout) + TeamLog(rollout).state().totals.known_cost)
         return cost
 
     def check(self, settings: Settings, gateway: Gateway) -> str:
-        check_team(settings, gateway, self.bus)
-        return gateway.check(settings)
+        settings = replace(settings, model=gateway.check(settings))
+        for own in {repr(replace(each, prompt="", tools=[])): each for each in self.roles(settings)}.values():
+            gateway.check(own)
+        with ExitStack() as stack:
+            if bus := bus_for(settings, self.bus, stack):
+                bus.open(LOBBY)
+        return settings.model
 
     def roles(self, settings: Settings) -> list[Settings]:
         return local_settings(settings)
