@@ -34,7 +34,7 @@ def choose_best(run: RunFolder, only: Only, changes: Mapping[str, Any], options:
         results, inner = list(contents.results.values()), choosing_run(run)
         field = contenders(results)
         chooser = Chooser(among={name: [run.rollout(*each.key) for each in field[name]] for name in field})
-        tasks = [task for task in select(contents, only) if task.id in field]
+        tasks = [task for task in select(run, only) if task.id in field]
         if not any(field[task.id][1:] for task in tasks):
             raise SetupError(
                 f"No task of {run.path} has two rollouts to choose from. Repeat its `run` with --rollouts K."

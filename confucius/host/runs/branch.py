@@ -12,9 +12,9 @@ from confucius.events.codec import dumps
 from confucius.events.log import read_events
 from confucius.events.types import Event, Message, Notice, Reply
 from confucius.host.agents.choice import AGENTS
-from confucius.host.runs.folder import Contents, open_run
+from confucius.host.runs.folder import Contents, open_run, store
 from confucius.host.runs.launch import settled
-from confucius.host.runs.reconcile import refuse_changes, storable
+from confucius.host.runs.reconcile import refuse_changes, storable, with_tasks
 from confucius.host.runs.stored import gradable, select, settings_from, with_limits_of
 from confucius.host.schedule.attempts import note_paid, with_past
 from confucius.host.schedule.batch import Batch
@@ -22,6 +22,7 @@ from confucius.host.schedule.engine_use import engine_of
 from confucius.host.schedule.job import Attempt, Executor, Job
 from confucius.host.schedule.local import LocalExecutor
 from confucius.host.schedule.options import Options
+from confucius.host.schedule.task_rules import is_in_place
 from confucius.host.schedule.worker import RUN_LABEL
 from confucius.host.store.extras import log_through, write_log
 from confucius.host.store.files import replacing
@@ -103,9 +104,10 @@ def _prepare(
     options = with_limits_of(info, options)
     executor = LocalExecutor(run, options)
     settings = settled(settings_from(_settings_of(rollout), changes), executor, agent)
-    (task,) = select(contents, [rollout.task_id])
+    (task,) = select(run, [rollout.task_id])
     if options.grade:
         (task,) = gradable(contents, {task.id})
+        store(contents, with_tasks(contents, [task], lambda task: is_in_place(task, options, agent)))
     # A killed launcher's container may still be writing the log.
     engine_of(run, options.engine).reap({RUN_LABEL: run.label})
     rollout.collect()

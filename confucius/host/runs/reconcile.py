@@ -43,7 +43,8 @@ def with_tasks(
 ) -> Contents:
     """A task whose tests have changed loses its grades. One whose rollouts could not be had again is refused."""
     merged, spill, retested = dict(run.tasks), TaskSpill(), set()
-    ended = {each.task_id for each in run.results.values() if each.status != "failed"}
+    ended = {each.task_id for each in run.results.values() if each.status != "failed" and each.parent is None}
+    forks = [each for each in run.results.values() if each.parent is not None]
     graded = {each.task_id for each in run.results.values() if each.graded}
     for task in tasks:
         if (old := run.tasks.get(task.id)) and old == task:
@@ -51,13 +52,16 @@ def with_tasks(
         if old and task.id in ended:
             changes = start_changes(old, task)
             if task.id in graded and has_other_tests(old, task):
-                retested.add(task.id)
                 changes += ["set of tests, which ran in the agent's own container"] * in_place(task)
             if changes:
                 raise SetupError(
                     f"Cannot resume {run.run.path}: the task {task.id} now has another {' and '.join(changes)}. "
                     "Run it again with --redo, leave it out with --skip, or give another --out."
                 )
+        elif old and start_changes(old, task):  # its own rollouts are being redone, and --redo names no fork
+            run = with_redone(run, [each for each in forks if each.task_id == task.id])
+        if old and task.id in graded and has_other_tests(old, task):
+            retested.add(task.id)
         merged[task.id] = spill.keep(replace(task, unknown=old.unknown)) if old else task
     stale = {
         key: each.without_grade() for key, each in run.results.items() if each.graded and key[0] in retested

@@ -41,7 +41,7 @@ def grade_run(
 ) -> Iterator[Batch]:
     """Grades each patch afresh. With `ungraded`, only those that have no grade."""
     with open_run(run) as before:
-        selected = {task.id for task in select(before, only)}
+        selected = {task.id for task in select(run, only)}
         options = with_limits_of(before.info, options)
 
         def due(run: Contents) -> list[RolloutResult]:
@@ -128,7 +128,7 @@ def _regrading(run: Contents, result: RolloutResult) -> Job:
 def tasks_of(source: str, only: Only) -> list[Task]:
     """The tasks that TASKS names, or that a run stores."""
     if (run := RunFolder(Path(source))).exists:
-        return make_gradable(select(read(run), only))
+        return make_gradable(select(run, only))
     return load_tasks(source, only)
 
 

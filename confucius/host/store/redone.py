@@ -15,7 +15,9 @@ from confucius.host.store.task import Task
 def due_again(result: RolloutResult) -> RolloutResult:
     """What stands for a rollout until it is redone. What it cost still counts."""
     due = RolloutResult(*result.key, "failed", "redo", "It was set aside, and is due again.")
-    return replace(due, repo=result.repo, model=result.model, cost=0.0, retry_cost=result.spent)
+    return replace(
+        due, repo=result.repo, model=result.model, cost=0.0, retry_cost=result.spent, parent=result.parent
+    )
 
 
 def set_aside(run: RunFolder, old: RolloutResult, new: RolloutResult) -> None:

@@ -44,7 +44,7 @@ _KILLED = (137, 255)
 _WITH_GIT = f"PATH=$PATH:{lent_git.FOLDER}; "
 _NEXT_ATTEMPT = "Trying another way."
 _NOTICE_SECONDS = 30
-_DISK_FULL = "No space left on Docker's disk. Free some space."
+_DISK_FULL = "No space left on the engine's disk. Free some space."
 # The repository may belong to another user than the one who grades.
 _PREPARE = f"""
 [ "$(stat -c %u .)" = 0 ] || git config --global --add safe.directory '*' 2>/dev/null

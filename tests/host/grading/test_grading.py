@@ -314,7 +314,7 @@ def test_tests_that_meet_a_full_disk_score_zero_only_if_they_had_room(load, monk
     monkeypatch.setattr("confucius.host.testrun.trial.ROOM", 1 << 20)
     assert verdicts(grade(task, FIX_PATCH)) == (False, 0, "tests_failed")
     monkeypatch.setattr("confucius.host.testrun.trial.ROOM", 1 << 60)
-    with pytest.raises(InfrastructureError, match="No space left on Docker's disk"):
+    with pytest.raises(InfrastructureError, match="No space left on the engine's disk"):
         grade(task, FIX_PATCH)
 
 

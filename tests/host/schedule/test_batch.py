@@ -336,6 +336,15 @@ def test_an_older_run_is_refused_if_its_tasks_would_start_differently_until_they
     assert json.loads((tmp_path / "superseded/tasks.jsonl").read_text())["start"]["commit"] == ""
 
 
+def test_a_fork_of_a_task_that_now_starts_differently_moves_aside_with_its_parent(tmp_path):
+    run(tmp_path, "a")
+    (folder := RunFolder(tmp_path)).add_result(fork := replace(folder.results()[0], rollout=1, parent=0))
+    with launch(tasks("a", prompt="Other."), SETTINGS, tmp_path, executor=Paper(), redo=["a"]) as batch:
+        list(batch)
+    assert [(each.reward, each.parent) for each in folder.results()] == [(1, None), (None, 0)]
+    assert fork.to_line() in (tmp_path / "redone.jsonl").read_text()
+
+
 def test_a_grade_in_the_agents_container_is_never_made_again_from_the_patch(tmp_path):
     run(tmp_path, tasks("a", grade_in="place"))
     RunFolder(tmp_path).add_result(replace(RunFolder(tmp_path).results()[0], grading_rules=0))

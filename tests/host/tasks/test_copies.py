@@ -50,7 +50,7 @@ def started(bundle):
         sealed = sealed_image(engine(), image, "/testbed", bundle, start=start)
         with engine().box(sealed, mounts=bundle_mounts(bundle), workdir="/testbed") as box:
             then = removals(replace(start, hide=()) if grader else start)
-            begin(box, start, "/testbed", bundled_git(bundle), {}, then)
+            begin(engine(), box, start, "/testbed", bundled_git(bundle), {}, then)
             yield box
 
     return start
