@@ -159,7 +159,7 @@ def test_bad_names_and_damaged_records_are_named(tmp_path):
     calls = run.rollout("b", 0).path / "gateway.jsonl"
     assert ".parquet or .jsonl" in refusal(run, "rl", tmp_path / "rows.csv")
     assert "Name a folder" in refusal(run, "atif", tmp_path / "all.json")
-    assert "part of the run" in refusal(run, "sft", calls)
+    assert "part of a run" in refusal(run, "sft", calls)
     calls.write_text(calls.read_text() + "{\n")
     assert "line 6: the record is damaged" in refusal(run, "rl", tmp_path / "rows.parquet")
     assert [path.name for path in tmp_path.iterdir()] == ["run"]

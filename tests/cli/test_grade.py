@@ -23,9 +23,8 @@ def test_a_run_is_graded_later_then_afresh_and_its_export_grades_the_same(tmp_pa
     first = results(out)["a.0"]
     succeed("grade", out, "--ungraded")
     assert rewards(out) == {"a.0": 1, "b.0": 1} and results(out)["a.0"] == first
-    succeed("grade", out, "--grade-timeout=0.001")
-    assert rewards(out) == {"a.0": None, "b.0": None} and "more time" in results(out)["a.0"]["verdict_detail"]
-    succeed("grade", out)
+    assert "more time" in confucius("grade", out, "--grade-timeout=0.001").stderr
+    assert results(out)["a.0"] == first
 
     succeed("export", out, "--format=predictions", "--out", predictions := tmp_path / "p.json")
     assert "--tasks" in confucius("grade", predictions).stderr

@@ -235,6 +235,9 @@ def limits_for(options: Options, asked: Limits) -> Limits:
 def _recorded(job: Job, result: RolloutResult, grade: Grade | BrokenTask) -> RolloutResult:
     """Stores the grade in place of any earlier one, and gives the result with it."""
     earlier, result = job.ungraded, replace(result, grading_rules=RULES)
+    if isinstance(grade, BrokenTask) and earlier and earlier.is_settled(in_place=False):
+        # Its answer passed under these same rules, so the trouble may be this machine's.
+        return replace(result.without_grade(), verdict=CANNOT_GRADE, verdict_detail=str(grade))
     job.rollout.set_grade_aside(earlier)
     if isinstance(grade, BrokenTask):
         return replace(result, resolved=grade.resolved, verdict=CANNOT_GRADE, verdict_detail=str(grade))
