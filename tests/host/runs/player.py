@@ -18,7 +18,7 @@ from confucius.errors import SetupError
 from confucius.events.types import Reply
 from confucius.host.agents.answer import Answering
 from confucius.host.agents.single import Single
-from confucius.host.gateway.record import RecordWriter
+from confucius.host.gateway.record import RecordWriter, Totals
 from confucius.host.rollout.spec import Outcome
 from confucius.host.runs.folder import read
 from confucius.host.store.rollout import RolloutFolder
@@ -39,7 +39,9 @@ def act(agent, spec, gateway, cancellation):
         bill.write(f"{spec.out.parents[1].name} {cost}\n".encode())
     rollout.patch_file.write_text(FIX_PATCH)
     ending = ("failed", "infrastructure", "") if random.random() < 0.2 else ("finished", "done", "")
-    return Outcome(*ending, cost=cost, started=time.time(), patch_file=rollout.patch_file)
+    return Outcome(
+        *ending, totals=Totals(known_cost=cost), started=time.time(), patch_file=rollout.patch_file
+    )
 
 
 def grade(agent, task, rollout, how):
