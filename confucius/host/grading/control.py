@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
+from confucius.host.bundle.cache import digest
 from confucius.host.grading.outcomes import FAILED
 from confucius.host.grading.runs import Run
 from confucius.host.grading.targets import Targets, has_status
@@ -65,16 +66,25 @@ class Control:
         else:
             theirs = self.reference.baseline
         if names := [name for name in survivors if theirs.statuses.get(name) in FAILED]:
-            return f"{names[0]} passes even when it is broken on purpose."
+            plant = next(each for each in batch if each.is_in(names[0]))
+            return f"{names[0]} passes even when it is broken on purpose." * self._takes_effect(plant)
         if not run.passed or theirs.passed or theirs.result.reason in ("timeout", "out_of_memory"):
             return ""
-        plant = batch[0]
+        if not self._takes_effect(plant := batch[0]):
+            return ""
         where = plant.path or "the test command"
         if plant.kind == "value":
             return (
                 f"The tests pass even when they expect another value in {where}, line {plant.lines[0] + 1}."
             )
         return f"The tests pass even when {plant.name or where} is broken on purpose."
+
+    def _takes_effect(self, plant: Plant) -> bool:
+        """A command may put its tests back, or run a copy. With no answer to fail the plant, spoil its whole file."""
+        if self.reference.has_answer:
+            return True
+        word = f"zq{digest(plant.path)[:8]}"
+        return word in self.reference.planted({plant.path: f"{word} {word}\n"}, bool).output
 
 
 def _shows(plant: Plant, run: Run) -> bool:

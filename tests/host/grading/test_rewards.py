@@ -277,7 +277,14 @@ def test_a_command_that_takes_its_tests_from_a_later_commit_still_can(task):
     assert grade(task(f"git checkout later -- tests && {UNITTEST}", image), FIX).reward == 1
 
 
-def test_nor_once_a_script_has_taken_its_tests_from_one(dataset_task):
+def test_a_command_that_runs_a_copy_of_its_tests_accuses_no_right_fix(task):
+    image = images.derive(
+        images.derive(images.debian(), repository="/repo", sources=FILES), run="cp -r /repo/tests /kept"
+    )
+    assert grade(task(f"cp /kept/*.py tests && {UNITTEST}", image), FIX).reward == 1
+
+
+def test_the_history_goes_once_a_script_has_taken_its_tests_from_it(dataset_task):
     image = images.derive(images.derive(images.debian(), repository="/repo", sources=FILES), run=LATER_COMMIT)
     needy = dataset_task(before="git checkout later -- tests || exit", image=image)
     assert (grade(needy, FIX).reward, grade(needy, FROM_GIT).reward) == (1, 0)
