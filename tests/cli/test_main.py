@@ -42,7 +42,7 @@ def test_settings_come_from_a_file_then_variables_then_flags(only_command, tmp_p
     seen = []
 
     @only_command
-    @with_settings
+    @with_settings()
     def show(flags: SettingFlags):
         seen.append(flags.load())
 
