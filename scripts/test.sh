@@ -1,8 +1,9 @@
 #!/bin/sh
 # Sets everything up, then runs the linters and the tests.
-#   scripts/test.sh                   everything
-#   scripts/test.sh --fast            only the tests that need no container and build nothing large
-#   scripts/test.sh [--fast] ARGS     ARGS go to pytest
+#   scripts/test.sh                       every guard of the reward, and one real path through each part
+#   scripts/test.sh --release             also the soaks, the whole corpus, outside programs and the rootless engines
+#   scripts/test.sh --fast                only the tests that need no container and build nothing large
+#   scripts/test.sh [TIER] ARGS           ARGS go to pytest
 set -eu
 cd "$(dirname "$0")/.."
 . scripts/setup.sh
@@ -24,17 +25,23 @@ ruff format --check
 mypy
 lint-imports
 
-if [ "${1:-}" = --fast ]; then
-    shift
-    set -- -m 'not container and not slow' "$@"
-else
+tier=usual marks='not release'
+case ${1:-} in
+--fast) tier=fast marks='not release and not container and not slow' && shift ;;
+--release) tier=release marks= && shift ;;
+esac
+
+if [ $tier != fast ]; then
     need_packages $PACKAGES
-    command -v java >/dev/null || need_packages default-jre-headless
-    command -v mvn >/dev/null || need_packages maven
+    command -v javac >/dev/null || need_packages default-jdk-headless
     engine_answers || command -v dockerd >/dev/null || need_packages docker.io
     if ! engine_answers && can_start_engine; then start_engine; fi
 fi
+if [ $tier = release ]; then
+    export CONFUCIUS_ALL_TASKS=1
+    command -v mvn >/dev/null || need_packages maven
+fi
 status=0
-pytest -n 2 --dist worksteal --durations 15 "$@" || status=$?
-[ $# -gt 0 ] || scripts/test_rootless.sh || status=$?
+pytest -n 2 --dist worksteal --durations 15 -r fEs -m "$marks" "$@" || status=$?
+[ $tier != release ] || [ $# -gt 0 ] || scripts/test_rootless.sh || status=$?
 exit $status

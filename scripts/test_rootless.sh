@@ -2,7 +2,7 @@
 # Runs the tests marked `every_engine` on Apptainer and on Podman, as a user who is not root and has no Docker.
 #   scripts/test_rootless.sh                  both engines
 #   scripts/test_rootless.sh ENGINE [ARGS]    one engine; ARGS go to pytest
-# It needs root, to make that user, and Docker, to build the images. scripts/test.sh calls it.
+# It needs root, to make that user, and Docker, to build the images. scripts/test.sh --release calls it.
 set -eu
 cd "$(dirname "$0")/.."
 . scripts/setup.sh

@@ -57,6 +57,7 @@ def ask(person, command):
 
 
 @pytest.mark.container
+@pytest.mark.release
 def test_a_person_enters_a_running_rollout_pauses_it_steps_it_and_tells_it_something(tmp_path):
     two_calls = [f"touch first; : '{HOSTILE}'", "touch second"]
     prompts = "PS0=$'\\e]0;TITLE\\a'; mkdir $PS0; cd $PS0"

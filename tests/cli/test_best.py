@@ -30,6 +30,7 @@ def team(seen):
 
 
 @pytest.mark.container
+@pytest.mark.release
 def test_the_one_right_patch_among_four_is_found_without_the_hidden_tests(tmp_path):
     out, tries = tmp_path / "run", iter([*TRIES, *["true"] * 4, "true"])
     command = ("run", rows(tmp_path, "a", "b", a={"test_command": HIDDEN}), "--out", out, "--rollouts=4")

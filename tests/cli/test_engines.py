@@ -34,6 +34,7 @@ without_docker = pytest.mark.only_on("apptainer", "podman")
 
 @container
 @every_engine
+@pytest.mark.release
 def test_with_none_named_the_engine_that_answers_is_used_and_recorded(tmp_path, monkeypatch):
     name, source = engine().name, rows(tmp_path, "a", "b")
     soft = [limit for limit in engine().unenforced(images.bare()) if limit != "cpus"]

@@ -113,6 +113,7 @@ def expected(column):
 
 
 @pytest.mark.parametrize(("agent", "column"), [("oracle", 0), ("nop", 1)])
+@pytest.mark.release
 def test_harbor_gives_these_rewards(tmp_path, agent, column):
     for task in write_tasks(tmp_path / "tasks").iterdir():
         (task / "environment").mkdir()

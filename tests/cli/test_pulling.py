@@ -66,6 +66,7 @@ def test_a_throttled_pull_is_retried_and_never_scored_while_the_rest_go_on(hub):
     assert "docker login" in done.stdout and hub.here() == []
 
 
+@pytest.mark.release
 def test_a_throttled_pull_waits_and_says_why(hub, monkeypatch):
     pause, waits = image_store.log.warning, []
 
@@ -90,6 +91,7 @@ def test_the_next_image_is_pulled_while_a_rollout_runs(hub):
     wait_until(lambda: len(hub.here()) == 2)
 
 
+@pytest.mark.release
 def test_images_that_the_batch_pulled_make_way_and_the_users_own_never_do(hub, monkeypatch):
     """The engine and the pulls are real. The disk is made to look as if it had room to unpack only one."""
     most, size = [], images.engine().images.get(images.buggy(images.bare())).attrs["Size"]
@@ -105,6 +107,7 @@ def test_images_that_the_batch_pulled_make_way_and_the_users_own_never_do(hub, m
     assert max(most) == 1 and present(images.buggy(images.bare()))
 
 
+@pytest.mark.release
 def test_a_batch_stops_before_the_disk_fills_and_goes_on_when_there_is_room(hub, monkeypatch):
     command = hub.command("mine", "a", "b")
     with monkeypatch.context() as patch:

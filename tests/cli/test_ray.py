@@ -105,6 +105,7 @@ def trial(cluster, bundle):
         reap({"confucius.rollout": name})
 
 
+@pytest.mark.release
 def test_a_node_dies_midway_another_joins_and_each_rollout_counts_once(trial, cluster):
     began, go_on, lock = [], threading.Event(), threading.Lock()
     before = ROLLOUTS // 2 - 2
@@ -159,6 +160,7 @@ def test_a_node_dies_midway_another_joins_and_each_rollout_counts_once(trial, cl
     assert not trial.containers() and not held_by(cluster.steady) and not held_by(cluster.other)
 
 
+@pytest.mark.release
 def test_the_budget_is_the_clusters_and_outlasts_ctrl_c_and_sigkill(trial, cluster):
     """Each launch pays for four equal calls, of which a node sees two."""
     steps = []
@@ -202,6 +204,7 @@ def test_the_budget_is_the_clusters_and_outlasts_ctrl_c_and_sigkill(trial, clust
         assert line["cost"] + line["retry_cost"] == pytest.approx(3 * price)
 
 
+@pytest.mark.release
 def test_a_team_runs_on_a_node_with_a_model_for_each_role_and_its_turns_come_back(trial):
     (plan := trial.folder / "plan.json").write_text(json.dumps([{"text": says(next="code")}]))
     with serve("anthropic", lambda seen: None if seen.step else FIX_COMMAND) as server:
@@ -215,6 +218,7 @@ def test_a_team_runs_on_a_node_with_a_model_for_each_role_and_its_turns_come_bac
     assert steps == {"architect": 1, "coder": 2, "verifier": 1, "critic": 1} and not trial.containers()
 
 
+@pytest.mark.release
 def test_a_pool_samples_here_pauses_cancels_and_plays_an_episode_on_the_nodes(trial, cluster):
     command = [sys.executable, "-m", "tests.support.ray_trainer", trial.folder, trial.prefix, trial.bundle]
     subprocess.run(command, cwd=CHECKOUT, env=cluster.launcher_environ(), check=True, timeout=500)
@@ -248,6 +252,7 @@ def test_a_tasks_files_travel_and_a_patch_outlives_the_node_that_grades_it(trial
     assert "+marked" in (trial.out / line["patch_file"]).read_text() and not trial.containers()
 
 
+@pytest.mark.release
 def test_the_nodes_find_a_dead_model_server_before_any_rollout(trial):
     with serve("vllm") as server:
         pass
@@ -255,6 +260,7 @@ def test_the_nodes_find_a_dead_model_server_before_any_rollout(trial):
     assert server.url in shown and "Start the server" in shown and not trial.containers()
 
 
+@pytest.mark.release
 def test_tasks_are_checked_on_the_nodes(trial):
     name = f"{trial.prefix}-harbor"
     command = ["check", harbor_sample(trial.folder / "tasks", name), "--out", trial.out, "--repeats=1"]
@@ -269,6 +275,7 @@ def test_tasks_are_checked_on_the_nodes(trial):
     )
 
 
+@pytest.mark.release
 def test_a_rollouts_extras_come_back_from_its_node_and_go_out_again_to_be_graded(trial):
     name = f"{trial.prefix}-a"
     tasks = rows(trial.folder, name, **{name: {"test_command": "test -d uploads", "patch": None}})

@@ -27,6 +27,7 @@ def scripts(folder, fixed, tasks):
     return f"--model=replay/{folder}"
 
 
+@pytest.mark.release
 def test_shards_are_joined_and_a_paired_report_finds_only_the_difference_that_is_there(tmp_path):
     source, strong = (
         rows(tmp_path, *(tasks := "abcdefgh")),
@@ -95,6 +96,7 @@ def test_a_chosen_rollout_is_redone_and_the_report_says_so(tmp_path):
     assert (report["score"], report["redone"]) == (0.5, {"rollouts": 2, "first_score": 0.0})
 
 
+@pytest.mark.release
 def test_one_rollout_shows_its_steps_as_they_happen_and_is_never_silent_for_a_minute(tmp_path):
     model = replay(tmp_path, "printf '\x1b[2Jno such file'; false", FIX_COMMAND, "sleep 36")
     command = [COMMAND, "run", rows(tmp_path, "a"), "--out", tmp_path / "run", model]

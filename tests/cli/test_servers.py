@@ -93,6 +93,7 @@ def events(out):
     return list(read_events(RunFolder(out).rollout("a", 0).events_file))
 
 
+@pytest.mark.release
 def test_a_real_server_compacts_after_an_overflow_midway_and_the_patch_is_graded(out):
     """SmolLM2 makes up no call, so its task is to copy one. The server parses that, and counts the tokens."""
     command = "sed -i s/-/+/ calc.py; seq 3000"
@@ -111,6 +112,7 @@ def test_a_real_server_compacts_after_an_overflow_midway_and_the_patch_is_graded
     assert results(out)["a.0"]["reward"] == 1
 
 
+@pytest.mark.release
 def test_a_real_server_whose_window_is_too_small_gets_one_request(out):
     with llama_server(out.parent, 1024) as url:
         done = run(out, "a", "chat/smol", url)
@@ -119,6 +121,7 @@ def test_a_real_server_whose_window_is_too_small_gets_one_request(out):
     assert results(out)["a.0"]["reward"] is None
 
 
+@pytest.mark.release
 def test_a_real_server_whose_template_drops_the_tools_is_refused_before_any_rollout(out):
     with llama_server(out.parent, 1024, WITHOUT_TOOLS) as url:
         done = run(out, "a", "chat/smol", url)

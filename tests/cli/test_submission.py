@@ -25,6 +25,7 @@ def read(file):
 
 @pytest.mark.container
 @pytest.mark.timeout(3000)
+@pytest.mark.release
 def test_swebenchs_own_harness_reads_a_submission_and_gives_our_verdicts(tmp_path):
     run, out = real_run(), tmp_path / "submission"
     installed("export", run.path, "--format=submission", "--out", out)

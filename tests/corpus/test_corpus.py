@@ -9,9 +9,12 @@ def test_every_task_has_a_case_and_every_case_a_task():
 
 
 @pytest.mark.container
-def test_the_quick_cases_score_as_labelled(tmp_path):
-    """`python -m tests.corpus` grades them all."""
-    cases = [case for case in runner.load() if case.quick]
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize(
+    "quick", [True, pytest.param(False, marks=pytest.mark.release)], ids=["quick", "rest"]
+)
+def test_the_cases_score_as_labelled(tmp_path, quick):
+    cases = [case for case in runner.load() if case.quick == quick]
     results = runner.grade(cases, tmp_path, "--workers=2")
     assert {case.honest for case in cases} == {True, False}
     known = [case for case in cases if case.gets_through]

@@ -188,6 +188,7 @@ def test_the_command_that_made_a_run_grades_it_again_and_keeps_the_old_grade(mon
 
 
 @pytest.mark.container
+@pytest.mark.release
 def test_the_command_that_made_an_ablation_gives_its_figures_again(monkeypatch, todays_image):
     then = json.loads((file := Path("ablation/ablation.json")).read_text())
     file.unlink()

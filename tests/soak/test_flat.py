@@ -40,6 +40,7 @@ def held():
 
 
 @pytest.mark.timeout(600 + 5 * SUBMISSIONS)
+@pytest.mark.release
 def test_memory_threads_and_descriptors_stay_flat(tmp_path):
     task, rounds = own_row("add", images.buggy(images.bare())), SUBMISSIONS // ROUND
     warm = max(1, rounds // 10)

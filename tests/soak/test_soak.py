@@ -18,6 +18,7 @@ pytestmark = pytest.mark.container
 
 
 @pytest.mark.timeout(1200)
+@pytest.mark.release
 def test_nothing_is_lost_and_the_audit_would_notice():
     if os.geteuid() or not shutil.which("dockerd"):
         images.unavailable("The soak needs root and dockerd: it starts an engine of its own.")
@@ -32,6 +33,7 @@ def test_nothing_is_lost_and_the_audit_would_notice():
 
 
 @pytest.mark.timeout(1200)
+@pytest.mark.release
 def test_a_pool_that_is_also_paused_and_cancelled_loses_nothing():
     if os.geteuid() or not shutil.which("dockerd"):
         images.unavailable("The soak needs root and dockerd: it starts an engine of its own.")
@@ -42,6 +44,7 @@ def test_a_pool_that_is_also_paused_and_cancelled_loses_nothing():
 
 @pytest.mark.only_on("apptainer")
 @pytest.mark.timeout(1200)
+@pytest.mark.release
 def test_nothing_is_lost_on_apptainer():
     """In a user namespace, where anyone may mount the two small disks."""
     command = ["unshare", "-Urm", sys.executable, "-m", "tests.soak", "--size=20", "--workers=4"]

@@ -169,6 +169,7 @@ def test_a_mistake_in_the_last_variant_shows_before_the_first_runs(tmp_path):
 
 
 @pytest.mark.container
+@pytest.mark.release
 def test_it_recovers_a_known_difference_and_reports_none_between_identical_models(tmp_path):
     """The models are scripts: the strong one fixes all 8 tasks, and the weak one only the first."""
     ids, out = [f"calc-{n}" for n in range(8)], tmp_path / "out"

@@ -62,6 +62,7 @@ def test_the_limit_on_tokens_is_graded_and_a_failing_function_is_not(tmp_path, t
 
 
 @pytest.mark.parametrize("options", [{}, {"agent_outside": True}], ids=["inside", "outside"])
+@pytest.mark.release
 def test_a_pause_longer_than_the_timeout_costs_no_reward(tmp_path, task, options):
     paused = threading.Event()
 

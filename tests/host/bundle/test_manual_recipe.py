@@ -34,6 +34,7 @@ def make_env(folder):
     subprocess.run([*pack, "-o", "cf_env.tar.gz"], cwd=folder, check=True)
 
 
+@pytest.mark.release
 def test_a_hand_made_bundle_runs_on_glibc_and_says_why_not_elsewhere(buggy_image, bare_image, tmp_path):
     made = cached("manual-recipe", digest(ROOT / "requirements.txt"), make_env)
     workspace = tmp_path / "workspace"

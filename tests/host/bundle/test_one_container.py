@@ -28,6 +28,7 @@ def assert_fixed(ran):
 
 
 @pytest.mark.parametrize("provider", ["anthropic", "bedrock"])
+@pytest.mark.release
 def test_the_documented_line_fixes_a_real_swebench_task(provider, bundle, tmp_path):
     rows = map(json.loads, images.shared("rows.jsonl").read_text().splitlines())
     row = next(row for row in rows if row["instance_id"] == SYMPY)
@@ -119,6 +120,7 @@ def test_tls_works_with_no_ca_store_and_verifies(bundle, bare_image, tmp_path):
 @pytest.mark.parametrize(
     ("base", "count"), [(images.bare, 16), (images.debian, 4)], ids=["no flock", "flock"]
 )
+@pytest.mark.release
 def test_many_start_cold_and_one_is_killed_while_unpacking(base, count, bundle, tmp_path):
     image, workspace = images.buggy(base()), three_files(bundle, tmp_path / "cold")
 

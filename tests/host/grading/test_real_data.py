@@ -54,7 +54,7 @@ def test_no_gold_patch_loses_a_file_or_its_reward_when_the_grader_is_not_told_it
 
 @pytest.mark.container
 @pytest.mark.timeout(3600)
-@pytest.mark.skipif(not os.environ.get("CONFUCIUS_ALL_TASKS"), reason="set CONFUCIUS_ALL_TASKS=1")
+@pytest.mark.release
 def test_real_models_patches_get_their_verdict_and_the_right_ones_their_reward(tmp_path):
     rebuilt = {task.id: task for task in load_tasks(write_rows(tmp_path / "rows.jsonl", swebench_rows(TEN)))}
     rows = classic_rows("real_patches.jsonl")

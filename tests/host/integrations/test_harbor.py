@@ -77,6 +77,7 @@ def run_job(home):
     return trials
 
 
+@pytest.mark.release
 def test_harbor_runs_tasks_and_reads_their_rewards_trajectories_and_token_ids(tmp_path):
     trials = run_job(tmp_path)
     assert {name: trial.ending for name, trial in trials.items()} == {
@@ -118,6 +119,7 @@ def test_harbor_runs_tasks_and_reads_their_rewards_trajectories_and_token_ids(tm
     assert asked("problems", list(map(str, files)), tmp_path) == []
 
 
+@pytest.mark.release
 def test_at_harbors_time_limit_the_agent_stops_before_the_tests_run(tmp_path):
     test = f"sh check.sh && ! {GROWS.format('late')}"
     write_task(tmp_path / "task", "Be slow.", test, image=images.buggy(), workdir="/testbed")
@@ -130,6 +132,7 @@ def test_at_harbors_time_limit_the_agent_stops_before_the_tests_run(tmp_path):
     assert "+    return a + b" in next(tmp_path.glob("*/agent/solutions/task.diff")).read_text()
 
 
+@pytest.mark.release
 def test_harbor_knows_each_error_finds_each_server_and_names_mistakes_before_any_trial(tmp_path):
     """No model is called."""
     aws = {"AWS_BEARER_TOKEN_BEDROCK": KEY, "AWS_REGION": "eu-west-1"}

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.container
 needs_torch = pytest.mark.skipif(not os.environ.get("CONFUCIUS_TORCH"), reason="Set CONFUCIUS_TORCH=1.")
 
 
+@pytest.mark.release
 def test_openenvs_own_client_plays_episodes_to_their_rewards(tmp_path):
     arguments = (rows(tmp_path, "add"), out := tmp_path / "run", FIX_COMMAND)
     done = run_with(OPENENV, "tests.support.inside_openenv", *arguments, stdout=subprocess.PIPE, check=True)

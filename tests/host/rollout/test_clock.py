@@ -62,6 +62,7 @@ def stop_for(process, seconds):
 
 
 @pytest.mark.container
+@pytest.mark.release
 def test_a_stopped_launcher_costs_neither_the_agent_nor_the_tests_their_time(tmp_path):
     tasks, out = rows(tmp_path, "a", a={"test_command": "sleep 2; sh check.sh"}), tmp_path / "run"
     model = replay(tmp_path, "sleep 1", images.FIX_COMMAND)
@@ -87,6 +88,7 @@ def is_testing(out):
 
 @pytest.mark.container
 @pytest.mark.parametrize("outside", [False, True])
+@pytest.mark.release
 def test_a_weight_update_stops_the_clock_and_then_the_limit_still_holds(bundle, tmp_path, outside):
     spec = RolloutSpec(
         engine(), images.buggy(images.bare()), "Fix it.", Settings(timeout=8), bundle, tmp_path / "rollout"

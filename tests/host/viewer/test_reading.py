@@ -151,6 +151,7 @@ def test_a_large_patch_is_a_list_of_files_that_unfold(page, tmp_path):
         expect(tab.locator(".line.added:visible")).to_have_count(lines)
 
 
+@pytest.mark.release
 def test_a_live_page_keeps_following_through_tall_steps_until_the_reader_scrolls_up(page, live):
     _, log = live
     press(page, "G")
@@ -171,6 +172,7 @@ def test_a_live_page_keeps_following_through_tall_steps_until_the_reader_scrolls
     assert not page.evaluate(AT_END)
 
 
+@pytest.mark.release
 def test_a_live_page_refreshes_under_the_cursor_and_says_when_a_selection_pauses_it(page, live):
     run, log = live
     press(page, "/ p y t ArrowLeft")

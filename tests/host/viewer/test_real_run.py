@@ -12,6 +12,7 @@ from tests.support.runs import confucius
 pytestmark = [pytest.mark.container, pytest.mark.timeout(3600)]
 
 
+@pytest.mark.release
 def test_each_rollout_shows_its_commands_its_chart_and_its_patch(page, tmp_path):
     # In a thread: building its images needs an event loop, and the browser has this thread's.
     run, report = Background(real_run).result(), tmp_path / "report.html"

@@ -29,7 +29,7 @@ from tests.support.runs import CHECKOUT
 from tests.support.team import EmbeddedEventBus
 
 
-@pytest.fixture(params=["embedded", pytest.param("fluss", marks=pytest.mark.slow)])
+@pytest.fixture(params=["embedded", pytest.param("fluss", marks=[pytest.mark.slow, pytest.mark.release])])
 def place(request, tmp_path):
     """The kind of bus, and what it is made with."""
     if request.param == "embedded":

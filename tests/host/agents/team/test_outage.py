@@ -12,6 +12,7 @@ from tests.support.team import RIGHT, Roles, reply
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.release
 def test_a_lost_server_is_a_fault_and_the_team_resumes_on_an_empty_one(tmp_path):
     ports, out, lost = free_ports(3), tmp_path / "out", []
     with closing(FlussEventBus(f"127.0.0.1:{ports[0]}")) as bus, ExitStack() as first:

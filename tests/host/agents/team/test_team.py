@@ -76,6 +76,7 @@ def check_sympy(team, server):
     assert "test_immutable" not in team.path.read_text()
 
 
+@pytest.mark.release
 def test_sympy_on_the_embedded_bus_and_through_the_other_commands(tmp_path, monkeypatch):
     tasks, out = write_rows(tmp_path / "rows.jsonl", swebench_rows([SYMPY])), tmp_path / "run"
     with serve("anthropic", scripted_team(**SYMPY_TEAM)) as server:
@@ -95,6 +96,7 @@ def test_sympy_on_the_embedded_bus_and_through_the_other_commands(tmp_path, monk
     assert len(whole.subagent_trajectories) == len(team.records()) == 8
 
 
+@pytest.mark.release
 def test_sympy_on_fluss_by_the_documented_program(tmp_path, monkeypatch, fluss_address):
     assert PROGRAM in (CHECKOUT / "docs/team.md").read_text()
     (row,) = swebench_rows([SYMPY])
@@ -117,6 +119,7 @@ def test_sympy_on_fluss_by_the_documented_program(tmp_path, monkeypatch, fluss_a
     check_sympy(team, server)
 
 
+@pytest.mark.release
 def test_killed_at_several_points_it_resumes_and_repeats_no_finished_turn(tmp_path, monkeypatch):
     script, out = scripted_team(), tmp_path / "run"
     points, reached = ["researcher", "coder", "critic"], threading.Event()
@@ -164,6 +167,7 @@ def test_a_model_that_does_nothing_ends_as_unresolved_with_a_reason(tmp_path):
     assert cluster.resolve_issue(**arguments) == result
 
 
+@pytest.mark.release
 def test_roles_in_separate_processes_on_fluss(tmp_path, monkeypatch, fluss_address):
     out, shares = (
         tmp_path / "run",
@@ -194,6 +198,7 @@ def test_roles_in_separate_processes_on_fluss(tmp_path, monkeypatch, fluss_addre
     assert line["steps"] == 11
 
 
+@pytest.mark.release
 def test_a_worker_that_is_killed_leaves_no_container(tmp_path, monkeypatch, fluss_address):
     out, reached = tmp_path / "run", threading.Event()
     with ExitStack() as stack:

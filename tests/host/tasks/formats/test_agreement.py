@@ -202,6 +202,7 @@ def test_the_test_commands_of_swebenchs_forks(name):
 
 
 @pytest.mark.container
+@pytest.mark.release
 def test_bugs_from_swe_smiths_generator_in_a_real_project_are_usable(tmp_path):
     """The project is `schema`, from PyPI. swesmith makes the bugs, and says which tests each one breaks."""
     profile, wanted = "keleshev__schema.24a30457", 20 if FULL_SIZE else 2
