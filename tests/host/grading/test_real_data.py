@@ -3,7 +3,6 @@
 import functools
 import gzip
 import json
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
