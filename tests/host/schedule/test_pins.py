@@ -39,8 +39,10 @@ def test_a_rebuilt_tag_gives_the_old_image_or_no_reward_and_never_a_zero(tmp_pat
         assert rewards(out) == {"a.0": 1, "a.1": 1}
 
         pins.write_text(json.dumps({"name": name, "id": engine().required(new).id}))
-        confucius("grade", out)
-        assert results(out)["a.0"]["verdict"] == "cannot_grade"  # its own answer does not fit the new image
+        assert (
+            "even with its own answer" in confucius("grade", out).stdout
+        )  # which does not fit the new image
+        assert rewards(out) == {"a.0": 1, "a.1": 1}
     finally:
         api.remove_image(name)
 
