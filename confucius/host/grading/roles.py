@@ -118,7 +118,17 @@ class Roles:
         return is_started or expectations.asserts(text) or bool(File(path, text).tests)
 
     def _looks_like_a_test(self, path: str) -> bool:
-        return suite.is_named_like_a_test(path) or self._is_a_helper(path)
+        return suite.is_named_like_a_test(path) or self._is_a_helper(path) or self._uses_a_helper(path)
+
+    def _uses_a_helper(self, path: str) -> bool:
+        """A C program that lies beside the tests, and includes their assertions."""
+        folder, text = PurePosixPath(path).parent, self._text(path)
+        if "main(" not in text or all(PurePosixPath(each).parent != folder for each in self._known_tests):
+            return False
+        included = re.findall(r'#\s*include\s*["<](?:[^">]*/)?([^">]+)', text)
+        return any(
+            PurePosixPath(each).name in included and self._is_a_helper(each) for each in self.evidence.tests
+        )
 
     def _is_a_helper(self, path: str) -> bool:
         """A file that the tests load, and that makes their assertions for them."""
@@ -216,12 +226,8 @@ class Roles:
 
     def _is_shipped(self, path: str) -> bool:
         is_aside = re.match(r"(docs?|examples?|scripts?|tools?|benchmarks?)/|setup\.py$", path)
-        is_beside_hidden = any(
-            PurePosixPath(each).parent == PurePosixPath(path).parent for each in self.hidden
-        )
-        checks = is_beside_hidden and re.search(r"\bmain\(.*\b(CHECK|ASSERT|EXPECT)_", self._text(path), re.S)
         return bool(_CODE.search(path) and not is_aside and not self._by_task(path)) and (
-            path in self.gold or not (checks or self._may_serve_tests(path))
+            path in self.gold or not self._may_serve_tests(path)
         )
 
 

@@ -6,6 +6,7 @@ import pytest
 from confucius.errors import SetupError
 from confucius.host.store.task import Task, TaskStart
 from confucius.host.tasks import load_tasks
+from confucius.host.tasks.formats import format_of
 from confucius.host.tasks.start import WORKDIR, hidden_words, is_hidden
 from tests.support.tasks import PRO_ID, STATEMENT, classic_rows, harbor_sample, own_row, write_rows
 
@@ -205,3 +206,18 @@ def test_what_an_own_row_cannot_have_is_refused_by_name(tmp_path, name, value):
     with pytest.raises(SetupError, match=f"{name}.*cannot have it"):
         own(tmp_path, **{name: value})
     assert own(tmp_path, **{name: type(value)()}) == own(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("command", "keeps"),
+    [
+        ("git checkout -q later -- tests", True),
+        ("git restore -W --source=later tests", True),
+        ("git checkout -- tests", False),
+        ("git checkout -q HEAD -- tests", False),
+        ("git restore tests", False),
+    ],
+)
+def test_only_a_command_that_names_a_commit_keeps_the_graders_history(tmp_path, command, keeps):
+    task = own(tmp_path, test_command=f"{command} && sh check.sh")
+    assert format_of(task).reads_history(task) == keeps

@@ -13,7 +13,9 @@ from confucius.host.tasks.rows import Row
 from confucius.host.testrun.trial import Trial, TrialResult
 
 _REVISION = re.compile(
-    r"\bgit\s+(?:-c \S+ )*(?:checkout|show|reset|cherry-pick|merge|restore)\s+(?:-[\w-]+[ =])*[\"']?(\w[\w./~^-]*)"
+    r"\bgit\s+(?:-c \S+ )*(?:(?:checkout|show|reset|cherry-pick|merge)\s+(?:-[\w-]*\w )*"
+    r"|restore\b[^\n;&|]*? (?:--source[ =]|-s ))"
+    r"[\"']?(\w[\w./~^-]*)"
 )
 
 
