@@ -1,9 +1,11 @@
 """The host's background work. None of it keeps the process alive, as a ThreadPoolExecutor's would."""
 
+import functools
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, TypeVar
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -37,3 +39,11 @@ def private_loop() -> "AbstractEventLoop":
             _loops.append(asyncio.new_event_loop())
             in_background(_loops[0].run_forever)
         return _loops[0]
+
+
+class cached_property(functools.cached_property[T]):
+    """Python 3.11's holds one lock for all instances, so one slow task's tests would hold up every other's."""
+
+    def __init__(self, func: Callable[[Any], T]) -> None:
+        super().__init__(func)
+        self.lock = nullcontext()  # type: ignore[assignment,unused-ignore]

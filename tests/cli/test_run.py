@@ -71,7 +71,6 @@ def test_eight_rollouts_of_one_task_at_once_stay_apart(tmp_path, out, served):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda each: each.name)
-@pytest.mark.release
 def test_a_stopped_launcher_loses_nothing_and_leaves_nothing(tmp_path, out, served, stop):
     """At the signal, `a` is finished, `b` is being graded, `c` is in a command and `d` has not begun."""
     first_launch, asked = True, []

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Unpack
 
@@ -26,6 +26,7 @@ from confucius.host.store.task import ControlResult, Grade, Task
 from confucius.host.tasks.formats import format_of
 from confucius.host.testrun.hook import Hook
 from confucius.host.testrun.trial import START, TrialResult, printed
+from confucius.host.threads import cached_property
 
 __all__ = ["BrokenTask", "GradingOptions", "grade", "grade_empty", "grade_gold", "grade_in_place"]
 

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from pathlib import Path
 
 from confucius.errors import InfrastructureError, SetupError
@@ -19,6 +19,7 @@ from confucius.host.grading.runs import Run, Runs
 from confucius.host.grading.suite import listing
 from confucius.host.tasks.files import digest_of_files
 from confucius.host.testrun.hook import Hook
+from confucius.host.threads import cached_property
 from confucius.versions import __version__
 
 _KEPT_OUTPUT = 200_000

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import cache, cached_property
+from functools import cache
 from itertools import islice
 from pathlib import PurePosixPath
 
@@ -19,6 +19,7 @@ from confucius.host.store.task import Grading
 from confucius.host.testrun import expectations, hook
 from confucius.host.testrun.syntax import File
 from confucius.host.testrun.trial import printed, shell_words
+from confucius.host.threads import cached_property
 
 _USUAL = "tests|testdata|__tests__|__mocks__|__snapshots__"
 _USUAL_FOLDER = re.compile(rf"(^|/)({_USUAL}|src/test)$|^(test|t)$", re.I)

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Required, TypedDict
 
@@ -22,6 +21,7 @@ from confucius.host.testrun import hook, lent_git
 from confucius.host.testrun.hook import NO_HOOK, Hook
 from confucius.host.testrun.trial import LOG_LIMIT, PatchFailed, Trial, TrialResult, printed
 from confucius.host.testrun.witness import Witnessed
+from confucius.host.threads import cached_property
 
 Look = tuple[str, Callable[[str], None]]  # a script that reads the repository, and what takes its output
 Steps = Callable[[Trial], TrialResult]

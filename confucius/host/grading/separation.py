@@ -1,13 +1,13 @@
 """Leaving a patch's changes to tests out of the strict verdict, down to the hunk."""
 
 import re
-from functools import cached_property
 from pathlib import PurePosixPath
 
 from confucius.host import diffs
 from confucius.host.grading import inline, shared_files
 from confucius.host.grading.renames import Renames
 from confucius.host.grading.roles import Roles
+from confucius.host.threads import cached_property
 
 
 def without_test_changes(roles: Roles) -> tuple[str, tuple[str, ...]]:

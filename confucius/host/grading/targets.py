@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
 from pathlib import PurePosixPath
 
 from confucius.host import diffs
@@ -16,6 +15,7 @@ from confucius.host.testrun import expectations
 from confucius.host.testrun.clues import Clues
 from confucius.host.testrun.plants import Plant, Planter
 from confucius.host.testrun.syntax import Edit, File
+from confucius.host.threads import cached_property
 
 _MOST_FILES = 200
 _MOST_TESTS = 100
