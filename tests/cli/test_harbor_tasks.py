@@ -161,6 +161,12 @@ def test_only_the_patch_counts_when_grading_fresh_or_later(tmp_path):
     assert "grade_in was 'fresh'" in confucius(*run, "--out", fresh).stderr
 
 
+def test_grading_again_keeps_a_grade_that_was_made_in_place(tmp_path):
+    succeed("run", write_tasks(tmp_path / "tasks", "package"), solving(tmp_path), "--out", tmp_path / "run")
+    succeed("grade", tmp_path / "run")
+    assert rewards(tmp_path / "run") == {"package.0": 1}
+
+
 def test_the_history_option_takes_a_harbor_tasks_history_away(tmp_path):
     source = write_tasks(tmp_path / "tasks", "git-recovery")
     config = source / "git-recovery/task.toml"

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
 from confucius.host.analysis import shards
 from confucius.host.analysis.failures import Failures
 from confucius.host.analysis.stats import Estimate, Summary, Tally, pass_at_1, summarize
+from confucius.host.runs.folder import cut_off_cost
 from confucius.host.store.checks import CHECK
 from confucius.host.store.choices import read_choices
 from confucius.host.store.redone import first_results
@@ -105,6 +106,8 @@ class Report:
         """For a caller that reports again and again, and so has read these itself."""
         name = f"{runs[0].path}" + (f" ({len(runs)} shards)" if runs[1:] else "")
         summary = summarize(results, info)
+        cut_off = sum(cut_off_cost(run, results) for run in runs if not run.launcher_alive)
+        summary = replace(summary, cost=summary.cost + cut_off)
         redone, best = Redone.of(runs, results, info), Best.of(runs, results, summary.selected_tasks)
         return cls(name, info, summary, results, signs, redone, best, runs)
 

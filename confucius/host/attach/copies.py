@@ -10,6 +10,7 @@ from confucius.events.types import Changes, Event, Reply
 from confucius.host.engines import Box, Engine, Limits
 from confucius.host.rollout.outside import tools_box, workbench_in
 from confucius.host.rollout.start import at_start
+from confucius.host.runs.folder import read
 from confucius.host.runs.stored import select
 from confucius.host.schedule.local import find_workspace
 from confucius.host.schedule.worker import ROLE_LABEL, ROLLOUT_LABEL, RUN_LABEL
@@ -29,10 +30,10 @@ LABELS = {RUN_LABEL: "", ROLLOUT_LABEL: "", ROLE_LABEL: "attach"}
 @contextmanager
 def rebuilt(engine: Engine, rollout: RolloutFolder, events: Sequence[Event]) -> Iterator[Box]:
     """A container of the task's image, with these events' changes redone."""
-    (task,) = select(RunFolder.of(rollout), [rollout.task_id])
+    (task,) = select(run := read(RunFolder.of(rollout)), [rollout.task_id])
     if not engine.present(task.image):
         build_image(engine, task) if task.build_context else engine.pull(task.image)
-    info, workspace = RunFolder.of(rollout).info(), _workspace(rollout)
+    info, workspace = run.info, _workspace(rollout)
     start = replace(task.start, history=info.sandbox.get("history") or task.start.history)
     repo = info.settings.get("repo") or repo_of(engine, task)
     image = sealed_image(engine, task.image, repo, workspace, LABELS, start)

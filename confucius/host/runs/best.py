@@ -9,7 +9,7 @@ from typing import Any
 from confucius.errors import SetupError
 from confucius.host.agents.chooser import Chooser
 from confucius.host.agents.team.stored import TeamLog
-from confucius.host.runs.folder import open_run
+from confucius.host.runs.folder import Contents, open_run
 from confucius.host.runs.launch import launch, settled
 from confucius.host.runs.reconcile import refuse_changes, storable
 from confucius.host.runs.stored import select, settings_from, with_limits_of
@@ -34,7 +34,7 @@ def choose_best(run: RunFolder, only: Only, changes: Mapping[str, Any], options:
         results, inner = list(contents.results.values()), choosing_run(run)
         field = contenders(results)
         chooser = Chooser(among={name: [run.rollout(*each.key) for each in field[name]] for name in field})
-        tasks = [task for task in select(run, only) if task.id in field]
+        tasks = [task for task in select(contents, only) if task.id in field]
         if not any(field[task.id][1:] for task in tasks):
             raise SetupError(
                 f"No task of {run.path} has two rollouts to choose from. Repeat its `run` with --rollouts K."
@@ -47,7 +47,7 @@ def choose_best(run: RunFolder, only: Only, changes: Mapping[str, Any], options:
                     task.id, int(min(patches, default=among[0].rollout)), stamp(among), "only"
                 )
         waiting = {task.id: task for task in tasks if task.id not in choices}
-        with _examining(run, waiting, chooser, changes, options) as batch:
+        with _examining(contents, waiting, chooser, changes, options) as batch:
             try:
                 yield batch
             finally:
@@ -58,15 +58,14 @@ def choose_best(run: RunFolder, only: Only, changes: Mapping[str, Any], options:
 
 
 def _examining(
-    run: RunFolder,
+    contents: Contents,
     tasks: Mapping[str, Task],
     chooser: Chooser,
     changes: Mapping[str, Any],
     options: Options,
 ) -> AbstractContextManager[Batch]:
-    """An ordinary run of the team, inside `run`, in which each task comes with its candidates."""
-    info, inner = run.info(), choosing_run(run)
-
+    """An ordinary run of the team, inside this one, in which each task comes with its candidates."""
+    run, info, inner = contents.run, contents.info, choosing_run(contents.run)
     options = replace(with_limits_of(info, options), agent="team", grade=False)
     settings = settled(
         settings_from(info.settings, {**changes, "notes": False}), LocalExecutor(inner, options), chooser

@@ -79,7 +79,7 @@ def fork(
         history = cut(_events(parent), step) + ([Message(hint, source="user")] if hint.strip() else [])
         steered = bool(hint.strip()) or _was_steered(contents, parent, history)
         origin: dict[str, Any] = {"parent": parent.number, "fork_step": step, "steered": steered}
-        candidates = (run.rollout(parent.task_id, number) for number in count(run.info().rollouts))
+        candidates = (run.rollout(parent.task_id, number) for number in count(contents.info.rollouts))
         free = (
             each
             for each in candidates
@@ -104,7 +104,7 @@ def _prepare(
     options = with_limits_of(info, options)
     executor = LocalExecutor(run, options)
     settings = settled(settings_from(_settings_of(rollout), changes), executor, agent)
-    (task,) = select(run, [rollout.task_id])
+    (task,) = select(contents, [rollout.task_id])
     if options.grade:
         (task,) = gradable(contents, {task.id})
         store(contents, with_tasks(contents, [task], lambda task: is_in_place(task, options, agent)))

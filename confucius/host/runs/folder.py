@@ -4,7 +4,7 @@ Every command does so here, under one policy: a stored result is never deleted o
 superseded moves aside.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from confucius.errors import SetupError
 from confucius.host.agents.choice import agent_of
 from confucius.host.store import redone
 from confucius.host.store.results import RolloutResult
-from confucius.host.store.run import RunFolder, RunInfo
+from confucius.host.store.run import RunFolder, RunInfo, rollout_name
 from confucius.host.store.spill import SpilledTask
 from confucius.host.store.task import Task
 
@@ -31,15 +31,20 @@ class Contents:
 
     @property
     def spent(self) -> float:
-        """All that the run's own rollouts have paid. One that was cut off has no result, but its records."""
-        costs = {key: each.spent for key, each in self.results.items() if each.parent is None}
-        ended = {self.run.rollout(*key).name for key, each in self.results.items() if each.status != "failed"}
-        for path in self.run.path.glob("rollouts/*"):
-            rollout = None if path.name in ended else self.run.rollout_in(path)
-            if rollout and rollout.info().parent is None:
-                key = rollout.task_id, rollout.number
-                costs[key] = max(costs.get(key, 0.0), agent_of(rollout).spent(rollout))
-        return sum(costs.values())
+        """All that the run's own rollouts have paid."""
+        results = self.results.values()
+        return sum(each.spent for each in results if each.parent is None) + cut_off_cost(self.run, results)
+
+
+def cut_off_cost(run: RunFolder, results: Iterable[RolloutResult]) -> float:
+    """What no result shows. A rollout that was cancelled or killed has only its records."""
+    known, cost = {rollout_name(*each.key): each for each in results}, 0.0
+    for path in run.path.glob("rollouts/*"):
+        result = known.get(path.name)
+        rollout = None if result and result.status != "failed" else run.rollout_in(path)
+        if rollout and rollout.info().parent is None:
+            cost += max(0.0, agent_of(rollout).spent(rollout) - (result.spent if result else 0.0))
+    return cost
 
 
 def new_or_existing(out: Path) -> RunFolder:

@@ -9,6 +9,7 @@ from pathlib import Path
 from confucius.errors import SetupError
 from confucius.host.agents.answer import Answer, Answering
 from confucius.host.agents.choice import agent_of
+from confucius.host.grading import flags
 from confucius.host.runs.check import CheckBatch
 from confucius.host.runs.folder import Contents, new_or_existing, open_run, read, store
 from confucius.host.runs.reconcile import with_tasks
@@ -39,16 +40,19 @@ def grade_run(
     only: Only = (),
     ungraded: bool = False,
 ) -> Iterator[Batch]:
-    """Grades each patch afresh. With `ungraded`, only those that have no grade."""
+    """Grades each patch afresh. With `ungraded`, only those that have no grade.
+
+    A grade that was made in the agent's container stays, since the patch alone shows less.
+    """
     with open_run(run) as before:
-        selected = {task.id for task in select(run, only)}
+        selected = {task.id for task in select(before, only)}
         options = with_limits_of(before.info, options)
 
         def due(run: Contents) -> list[RolloutResult]:
             ended = [
                 each for each in run.results.values() if each.task_id in selected and each.status != "failed"
             ]
-            return [each for each in ended if not (ungraded and _has_its_grade(each, run, options))]
+            return [each for each in ended if not _keeps_its_grade(each, run, options, ungraded)]
 
         tasks = gradable(before, {result.task_id for result in due(before)})
         store(before, after := with_tasks(before, tasks))
@@ -90,10 +94,10 @@ def grade_patches(
             yield batch
 
 
-def _has_its_grade(result: RolloutResult, run: Contents, options: Options) -> bool:
-    if not (result.graded and result.lost):
-        return result.graded
-    return is_in_place(run.tasks[result.task_id], options, agent_of(run.run.rollout(*result.key)))
+def _keeps_its_grade(result: RolloutResult, run: Contents, options: Options, ungraded: bool) -> bool:
+    task, agent = run.tasks.get(result.task_id), agent_of(run.run.rollout(*result.key))
+    in_place = task and is_in_place(task, options, agent) and flags.PATCH_ONLY not in result.flags
+    return result.graded and bool(in_place or (ungraded and not result.lost))
 
 
 def _holds(run: Contents, tasks: Mapping[str, Task], patches: Mapping[str, str] | Answer) -> bool:
@@ -128,7 +132,7 @@ def _regrading(run: Contents, result: RolloutResult) -> Job:
 def tasks_of(source: str, only: Only) -> list[Task]:
     """The tasks that TASKS names, or that a run stores."""
     if (run := RunFolder(Path(source))).exists:
-        return make_gradable(select(run, only))
+        return make_gradable(select(read(run), only))
     return load_tasks(source, only)
 
 

@@ -7,17 +7,16 @@ from typing import Any
 from confucius.errors import SetupError
 from confucius.host.runs.folder import Contents
 from confucius.host.schedule.options import Options
-from confucius.host.store.run import RunFolder, RunInfo
+from confucius.host.store.run import RunInfo
 from confucius.host.store.task import Task
 from confucius.host.tasks import make_gradable
 from confucius.host.tasks.selection import Only, TaskSelection
 from confucius.settings import Settings, refuse_file_name
 
 
-def select(run: RunFolder, only: Only) -> list[Task]:
+def select(run: Contents, only: Only) -> list[Task]:
     """The run's tasks of these ids, or all of them."""
-    tasks = run.tasks()
-    return [tasks[name] for name in TaskSelection.of(only).among(run.path, tasks)]
+    return [run.tasks[name] for name in TaskSelection.of(only).among(run.run.path, run.tasks)]
 
 
 def gradable(run: Contents, ids: set[str]) -> list[Task]:

@@ -7,7 +7,6 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -21,7 +20,7 @@ from confucius.host.schedule.pins import Pins
 from confucius.host.store.files import write_whole
 from confucius.host.store.task import Task
 from confucius.host.tasks import build_image
-from confucius.host.threads import in_background
+from confucius.host.threads import cached_property, in_background
 
 log = logging.getLogger(__name__)
 

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from pathlib import PurePosixPath
 
 from confucius.host.testrun.syntax import File
+from confucius.host.threads import cached_property
 
 _WANTED = r"(?:want|expect)\w*|exp\b"
 # The name of a function or a macro, and its parameters up to the expected value.

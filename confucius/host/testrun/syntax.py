@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
+from confucius.host.threads import cached_property
 from confucius.tools.code import languages
 
 if TYPE_CHECKING:

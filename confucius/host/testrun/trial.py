@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
@@ -18,6 +17,7 @@ from confucius.host.testrun import hook, lent_git, witness
 from confucius.host.testrun.hook import NO_HOOK, Hook
 from confucius.host.testrun.witness import Witnessed
 from confucius.host.testrun.writing import NO_SPACE, printing
+from confucius.host.threads import cached_property
 from confucius.text import printable, well_formed
 
 LOG_LIMIT = 32 << 20

@@ -11,7 +11,9 @@ import pytest
 from confucius import Pool
 from confucius.errors import SetupError
 from confucius.host.agents.single import Single
+from confucius.host.analysis.report import Report
 from confucius.host.bundle import ensure_bundle
+from confucius.host.gateway.record import paid
 from confucius.host.store.run import PARTS, RunFolder
 from tests.cli.batches import replay, results, rewards, rows, succeed, wait_until
 from tests.support import images
@@ -155,6 +157,7 @@ def test_a_new_pool_remembers_what_a_cancelled_rollout_spent(tmp_path, monkeypat
             future = pool.submit(task)
             wait_until(lambda: record.exists() and record.read_text().count("\n") == 2)
             future.cancel()
+        assert Report.of(RunFolder(tmp_path)).summary.cost == paid(record) > 3
         with Pool(tmp_path, budget=3, settings=settings) as pool:
             assert pool.submit(task).result(60).result.reason == "budget"
         assert len(server.requests) == 1
