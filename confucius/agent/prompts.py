@@ -68,6 +68,7 @@ SLIPS: dict[Slip, str] = {
         "Your reply held only thinking. After it, go on with a tool call, or say that you are done."
     ),
     "empty": "Your reply was empty. Go on with a tool call, or say that you are done.",
+    "remark": "Nothing was run. Go on with a tool call, or give your final answer if you are done.",
     "cut_off": "Your reply was cut off by the output limit. Go on in smaller steps, with a tool call.",
     "garbled_call": (
         "Nothing was run: the server could not read your tool call. Make it again, with the tool's exact name "

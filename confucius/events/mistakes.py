@@ -6,7 +6,7 @@ from typing import Literal
 
 from confucius.events.types import Reply
 
-Slip = Literal["leaked_call", "only_thinking", "empty", "cut_off", "garbled_call"]
+Slip = Literal["leaked_call", "only_thinking", "empty", "cut_off", "garbled_call", "remark"]
 
 # A loop is up to so many steps, whose calls are made so many times in a row.
 LONGEST_LOOP, LOOP_ROUNDS = 3, 4
@@ -35,7 +35,7 @@ _QUOTED = r"(?<!`)`[^`\n]+`(?!`)"
 
 def slip_of(reply: Reply) -> Slip | None:
     """Why a reply is neither a call that can be run nor an answer, if it is neither."""
-    if reply.stop != "done":
+    if reply.stop in ("length", "refusal"):
         return "cut_off" if reply.stop == "length" else None
     if reply.calls or reply.rejection:
         return "garbled_call" if all(call.malformed is not None for call in reply.calls) else None
@@ -45,7 +45,7 @@ def slip_of(reply: Reply) -> Slip | None:
     if re.search(_CALL, answer or text):
         return "leaked_call"
     if answer:
-        return None
+        return "remark" if reply.stop == "paused" else None
     return "only_thinking" if text.strip() or reply.reasoning else "empty"
 
 

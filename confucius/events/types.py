@@ -97,7 +97,8 @@ class Reply(Event):
     calls: list[ToolCall] = field(default_factory=list)
     reasoning: str = ""
     # "length": cut by the output limit, so its calls are answered but never run.
-    stop: Literal["done", "length", "refusal"] = "done"
+    # "paused": it has no call, and the server did not give it as the model's answer.
+    stop: Literal["done", "length", "refusal", "paused"] = "done"
     model: str = ""
     usage: Usage = Usage()
     cost: float | None = None  # USD; None when the price is unknown

@@ -14,11 +14,13 @@ from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, SetupError
 from confucius.events.codec import is_shallow
 from confucius.events.types import Json, Reply, ToolCall, Turn, Usage
-from confucius.models import catalog
+from confucius.models import catalog, terms
 from confucius.models.base import ContextOverflow, OnText, Request
-from confucius.models.failures import Garbled, Refused, Rejected, StaleReasoning, is_overflow
+from confucius.models.endings import ending_of
+from confucius.models.failures import Garbled, Refused, Rejected, StaleReasoning, is_overflow, speaks_of_size
 from confucius.models.history import History
 from confucius.models.providers import resolve_name
+from confucius.models.rate_limits import TokenLimit
 from confucius.models.retry import Transient
 from confucius.models.servers import servers_for
 from confucius.models.transport import Transport
@@ -33,6 +35,10 @@ _SHORTEST_ID = 16
 # Servers parse the history's arguments, and their parsers give up on deep nesting long before ours.
 _DEEPEST = 32
 _BYTES_PER_TOKEN = 3.5
+_CACHE_READS = ("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")
+_CACHE_WRITES = ("cache_write_tokens", "cache_creation_input_tokens")
+# Compaction cannot help once the system prompt, the tools and the task take this share of a size.
+_FULL = 0.75
 # After these, another server may do better.
 _SERVER_FAULTS = ("connection", "stalled", "stream_cut", "server_error", "overloaded")
 
@@ -58,7 +64,9 @@ class Adapter(ABC):
         self._call_ids: set[str] = set()
         # What the provider has reported of the attempt under way, which is billed even if it fails.
         self.reported = Usage()
-        self._cost_of_failures = 0.0
+        # And the reply's other fields, which say on what terms.
+        self.about: Json = {}
+        self._cost_of_failures: float | None = 0.0
         base_url = settings.base_url if main.startswith(f"{self.provider}/") else ""
         self.servers = servers_for(name, base_url, environ)
         # A rollout stays on one server while that works, since its prefix cache holds the history.
@@ -73,10 +81,14 @@ class Adapter(ABC):
 
     @property
     def priced(self) -> bool:
-        return self._price(Usage()) is not None
+        return catalog.cost(self.name, Usage(), self._rates, terms=self.asked_terms()) is not None
 
-    def list_price(self, usage: Usage) -> float | None:
-        return catalog.cost(self.name, usage)
+    def asked_terms(self) -> terms.Terms:
+        return terms.asked(self.settings.sampling, self.transport.address)
+
+    def billed(self) -> float | None:
+        """The server's own figure for the cost of the attempt under way."""
+        return None
 
     def transport_to(self, url: str) -> Transport:
         return Transport(self.name, url, self.settings, self.environ, self._cancel)
@@ -106,33 +118,34 @@ class Adapter(ABC):
         """Sends the request and reads the whole reply."""
 
     def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
-        started, self.reported = time.monotonic(), Usage()
+        started, self.reported, self.about = time.monotonic(), Usage(), {}
         if not self._call_ids:  # a resumed or forked run
             replies = (turn for turn in request.turns if isinstance(turn, Reply))
             self._call_ids = {call.id for reply in replies for call in reply.calls}
         try:
-            reply = self._attempt(request, (lambda text: on_text(well_formed(text))) if on_text else _ignore)
+            with self.transport.naming_proxy():
+                reply = self._attempt(
+                    request, (lambda text: on_text(well_formed(text))) if on_text else _ignore
+                )
+            cost = self._cost(reply.usage)
         except Transient as failure:
-            self._cost_of_failures += self._price(self.reported) or 0.0
+            self._cost_of_failures = _sum(self._cost_of_failures, self._cost_so_far())
             self.move_after(failure)
             raise
         except Garbled as error:
-            reply = Reply(rejection=str(error) or "No reason was given.", usage=self.reported, cost=0.0)
+            reply = Reply(rejection=str(error) or "No reason was given.", usage=self.reported)
+            cost = self._cost_so_far()
         except Refused as refusal:
-            reply = Reply(str(refusal), stop="refusal", cost=0.0)
+            reply = Reply(str(refusal), stop="refusal", usage=self.reported)
+            cost = self._cost_so_far()
         except Rejected as error:
-            if any(isinstance(turn, Reply) for turn in request.turns):
+            if request.edited or any(isinstance(turn, Reply) for turn in request.turns):
                 raise InfrastructureError(str(error), code="provider_error") from None
             # A first request is little more than the settings, so every task would meet this.
             raise SetupError(
                 f"{error} Check the model's name, `effort`, `max_tokens` and `sampling`."
             ) from None
-        # A server that reports no usage leaves the cost unknown.
-        cost = self._price(reply.usage) if reply.usage != Usage() else None
-        # The server's own figure gives way only to the user's prices.
-        cost = reply.cost if cost is None or (reply.cost and not self._rates) else cost
-        if cost is not None:
-            cost, self._cost_of_failures = cost + self._cost_of_failures, 0.0
+        cost, self._cost_of_failures = _sum(cost, self._cost_of_failures), 0.0
         return replace(
             reply,
             text=_rejoined(reply.text) if reply.text.strip() else "",
@@ -164,6 +177,17 @@ class Adapter(ABC):
         head = self._encode_head({**fields, **self.settings.sampling})[:-1]
         return b"".join((head, b',"%s":[' % key.encode(), b",".join(items), b"]}"))
 
+    def ended(self, reply: Reply, reason: str | None) -> Reply:
+        """The reply, as the server's `reason` for its end leaves it."""
+        ending = ending_of(reason, calls=bool(reply.calls))
+        if ending == "fault":
+            raise Transient(f"{self.name} stopped with {reason}.")
+        if ending == "garbled":
+            return Reply(rejection=str(reason), usage=reply.usage)
+        if ending == "refusal":
+            return Reply(f"{self.name} refused to answer ({reason}).", stop="refusal", usage=reply.usage)
+        return replace(reply, stop=ending)
+
     def cut_short(self) -> Transient:
         return Transient(f"{self.name} ended its stream before the reply was complete.", "stream_cut")
 
@@ -177,7 +201,12 @@ class Adapter(ABC):
                 raise
             return self._attempt(request, on_text)
         except (Rejected, Transient) as failure:
-            if is_overflow(failure, self.count(request, history), self.window, self._largest):
+            if isinstance(failure, Transient) and failure.limit:
+                self._check_rate_limit(failure, failure.limit, request, history)
+            tokens = self.count(request, history)
+            # A request that grew is rejected for its size. If that is wrong, a shorter one will show it.
+            grew = tokens > self._largest and self._can_shrink(request, history, tokens)
+            if is_overflow(failure, tokens, self.window, self._largest) or (grew and speaks_of_size(failure)):
                 raise ContextOverflow(str(failure)) from None
             raise
         except (AttributeError, IndexError, KeyError, TypeError) as error:
@@ -186,8 +215,36 @@ class Adapter(ABC):
             self._counted, self._largest = (self._size(request, history), tokens), max(self._largest, tokens)
         return reply
 
-    def _price(self, usage: Usage) -> float | None:
-        return catalog.cost(self.name, usage, self._rates) if self._rates else self.list_price(usage)
+    def _check_rate_limit(
+        self, failure: Transient, limit: TokenLimit, request: Request, history: list[bytes]
+    ) -> None:
+        """Raises if the request is larger than the account's limit on tokens, since no wait helps then."""
+        tokens = self.count(request, history)
+        if not limit.bars(tokens, self._largest, cache_is_free="claude" in self.model.lower()):
+            return
+        if self._can_shrink(request, history, limit.size - max(limit.requested - tokens, 0)):
+            raise ContextOverflow(str(failure)) from None
+        # Not an overflow, which would be graded: the account's limit is no fault of the model's.
+        raise Rejected(
+            f"{failure} One request is over the account's limit on tokens, so raise that."
+        ) from None
+
+    def _can_shrink(self, request: Request, history: list[bytes], tokens: int) -> bool:
+        """Whether compaction can bring the prompt well under so many tokens."""
+        return self.settings.compaction != "off" and self.count(request, history[:1]) < tokens * _FULL
+
+    def _cost(self, usage: Usage) -> float | None:
+        # The server's own figure gives way only to the user's prices.
+        if (billed := self.billed()) is not None and not (self._rates and usage.prompt):
+            return billed
+        if not usage.prompt:  # the server did not count it
+            return None
+        served = terms.served(self.asked_terms(), self.about, self.transport.headers)
+        return catalog.cost(self.name, usage, self._rates, terms=served)
+
+    def _cost_so_far(self) -> float | None:
+        """Of an attempt that ended in an error."""
+        return self._cost(self.reported) if self.reported.prompt else 0.0
 
     def _size(self, request: Request, history: list[bytes]) -> int:
         return len(request.system) + len(self._describe_tools([*request.tools])) + sum(map(len, history))
@@ -233,8 +290,14 @@ def cache_key(request: Request) -> str:
 
 def inclusive_usage(prompt: int, details: Json | None, output: int) -> Usage:
     """From counts in OpenAI's convention, where `prompt` includes what the cache read and wrote."""
-    read, written = ((details or {}).get(key) or 0 for key in ("cached_tokens", "cache_write_tokens"))
+    read, written = (
+        next(filter(None, map((details or {}).get, names)), 0) for names in (_CACHE_READS, _CACHE_WRITES)
+    )
     return Usage(max(prompt - read - written, 0), read, written, output)
+
+
+def _sum(one: float | None, other: float | None) -> float | None:
+    return None if one is None or other is None else one + other
 
 
 def _check_sampling(sampling: Json) -> None:

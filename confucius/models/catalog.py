@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from confucius.errors import SetupError
 from confucius.events.types import Usage
+from confucius.models.terms import Terms
 from confucius.settings import Settings
 
 
@@ -97,17 +98,51 @@ _SELLS = {
     "deepseek": "deepseek",
     "gemini": "gemini",
 }
+# A provider's own price for a model, where it is not the maker's.
+_RESOLD = {("azure", "gpt-5.6-sol"): _gpt(4, 0.40, 20)}
+# A provider's tier -> the models that have a list price in it -> what it multiplies their rates by.
+_TIERS: dict[tuple[str, str], dict[str, float]] = {
+    ("anthropic", "fast"): {"claude-(opus-5|opus-5-5|fable-5-2)": 2},
+    ("openai", "priority"): {
+        r"gpt-(6.*|5\.6.*|5\.4)": 2,
+        r"gpt-5\.5": 2.5,
+        "gpt-4o": 1.7,
+        "gpt-4o-2024-05-13": 1.75,
+        "gpt-4o-mini": 5 / 3,
+    },
+    ("openai", "flex"): {r"gpt-(5\..*|6-.*|6\.1-.*)": 0.5},
+    ("openai", "ultrafast"): {r"gpt-6-astra|gpt-6\.1-sol": 6, r"gpt-6\.2-.*": 3},
+    ("azure", "priority"): {r"gpt-(6-sol|5\.6.*|5\.4)": 2, r"gpt-5\.5": 2.5},
+    ("azure", "flex"): {r"gpt-(5\..*|6-.*|6\.1-sol)": 0.5},
+    ("gemini", "priority"): {".*": 1.8},
+    ("gemini", "flex"): {r"gemini-(4-.*|3\.8-flash)": 0.5},
+}
+_TIERS["openai", "fast"] = _TIERS["openai", "priority"]
+# The same for its regions.
+_REGIONS: dict[tuple[str, str], dict[str, float]] = {
+    ("anthropic", "us"): {".*": 1.1},
+    ("openai", "us"): {"gpt-4o.*": 1, ".*": 1.1},
+    ("openai", "eu"): {"gpt-4o.*": 1, ".*": 1.1},
+    ("openai", "gov"): {".*": 1.1},
+    ("bedrock", "regional"): {".*": 1.1},
+    ("bedrock", "us-gov"): {".*": 1.2},
+    ("vertex", "regional"): {".*": 1.1},
+}
+# What a cache write costs if it is kept for longer, against an ordinary one.
+_LONG_WRITES = {"claude": 1.6, "gpt": 2}
 _DEEPSEEK_PEAK_HOURS = (1, 2, 3, 6, 7, 8, 9)
 
 
 def window(name: str) -> int | None:
-    entry = _entry(name)
-    return entry.window if entry else None
+    model = _listed(*name.partition("/")[::2])
+    return _MODELS[model].window if model else None
 
 
-def cost(name: str, usage: Usage, given: Rates | None = None, when: float | None = None) -> float | None:
-    """USD for one call, at the `given` rates or else the list price. None when neither is known."""
-    rates = given or _list_rates(name, usage.prompt, time.gmtime(when))
+def cost(
+    name: str, usage: Usage, given: Rates | None = None, when: float | None = None, terms: Terms | None = None
+) -> float | None:
+    """USD for one call, at the `given` rates or else the list price on its `terms`. None when neither is known."""
+    rates = given or _list_rates(name, usage, terms or Terms(), time.gmtime(when))
     if rates is None:
         return None
     return (
@@ -138,23 +173,46 @@ def _rates(table: dict[str, Any]) -> Rates:
     return Rates(**{"cache_read": table["input"], "cache_write": table["input"], **table})
 
 
-def _entry(name: str) -> Entry | None:
-    provider, _, model = name.partition("/")
+def _listed(provider: str, model: str) -> str | None:
+    """The model's name in `_MODELS`."""
     model = re.sub(r"^.*anthropic\.|^models/|-v\d(:\d)?$|@\w+$", "", model)
     if provider not in _SELLS or not model.startswith(_SELLS[provider]):
         return None
-    return _MODELS.get(model) or _MODELS.get(re.sub(r"-\d{4}-?\d\d-?\d\d$", "", model))
+    return next(
+        (each for each in (model, re.sub(r"-\d{4}-?\d\d-?\d\d$", "", model)) if each in _MODELS), None
+    )
 
 
-def _list_rates(name: str, prompt: int, now: time.struct_time) -> Rates | None:
-    if not (entry := _entry(name)):
+def _list_rates(name: str, usage: Usage, terms: Terms, now: time.struct_time) -> Rates | None:
+    provider, _, named = name.partition("/")
+    if not (model := _listed(provider, named)):
         return None
+    model = _listed(provider, terms.model) or model
+    entry = _RESOLD.get((provider, model), _MODELS[model])
     threshold, *factors = entry.tier
-    rates = entry.rates.times(*factors) if prompt > threshold else entry.rates
-    if name.startswith("bedrock/") and "global.anthropic." not in name:
-        return rates.times(1.1, 1.1)
-    if name.startswith("deepseek/") and not (now.tm_wday < 5 and now.tm_hour in _DEEPSEEK_PEAK_HOURS):
-        return rates.times(0.5, 0.5)
-    if name.endswith("gemini-3.8-flash") and now.tm_year >= 2027:
-        return rates.times(2, 2)
-    return rates
+    region = terms.region
+    if provider == "bedrock":
+        region = "us-gov" if "us-gov" in named else "" if "global.anthropic." in named else "regional"
+    for_tier = _factor(_TIERS, provider, terms.tier, model)
+    for_region = _factor(_REGIONS, provider, region, model)
+    # The lists do not agree on a long prompt in another tier.
+    if not (for_tier and for_region) or (terms.tier and usage.prompt > threshold):
+        return None
+    factor = for_tier * for_region
+    if provider == "deepseek" and not (now.tm_wday < 5 and now.tm_hour in _DEEPSEEK_PEAK_HOURS):
+        factor /= 2
+    if model == "gemini-3.8-flash" and now.tm_year >= 2027:
+        factor *= 2
+    rates = (entry.rates.times(*factors) if usage.prompt > threshold else entry.rates).times(factor, factor)
+    long_share = 1 if terms.long_writes is None else min(terms.long_writes / (usage.cache_write or 1), 1)
+    dearer = 1 + long_share * (_LONG_WRITES.get(_SELLS[provider], 1) - 1)
+    return rates._replace(cache_write=rates.cache_write * dearer)
+
+
+def _factor(
+    table: dict[tuple[str, str], dict[str, float]], provider: str, choice: str, model: str
+) -> float | None:
+    if not choice:
+        return 1
+    factors = table.get((provider, choice), {})
+    return next((factor for models, factor in factors.items() if re.fullmatch(models, model)), None)

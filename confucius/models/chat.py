@@ -1,7 +1,6 @@
 """Chat Completions, and what DeepSeek and Gemini each add to it."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from confucius.events.types import Json, Message, Reply, Result, ToolCall, Turn, Usage
@@ -16,12 +15,7 @@ from confucius.models.adapter import (
 )
 from confucius.models.base import OnText, Request
 from confucius.models.deltas import add_delta, as_text, is_json, reasoning_of, text_of, to_send_back
-from confucius.models.retry import Transient
-
-_GARBLED = "malformed_function_call"
-_SERVER_GAVE_UP = ("insufficient_system_resource", "abort", "aborted", "server_interrupted", "error")
-# vLLM cuts a reply that loops, if `repetition_detection` is set.
-_CUT_OFF = ("length", "model_length", "repetition")
+from confucius.models.endings import ending_of
 
 
 class Chat(Adapter):
@@ -31,6 +25,7 @@ class Chat(Adapter):
     # Some templates show a call's id to the model, which must see it as it sampled it, even if it repeats.
     keeps_ids = False
     takes_blank_replies = False
+    headers: Mapping[str, str] = {}
     # For the reply that was converted last: our id of each call -> the id that the server knows it by.
     _wire_ids: Mapping[str, str] = {}
 
@@ -78,16 +73,10 @@ class Chat(Adapter):
 
     def usage(self, counts: Json) -> Usage:
         prompt = counts.get("prompt_tokens") or 0
-        details = counts.get("prompt_tokens_details") or {
-            "cached_tokens": counts.get("prompt_cache_hit_tokens")
-        }
+        details = counts | {key: n for key, n in (counts.get("prompt_tokens_details") or {}).items() if n}
         # Gemini counts thinking only in the total.
         output = max(counts.get("completion_tokens") or 0, (counts.get("total_tokens") or 0) - prompt)
         return inclusive_usage(prompt, details, output)
-
-    def billed(self, counts: Json) -> float | None:
-        """The server's own figure for a call's cost."""
-        return None
 
     def messages(self, request: Request, history: list[bytes]) -> list[bytes]:
         system = [encode({"role": "system", "content": request.system})] if request.system.strip() else []
@@ -99,11 +88,19 @@ class Chat(Adapter):
         message: Json = {}
         counts: Json = {}
         reason = None
-        for chunk in self.transport.stream("/chat/completions", body):
+        for chunk in self.transport.stream("/chat/completions", body, self.headers):
             if isinstance(chunk, list) or chunk.get("object") == "error":
                 raise self.transport.failure(chunk)
-            counts = chunk.get("usage") or counts
-            for choice in chunk.get("choices") or ():
+            choices = chunk.get("choices") or ()
+            self.about |= {key: value for key, value in chunk.items() if value}
+            # Moonshot has the counts in the choice, and Groq in a field of its own.
+            for source in (*choices, chunk.get("x_groq") or {}, chunk):
+                counts |= {
+                    key: value for key, value in (source.get("usage") or {}).items() if value is not None
+                }
+            for choice in choices:
+                if choice.get("error"):
+                    raise self.transport.failure(choice)
                 reason = _finish_reason(choice) or reason
                 add_delta(message, delta := choice.get("delta") or {})
                 if text := text_of(delta.get("content")):
@@ -114,14 +111,9 @@ class Chat(Adapter):
 
     def reply(self, message: Json, reason: str, counts: Json) -> Reply:
         usage = self.reported = self.usage(counts)
-        spent = Reply(usage=usage, cost=self.billed(counts))
-        if reason in _SERVER_GAVE_UP:
-            raise Transient(f"{self.name} stopped with {reason}.")
-        if _GARBLED in reason.lower():
-            return replace(spent, rejection=reason)
-        if message.get("refusal") or reason.startswith("content_filter"):
-            text = message.get("refusal") or f"{self.name} refused to answer ({reason})."
-            return replace(spent, text=text, stop="refusal")
+        self.about["usage"] = counts
+        if message.get("refusal"):
+            return Reply(message["refusal"], stop="refusal", usage=usage)
         calls: list[ToolCall] = []
         wire_calls: list[Json] = []
         for sent in message.get("tool_calls") or ():
@@ -133,14 +125,14 @@ class Chat(Adapter):
             wire_calls.append(_wire_call(call, arguments) | to_send_back(sent))
             if self.keeps_ids and sent.get("id") and all(sent["id"] != each["id"] for each in wire_calls):
                 wire_calls[-1]["id"] = sent["id"]
-        return replace(
-            spent,
+        reply = Reply(
+            usage=usage,
             text=text_of(message.get("content")),
             calls=calls,
             reasoning=reasoning_of(message),
-            stop="length" if reason in _CUT_OFF else "done",
             native={"message": _assistant(message.get("content"), wire_calls) | to_send_back(message)},
         )
+        return self.ended(reply, reason)
 
 
 class OpenAIChat(Chat):
@@ -179,9 +171,10 @@ class Gemini(Chat):
 
 
 def _finish_reason(choice: Json) -> str | None:
-    """OpenRouter reports Gemini's garbled call as an error, and has Gemini's own word beside that."""
-    native = choice.get("native_finish_reason") or ""
-    return native if _GARBLED in native.lower() else choice.get("finish_reason")
+    """A router may say only "error" or "stop", and have the provider's own word beside that."""
+    native = (choice.get("provider_specific_fields") or choice).get("native_finish_reason")
+    matters = ending_of(native, calls=True) in ("garbled", "refusal", "fault")
+    return native if matters else choice.get("finish_reason")
 
 
 def _wire_call(call: ToolCall, arguments: str) -> Json:

@@ -44,6 +44,19 @@ def client_for(provider: str, url: str, ca_file: str, environ: Mapping[str, str]
         return _clients[key]
 
 
+def renew(provider: str, client: Any) -> bool:
+    """Has the client read its credentials again. False if they are a variable's value, and not a file's or a role's."""
+    if provider == "bedrock" and not (client.api_key or client.aws_access_key):
+        # The SDK keeps one boto3 session for the life of the process, and with it the keys that it first read.
+        import_module("anthropic._cloud_clients.aws._auth")._get_session.cache_clear()
+        return True
+    if provider == "vertex" and not client.access_token:
+        client.credentials = None
+        return True
+    # The SDK has dropped a profile's token once it was rejected.
+    return provider == "anthropic" and client.credentials is not None
+
+
 def _unset_blank_variables() -> None:
     """`-e NAME=$UNSET` leaves an empty value, which the SDKs would take for a key, a profile or a server."""
     for name in list(os.environ):

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -73,7 +74,8 @@ class Router(Compatible):
                 messages[index] = _marked(messages[index])
         return messages
 
-    def billed(self, counts: Json) -> float | None:
+    def billed(self) -> float | None:
+        counts = self.about.get("usage") or {}
         # With the user's own key for the model, OpenRouter's `cost` is only its fee.
         upstream = counts.get("is_byok") and (counts.get("cost_details") or {}).get("upstream_inference_cost")
         cost = counts.get("cost")
@@ -84,6 +86,14 @@ class OpenRouter(Router):
     @property
     def priced(self) -> bool:
         return True
+
+
+class LiteLLM(Router):
+    headers: Mapping[str, str] = {"x-litellm-include-cost-in-streaming-usage": "true"}
+
+    def billed(self) -> float | None:
+        # It says 0 for a model whose price it does not know.
+        return super().billed() or None
 
 
 class Ollama(Compatible):

@@ -16,7 +16,7 @@ from confucius.models.adapter import (
     portable_name,
 )
 from confucius.models.base import OnText, Request
-from confucius.models.retry import Transient
+from confucius.models.terms import Terms
 
 _MARK = {"cache_control": {"type": "ephemeral"}}
 _THINKING = ("thinking", "redacted_thinking")
@@ -106,9 +106,10 @@ class Messages(Adapter):
         pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
         counts: Json = {}
         ending: Json = {}
-        whole = False
+        whole = guarded = False
         for event in events:
             kind = event["type"]
+            guarded |= event.get("amazon-bedrock-guardrailAction") == "INTERVENED"
             if kind == "content_block_delta":
                 if field := _DELTA_FIELDS.get(event["delta"]["type"]):
                     pieces[event["index"], field].append(event["delta"][field])
@@ -120,6 +121,7 @@ class Messages(Adapter):
                 usage = event.get("message", event).get("usage") or {}
                 counts.update({key: value for key, value in usage.items() if value is not None})
                 self.reported = _usage(counts)
+                self.about |= event.get("message", {}) | {"usage": counts}
                 ending = event.get("delta", ending)
             elif kind == "message_stop":
                 whole = True
@@ -127,15 +129,14 @@ class Messages(Adapter):
             raise self.cut_short()
         for (index, field), texts in pieces.items():
             blocks[index][field] = (blocks[index].get(field) or "") + "".join(texts)
-        return self._reply(list(blocks.values()), ending, self.reported)
-
-    def _reply(self, blocks: list[Json], ending: Json, usage: Usage) -> Reply:
+        reply = self._reply(list(blocks.values()), self.reported)
         reason = ending.get("stop_reason")
-        if reason == "refusal":
-            category = (ending.get("stop_details") or {}).get("category") or "no category given"
-            return Reply(f"{self.name} refused to answer ({category}).", stop="refusal", usage=usage)
-        if reason in ("schema_enforcement_failed", "server_timeout"):
-            raise Transient(f"{self.name} stopped with {reason}.")
+        if reason == "refusal" and (category := (ending.get("stop_details") or {}).get("category")):
+            reason = f"refusal: {category}"
+        # Bedrock's guardrail puts its own text in the reply's place. One that only masks a word leaves the calls.
+        return self.ended(reply, "guardrail_intervened" if guarded and not reply.calls else reason)
+
+    def _reply(self, blocks: list[Json], usage: Usage) -> Reply:
         calls, content = [], []
         for block in blocks:
             if block["type"] == "tool_use":
@@ -151,7 +152,6 @@ class Messages(Adapter):
             text="".join(block["text"] for block in blocks if block["type"] == "text"),
             calls=calls,
             reasoning="\n\n".join(block["thinking"] for block in blocks if block.get("thinking")),
-            stop="length" if reason in ("max_tokens", "model_context_window_exceeded") else "done",
             usage=usage,
             native={"content": content},
         )
@@ -174,9 +174,8 @@ class Vertex(Messages):
             self.cloud_body({"stream": True, **fields}, messages, "vertex-2023-10-16"),
         )
 
-    def list_price(self, usage: Usage) -> float | None:
-        price = super().list_price(usage)
-        return price and price * (1 if self._region == "global" else 1.1)
+    def asked_terms(self) -> Terms:
+        return super().asked_terms()._replace(region="" if self._region == "global" else "regional")
 
     @property
     def _region(self) -> str:

@@ -84,7 +84,7 @@ PROVIDERS = {
         "https://openrouter.ai/api/v1",
     ),
     "litellm_proxy": Provider(
-        "compatible:Router", ("LITELLM_PROXY_API_KEY",), "LITELLM_PROXY_API_BASE", needs_key=False
+        "compatible:LiteLLM", ("LITELLM_PROXY_API_KEY",), "LITELLM_PROXY_API_BASE", needs_key=False
     ),
     "vllm": Provider(
         "self_hosted:VLLM",

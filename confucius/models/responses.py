@@ -48,9 +48,9 @@ class Responses(Adapter):
             elif kind == "response.output_item.done":
                 items.append(event["item"])
             elif kind in ("response.completed", "response.incomplete"):
-                response = event["response"]
+                response = self.about = event["response"]
             elif kind == "response.failed":
-                self.reported = _usage(event["response"])
+                self.reported, self.about = _usage(event["response"]), event["response"]
                 raise self.transport.failure(event["response"].get("error"))
             elif kind == "error":
                 raise self.transport.failure(event)
@@ -97,13 +97,15 @@ class Responses(Adapter):
         while output and output[-1]["type"] == "reasoning":
             output.pop()
         thoughts = [item for item in items if item["type"] == "reasoning"]
+        phases = {item.get("phase") for item in output if item["type"] == "message"}
+        only_remarks = not calls and "commentary" in phases and "final_answer" not in phases
         return Reply(
             text="\n\n".join(_text(item) for item in output if item["type"] == "message"),
             calls=calls,
             reasoning="\n\n".join(
                 part["text"] for item in thoughts for part in item.get("content") or item.get("summary") or []
             ),
-            stop="length" if response.get("status") == "incomplete" else "done",
+            stop="length" if response.get("status") == "incomplete" else "paused" if only_remarks else "done",
             usage=usage,
             native={"output": output},
         )

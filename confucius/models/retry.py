@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from itertools import count
 
 from confucius.cancellation import Cancellation, Cancelled
-from confucius.errors import Code, CodedError, InfrastructureError
+from confucius.errors import Code, CodedError, InfrastructureError, SetupError
 from confucius.events.types import Reply
 from confucius.models.base import Model, OnText, Request
+from confucius.models.rate_limits import TokenLimit
 
 _LONGEST_RETRY_AFTER = 120.0
 
@@ -24,10 +25,12 @@ class Transient(CodedError):
         *,
         throttled: bool = False,
         retry_after: float = 0.0,
+        limit: TokenLimit | None = None,
     ) -> None:
         super().__init__(message, code=code)
         self.throttled = throttled
         self.retry_after = retry_after
+        self.limit = limit
 
 
 class Backoff:
@@ -90,6 +93,8 @@ class Retrying:
                 # Also after the last attempt: the others who share the back-off should still wait.
                 delay = self.backoff.delay(attempt, failure)
                 if attempt >= self.retries:
+                    if failure.code == "credentials":
+                        raise SetupError(str(failure), code=failure.code) from None
                     raise InfrastructureError(
                         f"{failure} Gave up after {attempt + 1} attempt{'s' if attempt else ''}: "
                         "run it again later, or raise `retries`.",

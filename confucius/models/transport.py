@@ -1,9 +1,10 @@
 """One HTTP exchange through an SDK: ready-made JSON goes in, and plain dicts or typed failures come out."""
 
+import re
 import ssl
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -12,9 +13,10 @@ import httpx2
 from confucius.cancellation import Cancellation, Cancelled
 from confucius.errors import SetupError
 from confucius.events.types import Json
-from confucius.models.clients import client_for
+from confucius.models.base import ContextOverflow
+from confucius.models.clients import client_for, renew
 from confucius.models.credentials import secrets, without_logins
-from confucius.models.failures import classify
+from confucius.models.failures import Rejected, classify
 from confucius.models.providers import PROVIDERS, credential
 from confucius.models.proxies import proxy_for
 from confucius.models.retry import Transient
@@ -26,6 +28,8 @@ _PATIENCE = 4
 _CONNECT_TIMEOUT = 15.0
 _LISTING_TIMEOUT = 10.0
 _LONGEST_MESSAGE = 4000
+# The clients whose credentials a server has taken.
+_accepted: set[Any] = set()
 
 
 class Transport:
@@ -36,7 +40,9 @@ class Transport:
     ) -> None:
         provider = name.partition("/")[0]
         self.url = url
-        self._name = name
+        # Of the last stream.
+        self.headers: Mapping[str, str] = {}
+        self._name, self._provider = name, provider
         self._key = credential(PROVIDERS[provider], environ)[0] or PROVIDERS[provider].keys[0]
         self._secrets = secrets({**environ, "CONFUCIUS_BASE_URL": url})
         self._client = client_for(provider, url, settings.ca_file, environ)
@@ -57,14 +63,16 @@ class Transport:
         except self._sdk.APITimeoutError:
             raise self._unreachable(f"there was no answer in {_LISTING_TIMEOUT:g} s") from None
         except Exception as error:
-            raise self._explain(error) from None
+            with self.naming_proxy():
+                raise self._explain(error) from None
         status, is_page = answer.status_code, "html" in answer.headers.get("content-type", "")
         if status in (502, 503, 504) or self._is_proxys_answer(answer):
             raise self._unreachable(f"the answer was {status} {answer.reason_phrase}")
         if status == 200 and is_page:
-            raise SetupError(
-                f"{self.address} serves a web page, not a model. Correct `base_url`, with its path."
-            )
+            with self.naming_proxy():
+                raise SetupError(
+                    f"{self.address} serves a web page, not a model. Correct `base_url`, with its path."
+                )
         with suppress(ValueError):
             return entries(answer.json())
         return []
@@ -81,23 +89,23 @@ class Transport:
 
     def post(self, path: str, body: bytes, headers: Mapping[str, str] | None = None) -> Any:
         timeout = httpx2.Timeout(self._stall and self._stall * _PATIENCE, connect=_CONNECT_TIMEOUT)
-        with self._translated():
-            options = {"timeout": timeout, "headers": headers or {}}
-            return self._client.post(path, content=body, cast_to=object, options=options)
+        options = {"timeout": timeout, "headers": headers or {}}
+        return self._send(lambda: self._client.post(path, content=body, cast_to=object, options=options))
 
     def stream(self, path: str, body: bytes, headers: Mapping[str, str] | None = None) -> Iterator[Json]:
         timeout = httpx2.Timeout(self._stall, connect=_CONNECT_TIMEOUT)
-        with (
-            self._translated(),
-            self._client.post(
+        events = self._send(
+            lambda: self._client.post(
                 path,
                 content=body,
                 cast_to=object,
                 options={"timeout": timeout, "headers": headers or {}},
                 stream=True,
                 stream_cls=self._sdk.Stream[object],
-            ) as events,
-        ):
+            )
+        )
+        with self._translated(), events:
+            self.headers = events.response.headers
             watch = events.response.stream = _Watch(events.response.stream, self._stall, self._cancel)
             for event in events:
                 watch.last_event = time.monotonic()
@@ -106,6 +114,36 @@ class Transport:
     def failure(self, body: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Exception:
         """The exception for an error that the provider sent."""
         return self._cleaned(classify(self._name, self._key, status, body, headers or {}))
+
+    @contextmanager
+    def naming_proxy(self) -> Iterator[None]:
+        """Whatever goes wrong behind a proxy may be the proxy's doing, however much it looks like the server's."""
+        try:
+            yield
+        except (ContextOverflow, Rejected, SetupError, Transient) as failure:
+            if self._route not in str(failure):
+                failure.args = (f"{failure}{self._route}",)
+            raise
+
+    @property
+    def _route(self) -> str:
+        return f" It went through {self._proxy}. {self._proxy.advice}" if self._proxy else ""
+
+    def _send(self, request: Callable[[], Any], *, renewed: bool = False) -> Any:
+        """Credentials that are refused are read again, since their file may have been rewritten."""
+        try:
+            with self._translated():
+                answer = request()
+        except SetupError as failure:
+            if failure.code != "credentials" or not renew(self._provider, self._client):
+                raise
+            if not renewed:
+                return self._send(request, renewed=True)
+            if self._client in _accepted:  # they have expired, and the new ones may be on their way
+                raise Transient(str(failure), "credentials") from None
+            raise
+        _accepted.add(self._client)
+        return answer
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
@@ -148,12 +186,10 @@ class Transport:
         """Over plain HTTP a proxy answers in the server's place, but not in JSON."""
         refused = answer.status_code in (403, 407, 500, 502, 503, 504)
         plain = self.address.startswith("http://") and "json" not in answer.headers.get("content-type", "")
-        return bool(self._proxy and refused and plain)
+        return bool(self._proxy and ((refused and plain) or answer.status_code == 407))
 
     def _unreachable(self, cause: str) -> Exception:
-        said = f"The call to {self._name} at {self.address} failed: {cause}."
-        if self._proxy:
-            said += f" It went through {self._proxy}. {self._proxy.advice}"
+        said = f"The call to {self._name} at {self.address} failed: {cause}.{self._route}"
         return self._cleaned(Transient(said, "connection"))
 
     def _cleaned(self, failure: Exception) -> Exception:
@@ -191,6 +227,8 @@ class _Watch(httpx2.SyncByteStream):
 
 def _is_about_credentials(error: Exception) -> bool:
     kinds = {kind.__name__ for kind in type(error).__mro__}
+    if kinds & {"ClientError", "RuntimeError"}:  # from AWS's token service, or from a profile with no keys
+        return bool(re.search("credentials|expired|invalidclienttoken|accessdenied", str(error).lower()))
     return bool(kinds & {"BotoCoreError", "GoogleAuthError", "CredentialsError", "WorkloadIdentityError"})
 
 

@@ -25,6 +25,7 @@ SLIPS = {
     "empty": Reply(" "),
     "cut_off": Reply("So", stop="length"),
     "garbled_call": Reply(rejection="Bad {JSON}."),
+    "remark": Reply("Now the tests.", stop="paused"),
 }
 
 

@@ -65,9 +65,7 @@ def test_text_calls_and_usage_arrive_whole(talk, provider):
     assert "".join(chat.heard) == "Looking → now.Done."
     assert [first.usage, last.usage] == [seen.usage for seen in server.requests]
     assert first.model == chat.model.name == server.name and first.seconds > 0
-    assert (first.cost is None) == (
-        provider in (*SELF_HOSTED, "chat", "ollama", "litellm_proxy")
-    ) and first.cost != 0
+    assert (first.cost is None) == (provider in (*SELF_HOSTED, "chat", "ollama")) and first.cost != 0
     seen = server.requests[1]
     assert (seen.system, seen.tools, seen.results) == (SYSTEM, ["bash"], ["ok"] * 3)
     assert '"timeout"' in seen.blocks[0].text

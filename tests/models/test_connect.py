@@ -1,16 +1,18 @@
 """Names, credentials, servers and trust."""
 
+import json
 import os
 import subprocess
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import count
 
 import pytest
 
 from confucius.errors import SetupError
-from confucius.models import clients, connect, resolve_name
+from confucius.models import Backoff, clients, connect, resolve_name
 from confucius.models.credentials import is_provider_variable, secrets
 from confucius.models.providers import PROVIDERS
 from confucius.settings import Settings
@@ -19,6 +21,7 @@ from tests.support.servers import KEY, serve
 
 # Nothing listens here, and these tests fail before they would call it.
 NOWHERE = "http://127.0.0.1:1"
+REGIONS = count()
 
 
 @pytest.fixture(autouse=True)
@@ -139,6 +142,78 @@ def test_bedrock_reads_a_profile(tmp_path):
         )
         Conversation(connect(Settings(base_url=server.url), {"AWS_PROFILE": "work"})).step()
     assert "/ap-south-1/bedrock/" in server.requests[0].headers["authorization"]
+
+
+@pytest.fixture(params=["config", "credentials", "default", "process", "anthropic"])
+def profile(request, tmp_path, monkeypatch):
+    """A server, the variables of a profile for it, and a function that writes a key into that profile."""
+    kind = request.param
+    # The SDK remembers a profile for each region.
+    region = {"AWS_REGION": f"test-{next(REGIONS)}"}
+    variables = region if kind == "default" else region | {"AWS_PROFILE": "work"}
+
+    def write(key):
+        pair = f"aws_access_key_id = {server.ACCESS_KEY}\naws_secret_access_key = {key}\n" if key else ""
+        output = {"Version": 1, "AccessKeyId": "SCRIPTEDACCESSKEYID", "SecretAccessKey": key} if key else {}
+        files = {
+            "config": {"aws": f"[profile work]\n{pair}"},
+            "credentials": {"none": f"[work]\n{pair}"},
+            "default": {"none": f"[default]\n{pair}"},
+            "process": {
+                "aws": f"[profile work]\ncredential_process = cat {tmp_path}/keys\n",
+                "keys": json.dumps(output),
+            },
+            "anthropic": {
+                "configs/work.json": json.dumps({"authentication": {"type": "user_oauth"}}),
+                "credentials/work.json": json.dumps({"access_token": key, "expires_at": 2**32}),
+            },
+        }[kind]
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(exist_ok=True)
+            (tmp_path / name).write_text(text)
+            (tmp_path / name).chmod(0o600)
+
+    with serve("anthropic" if kind == "anthropic" else "bedrock", lambda seen: "ls") as server:
+        if kind == "anthropic":
+            server.ACCESS_KEY, variables = "", {"ANTHROPIC_PROFILE": "work"}
+            monkeypatch.setenv("ANTHROPIC_CONFIG_DIR", str(tmp_path))
+        write(KEY)
+        yield server, variables, write
+
+
+def talk_to(server, variables, on_retry=None, **settings):
+    settings = Settings(model=server.name, base_url=server.url, **settings)
+    return Conversation(connect(settings, variables, on_retry=on_retry, backoff=Backoff(0.001, 0.01)))
+
+
+def test_renewed_keys_are_read_by_each_rollout(profile):
+    server, variables, write = profile
+    first, second = (talk_to(server, variables, retries=0) for _ in range(2))
+    first.step()
+    for key, chat in (("second-key", first), ("third-key", second), ("fourth-key", first)):
+        server.key = key
+        write(key)
+        assert commands(chat.step(), talk_to(server, variables).step()) == ["ls", "ls"]
+
+
+def test_keys_that_expire_before_they_are_renewed_are_waited_for(profile):
+    server, variables, write = profile
+    contents = iter([KEY, "", "new-key"])
+    chat = talk_to(server, variables, on_retry=lambda _: write(next(contents)))
+    chat.step()
+    server.key = "new-key"
+    assert commands(chat.step()) == ["ls"] and next(contents, None) is None
+    server.key = "never-written"
+    with pytest.raises(SetupError, match=r"answered 40[13]") as error:
+        talk_to(server, variables, retries=2).step()
+    assert error.value.code == "credentials"
+
+
+def test_keys_that_never_worked_are_not_waited_for(profile):
+    server, variables, _ = profile
+    server.key = "another"
+    with pytest.raises(SetupError, match=r"answered 40[13]"):
+        talk_to(server, variables, on_retry=pytest.fail).step()
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Dead servers, wrong servers and proxies. Every address here is one that the test made."""
 
+import json
 import os
 import socket
 import threading
@@ -10,6 +11,7 @@ import pytest
 
 from confucius.errors import InfrastructureError, SetupError
 from confucius.models import servers, transport
+from confucius.models.base import ContextOverflow
 from confucius.models.preflight import preflight
 from confucius.models.proxies import proxy_for
 from tests.support.conversation import Conversation, commands
@@ -31,7 +33,6 @@ def dead():
         yield f"http://127.0.0.1:{taken.getsockname()[1]}"
 
 
-@contextmanager
 def web_page(status):
     class Page(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -42,7 +43,12 @@ def web_page(status):
 
         do_POST = do_GET
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Page) as server:
+    return listening(Page)
+
+
+@contextmanager
+def listening(handler):
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
@@ -143,6 +149,44 @@ def test_a_proxy_in_the_way_is_named_without_its_password(monkeypatch, dead):
                 check(server)
             with pytest.raises((InfrastructureError, SetupError), match=named):
                 Conversation(server.connect(retries=0)).step()
+
+
+@pytest.mark.parametrize("provider", ["vllm", "anthropic", "openai"])
+@pytest.mark.parametrize(
+    ("status", "kind", "body"),
+    [
+        (502, "text/html", "<h1>Bad Gateway</h1>"),
+        (502, "application/json", '{"error": "upstream connect error"}'),
+        (403, "application/json", '{"message": "Blocked by the content filter of your network."}'),
+        (407, "application/json", "{}"),
+        (404, "text/plain", "no route"),
+        (400, "text/html", "Invalid URL"),
+        (413, "text/html", "Request Entity Too Large"),
+        (429, "text/plain", "Slow down"),
+        (200, "text/html", "<form>Log in</form>"),
+    ],
+)
+def test_a_proxy_that_passes_the_check_and_then_fails_is_named(monkeypatch, provider, status, kind, body):
+    class Proxy(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.answer(200, "application/json", json.dumps(server.listing()))
+
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            self.answer(status, kind, body)
+
+        def answer(self, status, kind, body):
+            self.send_response_only(status)
+            self.send_header("content-type", kind)
+            self.end_headers()
+            self.wfile.write(body.encode())
+
+    with serve(provider) as server, listening(Proxy) as proxy:
+        monkeypatch.setenv("http_proxy", proxy)
+        assert check(server) == []
+        with pytest.raises((InfrastructureError, SetupError, ContextOverflow)) as error:
+            Conversation(server.connect(retries=0)).step()
+    assert str(error.value).count(f"the proxy {proxy}, which http_proxy names") == 1
 
 
 @pytest.mark.parametrize(

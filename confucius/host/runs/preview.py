@@ -16,7 +16,7 @@ from confucius.host.runs.plan import make_plan, reconciled
 from confucius.host.schedule.engine_use import refuse_unfit
 from confucius.host.schedule.options import Options
 from confucius.host.store.task import Task
-from confucius.models import catalog, resolve_name
+from confucius.models import catalog, resolve_name, terms
 from confucius.models.credentials import without_logins
 from confucius.models.providers import PROVIDERS, credential
 from confucius.models.servers import servers_for
@@ -74,7 +74,9 @@ def _add_models(found: Preview, settings: Settings) -> None:
             name, settings.base_url if main.startswith(f"{provider}/") else "", os.environ
         ).urls
         found.servers[name] = [without_logins(url) or f"{provider}'s own server" for url in urls]
-        if catalog.cost(name, Usage(1), catalog.given_rates(name, settings, main=name == main)) is None:
+        rates = catalog.given_rates(name, settings, main=name == main)
+        wanted = terms.asked(settings.sampling if name == main else {}, urls[0])
+        if catalog.cost(name, Usage(1), rates, terms=wanted) is None:
             found.unpriced.append(name)
         if known.needs_key and not credential(known, os.environ)[0]:
             found.obstacles.append(f"No credentials for {name}. Set {' or '.join(known.keys[:2])}.")

@@ -29,6 +29,7 @@ class Anthropic(Server):
     keep_alive = b'event: ping\ndata: {"type": "ping"}\n\n'
     smallest_cached = 512
     closing_events = 3
+    key = KEY  # a test may set another, which makes this one expire
 
     def __init__(self, *arguments, **options):
         self._expiry = {}
@@ -38,13 +39,18 @@ class Anthropic(Server):
         return {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": self.url}
 
     def authorized(self, seen):
-        return seen.headers.get("authorization") == f"Bearer {KEY}" or seen.headers.get("x-api-key") == KEY
+        given = seen.headers.get("authorization"), seen.headers.get("x-api-key")
+        return given[0] == f"Bearer {self.key}" or given[1] == self.key
 
     def envelope(self, seen, body):
         """The model, the API version, and the fields that only this way in takes."""
         if seen.path.partition("?")[0] != "/v1/messages":
             raise Reject(f"Not found: {seen.path}", "unknown_model")
-        return body["model"], seen.headers["anthropic-version"], {"model", "stream", "cache_control"}
+        return (
+            body["model"],
+            seen.headers["anthropic-version"],
+            {"model", "stream", "cache_control", "speed", "inference_geo"},
+        )
 
     def streams(self, seen, body):
         return body.get("stream")
@@ -188,7 +194,11 @@ class Bedrock(Anthropic):
             r"SignedHeaders=(\S+), Signature=(\w+)",
             given,
         )
-        return signed[3] == _sigv4(seen, signed[1], signed[2]) if signed else given == f"Bearer {KEY}"
+        return (
+            signed[3] == _sigv4(seen, self.key, signed[1], signed[2])
+            if signed
+            else given == f"Bearer {self.key}"
+        )
 
     def envelope(self, seen, body):
         route = re.fullmatch(r"/model/([^/]+)/invoke(-with-response-stream)?", seen.path)
@@ -350,11 +360,11 @@ def _aws_frame(headers, payload):
     return message + struct.pack(">I", crc32(message))
 
 
-def _sigv4(seen, scope, names):
+def _sigv4(seen, secret, scope, names):
     headers = "".join(f"{name}:{' '.join(seen.headers[name].split())}\n" for name in names.split(";"))
     request = "\n".join(["POST", quote(seen.path), "", headers, names, hashlib.sha256(seen.raw).hexdigest()])
     digest = hashlib.sha256(request.encode()).hexdigest()
-    key = f"AWS4{KEY}".encode()
+    key = f"AWS4{secret}".encode()
     for part in [*scope.split("/"), f"AWS4-HMAC-SHA256\n{seen.headers['x-amz-date']}\n{scope}\n{digest}"]:
         key = hmac.digest(key, part.encode(), "sha256")
     return key.hex()

@@ -11,6 +11,7 @@ _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _FIELDS = {
     *("model", "input", "instructions", "stream", "store", "tools", "tool_choice", "include", "reasoning"),
     *("max_output_tokens", "prompt_cache_key", "temperature", "top_p", "parallel_tool_calls", "service_tier"),
+    "prompt_cache_options",
 }
 
 
@@ -98,7 +99,7 @@ class OpenAI(Server):
                     "type": "message",
                     "id": f"msg_{self.serial()}-{thought}",
                     "role": "assistant",
-                    "phase": "commentary" if say.calls else "final_answer",
+                    "phase": say.phase or ("commentary" if say.calls else "final_answer"),
                     "content": [
                         {"type": "refusal", "refusal": "I cannot."} if say.stop == "refusal" else content
                     ],

@@ -86,6 +86,12 @@ class LiteLLM(Router):
     def variables(self):
         return {"LITELLM_PROXY_API_KEY": KEY, "LITELLM_PROXY_API_BASE": self.url}
 
+    def answer(self, seen, body, say):
+        events = super().answer(seen, body, say)
+        if seen.headers.get("x-litellm-include-cost-in-streaming-usage") == "true":
+            events[-2]["usage"]["cost"] = self.price
+        return events
+
     def parts(self, text):
         return [
             {"type": "thinking", "thinking": text, "signature": f"signed {text}", "index": 0},

@@ -56,6 +56,7 @@ class Say:
     thinking: str | None = "Let me think."  # signed or encrypted, as the provider does; None for none
     redacted: bool = False  # Claude adds a redacted_thinking block
     stop: str = "done"  # or "length", or "refusal"
+    phase: str | None = None  # of a Responses message; by default, what its calls imply
     delay: float = 0.0  # seconds before the first byte
 
 

@@ -32,6 +32,7 @@ class Server:
     stream_type = "text/event-stream"
     keep_alive = b": keep-alive\n\n"
     smallest_cached = 1024
+    headers = None  # a test may give every answer some more
 
     def __init__(
         self, script=(), *, model=None, window=1_000_000, tls=False, keep=200, host="127.0.0.1", port=0
@@ -87,6 +88,19 @@ class Server:
     def inject(self, *faults):
         """Faults for the next requests, whatever their step."""
         self._injected += [fault for fault in faults for _ in range(fault.times)]
+
+    def rewrite(self, change):
+        """From now on, `change` may alter each event of an answer in place."""
+        answer = self.answer
+
+        def rewritten(*arguments):
+            events = answer(*arguments)
+            for event in events if isinstance(events, list) else [events]:
+                if isinstance(event, dict):
+                    change(event)
+            return events
+
+        self.answer = rewritten
 
     def close(self):
         self._closed.set()
@@ -318,7 +332,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _head(self, status, headers):
         self.send_response_only(status)
-        for name, value in headers.items():
+        for name, value in (headers | (self.server.owner.headers or {})).items():
             self.send_header(name, str(value))
         self.end_headers()
 

@@ -13,6 +13,7 @@ const SLIPS = {
   empty: "an empty reply",
   cut_off: "cut off by the output limit",
   garbled_call: "a garbled call",
+  remark: "only a remark",
 };
 
 const callFailed = (item) => item.kind === "call" && Boolean(item.error || item.exit);

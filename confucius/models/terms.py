@@ -1,0 +1,65 @@
+"""All that a call's price depends on, besides the model's name and the token counts."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from confucius.events.types import Json
+
+_ORDINARY = ("auto", "default", "standard", "standard_only", "on_demand", "global", "not_available")
+_TIER_FIELDS = ("service_tier", "speed")
+_TIER_HEADERS = r"(x-amzn-bedrock|x-gemini)-(service-tier|performanceconfig-latency)"
+# No price list has this tier.
+_UNKNOWN = "unknown"
+
+
+class Terms(NamedTuple):
+    """An empty field is the ordinary case."""
+
+    tier: str = ""
+    # Where the call must be served.
+    region: str = ""
+    # The model that answered, which an alias or a fallback can make another than the one that was named.
+    model: str = ""
+    # Of the tokens written to the cache, those that are kept for longer. None for all of them.
+    long_writes: int | None = 0
+
+
+def asked(sampling: Json, address: str = "") -> Terms:
+    """The terms that a request to this server asks for."""
+    # Only the global address of OpenAI, and the public cloud of Azure, have the ordinary price.
+    host = re.fullmatch(r"(\w+)\.api\.openai\.com|.*\.azure\.(us|cn)", urlsplit(address).hostname or "")
+    region = host and (host[1] or f"azure-{host[2]}")
+    options = sampling.get("prompt_cache_options")
+    return Terms(
+        _unusual(*map(sampling.get, _TIER_FIELDS)),
+        _unusual(region, sampling.get("inference_geo")),
+        long_writes=None if isinstance(options, dict) and options.get("ttl") == "12h" else 0,
+    )
+
+
+def served(wanted: Terms, reply: Json, headers: Mapping[str, str]) -> Terms:
+    """The terms that the server reports. An account's default can differ from what was `wanted`, and so can a busy server."""
+    usage = reply.get("usage") or {}
+    tiers = [source.get(field) for source in (reply, usage) for field in _TIER_FIELDS]
+    tiers += [value for name, value in headers.items() if re.fullmatch(_TIER_HEADERS, name)]
+    # Claude bills its own tools, and the passes that it makes unasked, beside the counts that we read.
+    extras = any((usage.get("server_tool_use") or {}).values()) or len(usage.get("iterations") or ()) > 1
+    unconfirmed = wanted.tier and not any(tier and tier != "auto" for tier in tiers)
+    writes = usage.get("cache_creation") or (usage.get("input_tokens_details") or {}).get(
+        "cache_write_tokens_details"
+    )
+    return Terms(
+        _UNKNOWN if extras or unconfirmed else _unusual(*tiers),
+        _unusual(usage.get("inference_geo")) or wanted.region,
+        str(headers.get("x-ms-served-model") or reply.get("model") or ""),
+        (writes.get("ephemeral_1h_input_tokens") or writes.get("ttl_12h_tokens") or 0)
+        if writes
+        else wanted.long_writes,
+    )
+
+
+def _unusual(*values: object) -> str:
+    words = {str(value).lower() for value in values if value}
+    return "+".join(sorted(words.difference(_ORDINARY)))
