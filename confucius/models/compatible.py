@@ -89,10 +89,11 @@ class OpenRouter(Router):
 
 
 class LiteLLM(Router):
+    # Without this, its pass-through routes leave the cost out of a stream.
     headers: Mapping[str, str] = {"x-litellm-include-cost-in-streaming-usage": "true"}
 
     def billed(self) -> float | None:
-        # It says 0 for a model whose price it does not know.
+        # Its 0 may only mean that it has no price for the model.
         return super().billed() or None
 
 

@@ -149,7 +149,9 @@ def speaks_of_size(failure: Exception) -> bool:
     if isinstance(failure, Transient) and failure.code != "provider_error":
         return False
     said = _own_words(str(failure).partition(" answered ")[2].lower())
-    return bool(re.search(_SIZE, said) and re.search(_EXCESS, said) and not re.search("deadline|time", said))
+    return bool(
+        re.search(_SIZE, said) and re.search(_EXCESS, said) and not re.search("deadline|timed?.?out", said)
+    )
 
 
 def _is_filtered(status: int, labels: str, message: str) -> bool:

@@ -31,33 +31,35 @@ def asked(sampling: Json, address: str = "") -> Terms:
     # Only the global address of OpenAI, and the public cloud of Azure, have the ordinary price.
     host = re.fullmatch(r"(\w+)\.api\.openai\.com|.*\.azure\.(us|cn)", urlsplit(address).hostname or "")
     region = host and (host[1] or f"azure-{host[2]}")
-    options = sampling.get("prompt_cache_options")
     return Terms(
         _unusual(*map(sampling.get, _TIER_FIELDS)),
         _unusual(region, sampling.get("inference_geo")),
-        long_writes=None if isinstance(options, dict) and options.get("ttl") == "12h" else 0,
+        long_writes=None if _table(sampling, "prompt_cache_options").get("ttl") == "12h" else 0,
     )
 
 
 def served(wanted: Terms, reply: Json, headers: Mapping[str, str]) -> Terms:
-    """The terms that the server reports. An account's default can differ from what was `wanted`, and so can a busy server."""
-    usage = reply.get("usage") or {}
+    """The terms that the server reports. An account's default, or a busy server, can override those `wanted`."""
+    usage = _table(reply, "usage")
     tiers = [source.get(field) for source in (reply, usage) for field in _TIER_FIELDS]
     tiers += [value for name, value in headers.items() if re.fullmatch(_TIER_HEADERS, name)]
     # Claude bills its own tools, and the passes that it makes unasked, beside the counts that we read.
-    extras = any((usage.get("server_tool_use") or {}).values()) or len(usage.get("iterations") or ()) > 1
+    passes = usage.get("iterations")
+    extras = any(_table(usage, "server_tool_use").values()) or (isinstance(passes, list) and len(passes) > 1)
     unconfirmed = wanted.tier and not any(tier and tier != "auto" for tier in tiers)
-    writes = usage.get("cache_creation") or (usage.get("input_tokens_details") or {}).get(
-        "cache_write_tokens_details"
-    )
+    details = _table(usage, "input_tokens_details")
+    writes = _table(usage, "cache_creation") or _table(details, "cache_write_tokens_details")
+    long_writes = writes.get("ephemeral_1h_input_tokens") or writes.get("ttl_12h_tokens") or 0
     return Terms(
         _UNKNOWN if extras or unconfirmed else _unusual(*tiers),
         _unusual(usage.get("inference_geo")) or wanted.region,
         str(headers.get("x-ms-served-model") or reply.get("model") or ""),
-        (writes.get("ephemeral_1h_input_tokens") or writes.get("ttl_12h_tokens") or 0)
-        if writes
-        else wanted.long_writes,
+        long_writes if writes else wanted.long_writes,
     )
+
+
+def _table(source: Json, key: str) -> Json:
+    return value if isinstance(value := source.get(key), dict) else {}
 
 
 def _unusual(*values: object) -> str:

@@ -60,6 +60,11 @@ def tier(name):
         ("anthropic", {"reply": {"model": "claude-opus-5-5"}}, 2),
         ("anthropic", {"usage": {"iterations": [{"type": "compaction"}, {"type": "message"}]}}, None),
         ("anthropic", {"usage": {"server_tool_use": {"web_search_requests": 0}}}, 1),
+        (
+            "deepseek",
+            {"usage": {"cache_creation": 0, "server_tool_use": [], "input_tokens_details": "none"}},
+            1,
+        ),
         ("bedrock", {"headers": {"X-Amzn-Bedrock-Service-Tier": "default"}}, 1),
         ("bedrock", {"headers": {"X-Amzn-Bedrock-Service-Tier": "reserved"}}, None),
         ("bedrock", {"headers": {"X-Amzn-Bedrock-PerformanceConfig-Latency": "optimized"}}, None),
@@ -139,6 +144,8 @@ def test_usage_is_found_wherever_the_server_puts_it(place):
 def test_litellm_is_asked_for_the_cost_and_its_zero_is_unknown():
     with serve("litellm_proxy") as server:
         chat = Conversation(server.connect())
+        assert chat.step().cost == server.price
+        server.passes_through = True
         assert chat.step().cost == server.price
         server.price = 0
         assert chat.step().cost is None

@@ -81,6 +81,7 @@ class OpenRouter(Router):
 class LiteLLM(Router):
     provider, model = "litellm_proxy", "claude"
     root = ""
+    passes_through = False
     parts_field, text_key = "thinking_blocks", "thinking"
 
     def variables(self):
@@ -88,7 +89,7 @@ class LiteLLM(Router):
 
     def answer(self, seen, body, say):
         events = super().answer(seen, body, say)
-        if seen.headers.get("x-litellm-include-cost-in-streaming-usage") == "true":
+        if not self.passes_through or seen.headers.get("x-litellm-include-cost-in-streaming-usage") == "true":
             events[-2]["usage"]["cost"] = self.price
         return events
 
