@@ -120,8 +120,11 @@ class Adapter(ABC):
     def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
         started, self.reported, self.about = time.monotonic(), Usage(), {}
         if not self._call_ids:  # a resumed or forked run
-            replies = (turn for turn in request.turns if isinstance(turn, Reply))
+            replies = [turn for turn in request.turns if isinstance(turn, Reply)]
             self._call_ids = {call.id for reply in replies for call in reply.calls}
+            self._largest = max(
+                [self._largest, *(each.usage.prompt for each in replies if each.model == self.name)]
+            )
         try:
             with self.transport.naming_proxy():
                 reply = self._attempt(

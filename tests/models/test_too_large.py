@@ -161,3 +161,12 @@ def test_a_guess_at_an_overflow_is_dropped_once_a_shorter_prompt_fails_too(tmp_p
     with serve("chat", script) as server:
         end = solve(tmp_path, server.connect(), tools=["bash"]).events[-1]
     assert (end.status, end.reason) == ("failed", "infrastructure")
+
+
+def test_a_resumed_rollout_knows_how_large_a_prompt_has_passed():
+    with serve("chat", lambda seen: "ls") as server:
+        chat = Conversation(server.connect(), output="word " * 5000)
+        chat.steps(4)
+        server.inject(error(400, "Your tokens exceed today's share."))
+        with pytest.raises(InfrastructureError):
+            Conversation(server.connect(), [chat.turns[0], *chat.turns[-2:]]).step()
