@@ -54,11 +54,11 @@ class Cancellation:
         with self.calling((woken := threading.Event()).set):
             return woken.wait(seconds)
 
-    def result_of(self, future: "Future[T]") -> T:
-        """Waits for it, or raises Cancelled. The future is left to run, since others may be waiting too."""
+    def result_of(self, future: "Future[T]", seconds: float | None = None) -> T:
+        """Waits for it, or raises Cancelled or TimeoutError. It is left to run: others may be waiting too."""
         woken = threading.Event()
         future.add_done_callback(lambda _: woken.set())
         with self.calling(woken.set):
-            woken.wait()
+            woken.wait(seconds)
         self.check()
-        return future.result()
+        return future.result(0)

@@ -1,6 +1,5 @@
 """vLLM and SGLang: Chat Completions that also return the exact tokens, for training."""
 
-import math
 import os
 from dataclasses import replace
 from functools import cached_property
@@ -8,6 +7,7 @@ from functools import cached_property
 from confucius.events.types import Json, Reply, Tokens
 from confucius.models.base import OnText, Request
 from confucius.models.compatible import Compatible
+from confucius.models.sampled import check_length, checked_ids, checked_logprobs, is_number
 
 
 class SelfHosted(Compatible):
@@ -18,7 +18,7 @@ class SelfHosted(Compatible):
 
     def exchange(self, request: Request, history: list[bytes], on_text: OnText) -> Reply:
         # Not streamed: SGLang refuses to return ids in a stream.
-        body = self.body(self.fields(request), "messages", self.messages(request, history))
+        body = self.body(fields := self.fields(request), "messages", self.messages(request, history))
         response = self.post("/chat/completions", body)
         choice = response["choices"][0]
         reply = self.reply(
@@ -26,7 +26,7 @@ class SelfHosted(Compatible):
         )
         if reply.text:
             on_text(reply.text)
-        return replace(reply, tokens=self._tokens(response, choice))
+        return replace(reply, tokens=self._tokens(response, choice, fields | self.settings.sampling))
 
     def post(self, path: str, body: bytes) -> Json:
         response: Json = self.transport.post(path, body, self._session_headers)
@@ -39,23 +39,25 @@ class SelfHosted(Compatible):
         """By these, vLLM's and SGLang's routers keep a rollout on the worker that has its prefix cached."""
         return dict.fromkeys(("X-Session-ID", "X-SMG-Routing-Key"), os.urandom(16).hex())
 
-    def _tokens(self, response: Json, choice: Json) -> Tokens | None:
+    def _tokens(self, response: Json, choice: Json, sent: Json) -> Tokens | None:
         """None unless the record is whole: nothing is ever filled in or tokenized again."""
         meta = choice.get("meta_info") or {}
         prompt = response.get("prompt_token_ids") or choice.get("prompt_token_ids")
-        sampled = choice.get("token_ids") or choice.get("response_token_ids")
+        sampled = choice.get("token_ids") or choice.get("response_token_ids", choice.get("token_ids"))
         logprobs = [entry["logprob"] for entry in (choice.get("logprobs") or {}).get("content") or ()]
         if scored := meta.get("output_token_logprobs"):
             logprobs, sampled = [entry[0] for entry in scored], [entry[1] for entry in scored]
-        if not prompt or not sampled or len(sampled) != len(logprobs):
+        if not prompt or sampled is None:
             return None
+        prompt, sampled = checked_ids(self.name, prompt), checked_ids(self.name, sampled)
+        check_length(self.name, prompt, sampled, sent.get("max_completion_tokens") or sent.get("max_tokens"))
         # JSON has no infinity, so such a logprob comes as null or as a word that no log can be read back with.
-        if not all(isinstance(value, int | float) and math.isfinite(value) for value in logprobs):
+        if len(sampled) != len(logprobs) or not all(map(is_number, logprobs)):
             return None
         return Tokens(
             prompt,
             sampled,
-            logprobs,
+            checked_logprobs(self.name, logprobs, len(sampled)),
             temperature=self.settings.sampling.get("temperature"),
             weights=weights_version(response, choice) or self.settings.weights_version or None,
             routed_experts=routed_experts(response, choice),

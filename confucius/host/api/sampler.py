@@ -3,20 +3,23 @@
 import asyncio
 import inspect
 import logging
+import math
 import os
+import threading
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
+from numbers import Real
 from typing import Any
 
 from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, SetupError
 from confucius.events.types import Reply
-from confucius.host.gateway.tokens import experts
 from confucius.host.gateway.tokens.chat_format import chat_format
 from confucius.host.gateway.tokens.sequence import Prompt, Sampled, TokenSequence
-from confucius.host.threads import private_loop
+from confucius.host.threads import in_background, private_loop
 from confucius.models.base import OnText, Request
 from confucius.settings import Settings
 
@@ -35,6 +38,7 @@ class Sampler:
     chat_template: Jinja text, in place of the tokenizer's.
     call_format: how the model writes a tool call. `docs/training.md` lists the formats.
     window: the most tokens of a prompt and its reply together. By default, the tokenizer's.
+    timeout: the most seconds for one call, or 0 for no limit. Past it, the rollout has a fault.
     """
 
     def __init__(
@@ -45,9 +49,13 @@ class Sampler:
         chat_template: str = "",
         call_format: str = "",
         window: int | None = None,
+        timeout: float = 3600.0,
     ) -> None:
         if not callable(generate):
             raise SetupError(f"generate cannot be a {type(generate).__name__}. Give a function.")
+        if isinstance(timeout, bool) or not isinstance(timeout, Real) or not timeout >= 0:
+            raise SetupError(f"timeout cannot be {timeout!r}. Give a number of seconds, or 0 for no limit.")
+        self._timeout = min(float(timeout) or math.inf, threading.TIMEOUT_MAX)
         self._generate, self._parameters = generate, inspect.signature(generate).parameters
         self._format = chat_format(tokenizer, chat_template, call_format)
         self._window = self._format.window if window is None else window
@@ -83,35 +91,43 @@ class SamplerModel:
         return replace(reply, cost=0.0, seconds=time.monotonic() - started)
 
     def _sample(self, prompt: Prompt) -> Sampled:
-        try:
-            answer = self._sampler._call(
-                prompt.ids,
-                max_tokens=prompt.room,
-                stop_ids=list(self._sampler._format.stop_ids),
-                sampling=dict(self._sequence.sampling),
-                session=self._session,
-            )
-            if inspect.isawaitable(answer):
-                answer = self._awaited(answer)
-        except (InfrastructureError, SetupError):
-            raise
-        except Exception as error:
-            log.warning("The Sampler's function failed.", exc_info=True)
-            raise InfrastructureError(f"The Sampler's function raised {error!r}.") from error
+        call = partial(
+            self._sampler._call,
+            prompt.ids,
+            max_tokens=prompt.room,
+            stop_ids=list(self._sampler._format.stop_ids),
+            sampling=dict(self._sequence.sampling),
+            session=self._session,
+        )
+        deadline = time.monotonic() + self._sampler._timeout
+        # On a thread of its own, since a plain function that hangs can only be left behind.
+        answer = self._result(in_background(call), deadline)
+        if inspect.isawaitable(answer):
+            future = asyncio.run_coroutine_threadsafe(_awaited(answer), self._loop or private_loop())
+            answer = self._result(future, deadline)
         if not isinstance(answer, tuple | list) or not 3 <= len(answer) <= len(Sampled._fields):
             raise SetupError(
                 f"The Sampler's function returned a {type(answer).__name__}. "
                 "Return three values: the sampled ids, their logprobs, and why it stopped."
             )
-        routing = (sampled := Sampled(*answer)).routed_experts
-        return sampled if routing is None else sampled._replace(routed_experts=experts.encode(routing))
+        return Sampled(*answer)
 
-    def _awaited(self, answer: Awaitable[Any]) -> Any:
-        async def result() -> Any:
-            return await answer
-
-        future: Future[Any] = asyncio.run_coroutine_threadsafe(result(), self._loop or private_loop())
+    def _result(self, future: Future[Any], deadline: float) -> Any:
         try:
-            return self._cancel.result_of(future)
+            return self._cancel.result_of(future, deadline - time.monotonic())
+        except (InfrastructureError, SetupError):
+            raise
+        except Exception as error:
+            if not future.done():
+                raise InfrastructureError(
+                    f"The Sampler's function did not answer within its timeout, {self._sampler._timeout:g} s.",
+                    code="stalled",
+                ) from None
+            log.warning("The Sampler's function failed.", exc_info=True)
+            raise InfrastructureError(f"The Sampler's function raised {error!r}.") from error
         finally:
             future.cancel()
+
+
+async def _awaited(answer: Awaitable[Any]) -> Any:
+    return await answer

@@ -1,5 +1,6 @@
 """The one clock that a rollout's time limit is kept by. It runs only while the rollout can use the time."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -34,7 +35,7 @@ class RolloutClock:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """For a wait, between two calls, that is no doing of the rollout's."""
+        """For a wait that is no doing of the rollout's, in place of a call or between two."""
         self._calls = (self._calls[0], self._now(), True)
         try:
             yield
@@ -59,3 +60,29 @@ class RolloutClock:
     def _call_seconds(self) -> float:
         since = self._calls[1]
         return 0.0 if since is None else self._now() - since
+
+
+class SharedClock:
+    """For a team, whose turns run side by side: it stands still while any of them is held."""
+
+    def __init__(self, now: Callable[[], float]) -> None:
+        self._now, self._lock = now, threading.Lock()
+        self._holders, self._since, self._held = 0, 0.0, 0.0
+
+    def now(self) -> float:
+        with self._lock:
+            return (self._since if self._holders else self._now()) - self._held
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with self._lock:
+            if not self._holders:
+                self._since = self._now()
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._held += self._now() - self._since

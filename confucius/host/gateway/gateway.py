@@ -6,13 +6,14 @@ import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Self
+from weakref import WeakValueDictionary
 
 from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, LimitReached, SetupError
 from confucius.events.types import Reply
 from confucius.host.engines.stalls import awake
 from confucius.host.gateway.callers import EPISODE, OpenModel, is_callers, no_caller
-from confucius.host.gateway.clock import RolloutClock
+from confucius.host.gateway.clock import RolloutClock, SharedClock
 from confucius.host.gateway.record import Call, RecordWriter, Totals
 from confucius.host.gateway.tool_support import ToolSupport
 from confucius.host.gateway.weights import HeldForUpdates, Weights
@@ -62,6 +63,7 @@ class Gateway:
         self._backoff = Backoff()
         self._checked: set[str] = set()
         self.servers_that_call: set[str] = set()
+        self._clocks = WeakValueDictionary[str, SharedClock]()
         self._lock = threading.Lock()
 
     @property
@@ -71,6 +73,11 @@ class Gateway:
     def now(self) -> float:
         """On a clock that stands still while this process does, and during weight updates."""
         return awake() - self.weights.paused_seconds()
+
+    def shared_clock(self, settings: Settings) -> SharedClock:
+        """As `now`, and it also stands still while the rollout of these settings waits for the caller's model."""
+        with self._lock:
+            return self._clocks.setdefault(settings.base_url, SharedClock(self.now))
 
     def check(self, settings: Settings, task_id: str = "") -> str:
         """The name of the model that `settings` leads to, or a SetupError. No call is made."""
@@ -156,13 +163,15 @@ class Session:
         self.acted = False
         # Why the last step went wrong, if that was no doing of the rollout's.
         self.fault: SetupError | InfrastructureError | None = None
+        # The agent can do without a summary, but a trainer must not score steps that its own fault made worse.
+        self._summary_fault: SetupError | InfrastructureError | None = None
         # Why the gateway hung up on its client.
         self.refused = ""
         # Whoever keeps the rollout's log sets this.
         self.on_retry: OnText = lambda text: None
         # Told on the agent's own connection, since the model's commands could write them in the log.
         self.steered = False
-        self.clock = RolloutClock(gateway.now)
+        self.clock, self._shared_clock = RolloutClock(gateway.now), gateway.shared_clock(settings)
         self._gateway, self._model, self._on_call = gateway, model, on_call
         self._record = RecordWriter(record, model.name)
         self._requests = 0
@@ -194,6 +203,8 @@ class Session:
         self._check_limits(request)
         self._requests += 1
         try:
+            if self._summary_fault:
+                raise self._summary_fault
             with self.clock.held():  # a Ray node may have to wait for word from the launcher
                 self._gateway.check_budget()
             reply = self._keep(request, whole := self._ask(request, on_text))
@@ -202,8 +213,10 @@ class Session:
         except Exception as error:
             unforeseen = InfrastructureError(f"The gateway failed: {error!r}")
             fault = error if isinstance(error, SetupError | InfrastructureError) else unforeseen
-            if request.purpose == "step":  # the agent does without a summary, but not without a step
+            if request.purpose == "step":
                 self.fault = fault
+            elif is_callers(self.settings):
+                self._summary_fault = fault
             if fault is error:
                 raise
             raise fault from error
@@ -233,6 +246,9 @@ class Session:
             raise LimitReached("max_steps", "The rollout asked for more than two summaries a step.")
 
     def _ask(self, request: Request, on_text: OnText | None) -> Reply:
+        if is_callers(self.settings):  # a trainer may hold a call for its batch, or for a training step
+            with self.clock.held(), self._shared_clock.held():
+                return self._model.complete(request, on_text)
         self.clock.call_begins()
         reply = None
         try:

@@ -16,7 +16,6 @@ from confucius.events.mistakes import slip_of
 from confucius.events.tokens import TokenChain
 from confucius.events.types import Json, Reply, Usage
 from confucius.host.gateway.decoder import RequestDecoder, without_tokens
-from confucius.host.gateway.tokens import experts
 from confucius.models.base import Request
 from confucius.models.gateway import RequestEncoder
 from confucius.versions import check_version
@@ -68,7 +67,7 @@ class RecordWriter:
     def __init__(self, path: Path, model: str) -> None:
         self._file = path.open("wb")
         self._encoder = RequestEncoder()
-        self._chain, self._length = TokenChain(), 0
+        self._chain = TokenChain()
         self._write({"format": "confucius.gateway", "version": RECORD_VERSION, "model": model})
 
     def append(self, request: Request, reply: Reply) -> Reply:
@@ -76,9 +75,7 @@ class RecordWriter:
         stored = reply
         if reply.tokens:
             packed = self._chain.pack(reply.tokens)
-            routing = experts.newest(reply.tokens, self._length if packed.shared == self._length else 0)
-            self._length = len(reply.tokens.prompt) + len(reply.tokens.sampled)
-            stored = replace(reply, tokens=replace(packed, routed_experts=routing))
+            stored = replace(reply, tokens=replace(packed, routed_experts=reply.tokens.routed_experts))
         self._write({**self._encoder.changes(request), "reply": stored})
         self._encoder.advance(request, turn := without_tokens(reply))
         return turn

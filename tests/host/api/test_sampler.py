@@ -63,6 +63,20 @@ def test_the_limit_on_tokens_is_graded_and_a_failing_function_is_not(tmp_path, t
 
 @pytest.mark.parametrize("options", [{}, {"agent_outside": True}], ids=["inside", "outside"])
 @pytest.mark.release
+def test_a_trainer_that_is_slower_than_the_timeout_costs_no_reward(tmp_path, task, options):
+    policy = Policy(lambda: time.sleep(11) or call("ls") + END, call(FIX_COMMAND) + END)
+    with confucius.Pool(tmp_path, workers=2, attempts=1, settings={"timeout": 10}, **options) as pool:
+        future = pool.submit(task, model=policy.sampler())
+        with pool.episode(task) as episode:
+            time.sleep(11)
+            assert "seconds" not in episode.call("bash", command=FIX_COMMAND)
+            rollouts = [episode.grade(), future.result()]
+    assert [(each.reward, each.result.reason) for each in rollouts] == [(1, "done")] * 2
+    assert not any("low_time" in (each.folder / "events.jsonl").read_text() for each in rollouts)
+
+
+@pytest.mark.parametrize("options", [{}, {"agent_outside": True}], ids=["inside", "outside"])
+@pytest.mark.release
 def test_a_pause_longer_than_the_timeout_costs_no_reward(tmp_path, task, options):
     paused = threading.Event()
 

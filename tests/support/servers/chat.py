@@ -304,6 +304,10 @@ class VLLM(Chat):
             return answer
         choice = answer["choices"][0]
         sampled = [*chain(*(_tokenize(block.text) for block in self.said(choice["message"]))), self.END]
+        if len(sampled) > (
+            most := body.get("max_completion_tokens") or body.get("max_tokens") or len(sampled)
+        ):
+            sampled, choice["finish_reason"] = sampled[:most], "length"
         logprobs = [-(token % 997) / 256 for token in sampled]
         seen.tokens = {
             "prompt": list(chain(*self._render(seen.blocks))),

@@ -73,7 +73,7 @@ class Resumed(Entry):
 
 @dataclass(frozen=True, kw_only=True)
 class Held(Entry):
-    """Time that counts against no limit: the coordinator stood still, or a trainer was updating weights."""
+    """Time that counts against no limit: the coordinator stood still, or a trainer made the team wait."""
 
     seconds: float
 

@@ -95,6 +95,7 @@ class _Team:
         self._stored = TeamLog(RolloutFolder(spec.out))
         self._copied: set[str] = set()
         self._unread: set[str] = set()
+        self._clock = gateway.shared_clock(spec.settings)
         self._held = self._held_so_far()
 
     def open(self, opening: Opened, bus: EventBus | None, stack: ExitStack) -> None:
@@ -135,8 +136,9 @@ class _Team:
                 if players.fault:
                     raise players.fault
                 step = coordinator.decide if changed else coordinator.overdue
-                if entries := step(state, settings, time.time()):
+                if (entries := step(state, settings, time.time())) or changed:
                     entries = self._newly_held() or entries  # which may change the decision
+                if entries:
                     self._append(entries)
                 else:
                     players.act(state)
@@ -151,7 +153,7 @@ class _Team:
         return replace(ended.ending, detail=f"{ended.detail} {winner}".strip())
 
     def _held_so_far(self) -> float:
-        return time.monotonic() - self._gateway.now()
+        return time.monotonic() - self._clock.now()
 
     def _newly_held(self) -> list[Entry]:
         if (seconds := self._held_so_far() - self._held) < 1:

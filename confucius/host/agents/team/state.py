@@ -82,6 +82,7 @@ class TeamState:
                 self._resume(entry)
             case Held():
                 self._since += entry.seconds
+                self._kept = min(self._kept, self.elapsed(entry.time))  # it is logged after the answer
                 for each in self.turns.values():
                     each.held += entry.seconds * each.open
             case Assigned() if not turn:

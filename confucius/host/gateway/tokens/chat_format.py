@@ -28,6 +28,7 @@ class ChatFormat:
         # A tokenizer changes its own state as it works, and the trainer goes on using the original.
         self._tokenizer, self._lock = copy.deepcopy(tokenizer), threading.RLock()
         self.name, self.window = str(tokenizer.name_or_path), int(tokenizer.model_max_length)
+        self.vocabulary = max([len(tokenizer), *(each + 1 for each in tokenizer.added_tokens_decoder)])
         if template:
             self._tokenizer.chat_template = template
         if not self._tokenizer.chat_template:

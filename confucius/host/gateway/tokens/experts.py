@@ -6,9 +6,10 @@ The rows end before a sequence's last token, which no forward pass has seen.
 import base64
 import io
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
-from confucius.events.types import Tokens
+from confucius.models.sampled import untrue
 
 _NUMPY_FILE = b"\x93NUMPY"
 
@@ -17,26 +18,61 @@ def encode(rows: Any) -> str:
     import numpy
 
     rows = numpy.asarray(rows)
-    numpy.save(file := io.BytesIO(), rows.astype("int16" if rows.max(initial=0) > 255 else "uint8"))
+    small = rows.min(initial=0) >= 0 and rows.max(initial=0) <= 255  # a dense layer may be marked -1
+    numpy.save(file := io.BytesIO(), rows.astype("uint8" if small else "int16"))
     return base64.b64encode(file.getvalue()).decode()
 
 
-def decode(text: str, tokens: int = 0) -> Any:
-    """SGLang sends bare numbers, whose rows follow from the number of `tokens`."""
+def decode(text: str) -> Any:
+    """SGLang sends bare numbers, which stay flat."""
     import numpy
 
-    if (data := base64.b64decode(text)).startswith(_NUMPY_FILE):
-        return numpy.load(io.BytesIO(data))
-    return numpy.frombuffer(data, "int32").reshape(tokens - 1, -1)
+    data = base64.b64decode(text)
+    return numpy.load(io.BytesIO(data)) if data.startswith(_NUMPY_FILE) else numpy.frombuffer(data, "int32")
 
 
-def newest(tokens: Tokens, shared: int) -> str | None:
-    """Without the rows of the call that it extends, which had `shared` ids. So a record grows linearly."""
-    if not tokens.routed_experts:
-        return None
-    length = len(tokens.prompt) + len(tokens.sampled)
-    rows = decode(tokens.routed_experts, length)
-    return encode(rows[max(0, len(rows) - (length - shared)) :])
+class Routing:
+    """One conversation's. Each call keeps only the rows that the last lacks, so a record grows linearly."""
+
+    def __init__(self) -> None:
+        # The last call's ids, if it came with routing, and the shape of one token's.
+        self._ids: list[int] = []
+        self._shape: tuple[int, ...] = ()
+
+    def start(self, prompt: list[int] | None = None) -> int:
+        """The first row that a call needs. Without its prompt: if that extends the last call."""
+        extends = self._ids and (prompt is None or prompt[: len(self._ids)] == self._ids)
+        return len(self._ids) - 1 if extends else 0
+
+    def newest(self, model: str, given: Any, prompt: list[int], sampled: list[int]) -> str | None:
+        """`given` is an array or a server's text. It has all the rows, or those from `start` on."""
+        if given is None:
+            self._ids = []
+            return None
+        whole = len(prompt) + len(sampled) - 1
+        rows, wanted = self._rows(model, given, whole), whole - self.start(prompt)
+        if len(rows) not in (whole, wanted) or self._shape not in ((), rows.shape[1:]):
+            raise untrue(
+                model,
+                f"its routed experts have the shape {rows.shape}, for {whole + 1:,} tokens. "
+                "Give one entry for each token of the prompt and the reply but the last.",
+            )
+        self._ids, self._shape = prompt + sampled, rows.shape[1:]
+        return encode(rows[-wanted:])
+
+    def _rows(self, model: str, given: Any, whole: int) -> Any:
+        import numpy
+
+        with suppress(EOFError, TypeError, ValueError):
+            if not isinstance(given, str):
+                rows = numpy.asarray(given.cpu() if hasattr(given, "cpu") else given)
+            elif (rows := decode(given)).ndim == 1:
+                rows = rows.reshape((-1, *self._shape) if self._shape else (whole, -1))
+            if rows.ndim > 1 and rows.size and rows.dtype.kind in "iu":
+                return rows
+        raise untrue(
+            model, "its routed experts are not integers, as many for each token. Give such an array."
+        )
 
 
 def joined(parts: Iterable[tuple[str | None, int]]) -> str | None:

@@ -1,7 +1,6 @@
 """One conversation's token ids. Sampled ids stay as they are, and only new messages are rendered."""
 
 import json
-import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,10 +10,12 @@ from confucius.errors import LimitReached, SetupError
 from confucius.events.codec import is_shallow
 from confucius.events.types import Json, Message, Reply, Result, Tokens, ToolCall, Turn, Usage
 from confucius.host.gateway.tokens.chat_format import ChatFormat
+from confucius.host.gateway.tokens.experts import Routing
 from confucius.host.gateway.tokens.hermes import WrittenCall
 from confucius.models.base import ContextOverflow, Request
 from confucius.models.compatible import LONGEST_REPLY
 from confucius.models.retry import Transient
+from confucius.models.sampled import check_length, checked_ids, checked_logprobs, checked_stop
 from confucius.settings import Settings
 from confucius.text import well_formed
 
@@ -56,6 +57,7 @@ class TokenSequence:
         self._last = Request("", [], [])
         self._ids: list[int] = []
         self._used = 0
+        self.routing = Routing()
 
     def prompt(self, request: Request, window: int) -> Prompt:
         """`window` is the most tokens that a prompt and its reply may have together."""
@@ -81,15 +83,19 @@ class TokenSequence:
         return Prompt(ids, min(left, window - len(ids), longest), len(known), fresh)
 
     def reply(self, request: Request, prompt: Prompt, sampled: Sampled, model: str) -> Reply:
+        if not isinstance(sampled.stop, str) or sampled.stop not in ("stop", "length", "abort"):
+            raise SetupError(f"{model} stopped with {sampled.stop!r}. Give 'stop', 'length' or 'abort'.")
         if sampled.stop == "abort":
             raise Transient(f"{model} aborted its reply.")
-        ids, logprobs = _checked(sampled, model)
+        asked = self._ids[: prompt.known] + prompt.fresh
+        ids = checked_ids(model, sampled.ids, self._form.vocabulary)
+        check_length(model, asked, ids, prompt.room)
+        logprobs = checked_logprobs(model, sampled.logprobs, len(ids))
+        stop = checked_stop(model, ids, sampled.stop, prompt.room, self._form.stop_ids, self.sampling)
+        routing = self.routing.newest(model, sampled.routed_experts, asked, ids)
         parsed = self._form.parse(ids, prompt.fresh, _tools(request))
-        # A step's ids grow in place: a long rollout would spend most of its time on copying them.
-        whole = self._ids if request.purpose == "step" else self._ids.copy()
-        whole[prompt.known :] = prompt.fresh
-        asked = prompt.ids if prompt.ids == whole else whole.copy()
-        whole += ids
+        if request.purpose == "step":
+            self._ids[prompt.known :] = prompt.fresh + ids
         written = parsed.calls if request.purpose == "step" else []
         calls = list(map(_call, written))
         own_ids = {call.id: each.id for call, each in zip(calls, written, strict=True) if each.id}
@@ -97,7 +103,7 @@ class TokenSequence:
             well_formed(parsed.text.strip()),
             calls,
             well_formed(parsed.reasoning.strip()),
-            stop="length" if sampled.stop == "length" else "done",
+            stop="length" if stop == "length" else "done",
             model=model,
             usage=Usage(input=len(asked), output=len(ids)),
             native={"call_ids": own_ids} if own_ids else None,
@@ -107,7 +113,7 @@ class TokenSequence:
             self._last = replace(request, turns=[*request.turns, reply])
         weights = self._settings.weights_version or None if sampled.weights is None else str(sampled.weights)
         temperature = self.sampling.get("temperature")
-        tokens = Tokens(asked, ids, logprobs, temperature, weights, routed_experts=sampled.routed_experts)
+        tokens = Tokens(asked, ids, logprobs, temperature, weights, routed_experts=routing)
         return replace(reply, tokens=tokens)
 
     def _new_turns(self, request: Request) -> Sequence[Turn]:
@@ -120,18 +126,6 @@ class TokenSequence:
         same_reply = isinstance(theirs, Reply) and theirs.time == ours.time
         extends = same_reply and request.turns[: known - 1] == last.turns[:-1]
         return new if extends and not any(isinstance(turn, Reply) for turn in new) else []
-
-
-def _checked(sampled: Sampled, model: str) -> tuple[list[int], list[float]]:
-    if sampled.stop not in ("stop", "length"):
-        raise SetupError(f"{model} stopped with {sampled.stop!r}. Give 'stop', 'length' or 'abort'.")
-    try:
-        ids, logprobs = list(map(int, sampled.ids)), list(map(float, sampled.logprobs))
-        if len(ids) == len(logprobs) and all(map(math.isfinite, logprobs)):
-            return ids, logprobs
-    except (TypeError, ValueError):
-        pass
-    raise SetupError(f"{model} did not give one finite logprob for each sampled id. Turn its logprobs on.")
 
 
 def _call(written: WrittenCall) -> ToolCall:

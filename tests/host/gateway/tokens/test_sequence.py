@@ -106,7 +106,7 @@ REPLIES = some.builds(
     str.__add__,
     some.builds(str.__add__, BODIES, CALLS) | SLIPS | BODIES,
     some.sampled_from([END, END, END, ""]),
-)
+).filter(bool)
 
 
 @settings(max_examples=120, deadline=None)
@@ -162,19 +162,96 @@ def test_a_first_prompt_over_the_limit_is_a_mistake_and_no_zero():
     assert (end.status, end.reason) == ("failed", "setup") and "Raise max_total_tokens" in end.detail
 
 
+STOP = tokenizer().convert_tokens_to_ids(END)
+DONE = [*tokenizer().encode("Done."), STOP]
+ROOM = 20
+
+
+def answer(ids, stop="stop", logprob=-1.0, **more):
+    return confucius.Sampled(ids, [logprob] * len(ids), stop, **more)
+
+
+def routed(count):
+    return answer(DONE, routed_experts=numpy.ones((count, 3, 2), "int32"))
+
+
+UNTRUE = {
+    "too few logprobs": (lambda _: ([5, STOP], [-1.0], "stop"), "one finite logprob"),
+    "no logprobs": (lambda _: (DONE, None, "stop"), "one finite logprob"),
+    "an endless logprob": (lambda _: answer(DONE, logprob=float("-inf")), "one finite logprob"),
+    "logprobs as text": (lambda _: answer(DONE, logprob="-1"), "one finite logprob"),
+    "probabilities": (lambda _: answer(DONE, logprob=0.4), "the logprob 0.4"),
+    "another word": (lambda _: answer(DONE, "completed"), "Give 'stop', 'length' or 'abort'"),
+    "a table": (lambda _: {"ids": DONE}, "Return three values"),
+    "no token": (lambda _: answer([]), "no token"),
+    "no token, cut off": (lambda _: answer([], "length"), "no token"),
+    "one too many": (lambda _: answer([5] * ROOM + [STOP]), "`max_tokens` was 20"),
+    "the prompt too": (lambda prompt: answer(prompt + DONE), "begins with the prompt"),
+    "the prompt's end too": (lambda prompt: answer(prompt[-12:] + DONE), "goes on after"),
+    "padding": (lambda _: answer([*DONE, STOP, STOP]), "goes on after"),
+    "a label's mask": (lambda _: answer([-100, *DONE]), "id -100 is outside"),
+    "another tokenizer": (lambda _: answer([31_000, STOP]), "id 31000 is outside"),
+    "fractions": (lambda _: answer([5.5, STOP]), "not integers"),
+    "text": (lambda _: answer("12"), "not integers"),
+    "a mask": (lambda _: answer(numpy.ones(3, bool)), "not integers"),
+    "a batch": (lambda _: answer(numpy.array([DONE])), "not integers"),
+    "stopped, called cut off": (lambda _: answer(DONE, "length"), "Say 'stop'"),
+    "cut off, called stopped": (lambda _: answer([5] * ROOM), "Say 'length'"),
+    "the reply's routing alone": (lambda _: routed(len(DONE)), "routed experts have the shape"),
+    "the last token's routing": (lambda prompt: routed(len(prompt + DONE)), "routed experts have the shape"),
+    "ragged routing": (lambda _: answer(DONE, routed_experts=[[1], [1, 2]]), "routed experts are not"),
+}
+TRUE = {
+    "arrays": (lambda _: (numpy.array(DONE), numpy.full(len(DONE), -1, "float16"), "stop"), "done"),
+    "lists of scalars": (lambda _: answer(list(numpy.array(DONE)), logprob=numpy.float32(-1)), "done"),
+    "tuples, and certainty": (lambda _: answer(tuple(DONE), logprob=0), "done"),
+    "rounding": (lambda _: answer(DONE, logprob=0.002), "done"),
+    "the vocabulary's padding": (lambda _: answer([len(tokenizer()) + 60, *DONE]), "done"),
+    "the stop id left off": (lambda _: answer(DONE[:-1]), "done"),
+    "a stop in the last place": (lambda _: answer(DONE[:1] * (ROOM - 1) + [STOP], "length"), "done"),
+    "a lower limit of its own": (lambda _: answer(DONE[:-1], "length"), "length"),
+    "routing": (lambda prompt: routed(len(prompt + DONE) - 1), "done"),
+}
+
+
+def answering(generate, **given):
+    sampler = confucius.Sampler(generate, tokenizer=tokenizer())
+    return Played(sampler, prompt="Be brief.", max_tokens=ROOM, max_steps=1, **given)
+
+
+@pytest.mark.parametrize(("generate", "said"), UNTRUE.values(), ids=UNTRUE)
+def test_an_answer_that_cannot_be_true_is_a_fault(generate, said):
+    played = answering(generate)
+    assert (played.end.status, played.end.reason, played.rows) == ("failed", "setup", [])
+    assert said in played.end.detail
+
+
+@pytest.mark.parametrize(("generate", "stop"), TRUE.values(), ids=TRUE)
+def test_a_true_answer_is_taken_in_any_form(generate, stop):
+    played = answering(generate)
+    assert played.end.status != "failed", played.end.detail
+    (row,) = json.loads(json.dumps(played.rows))
+    assert row["completion_ids"] == list(generate(row["prompt_ids"])[0]) and row["calls"][0]["stop"] == stop
+
+
 @pytest.mark.parametrize(
-    ("answer", "said"),
-    [
-        (([1, 2], [-1.0], "stop"), "one finite logprob"),
-        (([1], None, "stop"), "one finite logprob"),
-        (([1], [float("-inf")], "stop"), "one finite logprob"),
-        (([1], [-1.0], "completed"), "Give 'stop', 'length' or 'abort'"),
-        ({"ids": [1]}, "Return three values"),
-    ],
+    ("sampling", "ids"), [({"stop": ["D"]}, DONE[:1] * ROOM), ({"ignore_eos": True}, DONE * 2)]
 )
-def test_an_answer_that_cannot_be_trained_on_is_refused(answer, said):
-    end = Played(Policy(answer).sampler()).end
-    assert (end.status, end.reason) == ("failed", "setup") and said in end.detail
+def test_sampling_can_change_where_a_true_reply_stops(sampling, ids):
+    assert answering(lambda _: answer(ids), sampling=sampling).end.reason == "done"
+
+
+def test_a_fault_in_a_summary_is_not_scored_either():
+    policy = Policy(*[call("long") + END] * 12)
+
+    def generate(ids, max_tokens):
+        is_summary = not tokenizer().decode(ids[-60:]).count("</tool_response>") and policy.calls
+        return answer([]) if is_summary else policy.generate(ids, max_tokens)
+
+    played = Played(
+        confucius.Sampler(generate, tokenizer=tokenizer()), prompt="Be brief.", context_limit=1500
+    )
+    assert played.compactions == 1 and played.end.status == "failed" and "no token" in played.end.detail
 
 
 def test_generate_gets_only_the_keywords_that_it_takes():
