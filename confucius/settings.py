@@ -20,7 +20,7 @@ _VARIABLES = ("task", "repo", "max_steps", "max_cost", "timeout")
 # These say how things are reached from one machine, and not what the agent does.
 LOCAL_SETTINGS = ("base_url", "bundle", "bus", "ca_file", "out", "remote_roles", "retries", "stall_timeout")
 # What a resumed run may be given anew.
-MAY_CHANGE = (*LOCAL_SETTINGS, "prices")
+MAY_CHANGE = (*LOCAL_SETTINGS, "for_training", "prices")
 
 
 class _Default(float):
@@ -43,6 +43,7 @@ class Settings:
     cache: bool = True
     retries: int = 8
     stall_timeout: float = 300.0
+    for_training: bool = False
     weights_version: str = ""
     tokenizer: str = ""
     call_format: str = ""

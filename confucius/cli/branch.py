@@ -8,7 +8,7 @@ from confucius.host.schedule.options import Options
 from confucius.settings import MAY_CHANGE
 
 
-@with_settings(*MAY_CHANGE, without=TEAM_SETTINGS)
+@with_settings(*MAY_CHANGE, without=(*TEAM_SETTINGS, "for_training"))
 @with_options("grade", "keep", *CONTAINERS, without=("workers",))
 def resume(rollout: RolloutArgument, options: Options, flags: SettingFlags) -> None:
     """Go on from a killed rollout's last whole step, in a new container.

@@ -7,6 +7,7 @@ from confucius.cli.options import TEAM_SETTINGS, SettingFlags, with_settings
 
 # A conversation has no gateway, no task and no clock.
 _FOR_ROLLOUTS = (
+    "for_training",
     "tokenizer",
     "call_format",
     "max_total_tokens",

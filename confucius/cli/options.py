@@ -50,6 +50,7 @@ _HELP = {
         "retries": "How often a model call is tried again after a fault, such as a rate limit.",
         "stall_timeout": "SECONDS: A model call that is silent for this long is tried again.",
         "ca_file": "FILE: A further certificate authority to trust for the model's server.",
+        "for_training": "Have vLLM or SGLang sample with neutral values, in place of the model's defaults.",
         "weights_version": "LABEL: A name for the model's current weights, stored with each reply's token ids.",
         "tokenizer": "NAME: Send vLLM or SGLang token ids made with this tokenizer, for one training row a rollout.",
         "call_format": "NAME: With --tokenizer, how the model writes a tool call, such as hermes or qwen3.5.",

@@ -1,8 +1,18 @@
 """Token ids stored so that a log grows linearly: each prompt leaves out what it shares with the last call."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from confucius.events.types import Tokens
+
+# What vLLM and SGLang call weights that were given no version.
+UNNAMED = "default"
+
+
+def joined_versions(versions: Iterable[object]) -> str | None:
+    """`Tokens.weights`: each version that sampled a part of a reply, in order. None if none has a name."""
+    names = dict.fromkeys(UNNAMED if each in (None, "") else str(each) for each in versions)
+    return ",".join(names) if names.keys() - {UNNAMED} else None
 
 
 class TokenChain:

@@ -55,6 +55,7 @@ class Tokens:
     sampled: list[int]
     logprobs: list[float]
     temperature: float | None = None
+    # Their version. If they changed during the reply: each, with commas between.
     weights: str | None = None
     # In a log, `prompt` leaves out this many leading ids of the previous call's prompt + sampled ids.
     shared: int = 0

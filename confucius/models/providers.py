@@ -87,14 +87,14 @@ PROVIDERS = {
         "compatible:Router", ("LITELLM_PROXY_API_KEY",), "LITELLM_PROXY_API_BASE", needs_key=False
     ),
     "vllm": Provider(
-        "self_hosted:VLLM",
+        "self_hosted:SelfHosted",
         ("VLLM_API_KEY",),
         "VLLM_BASE_URL",
         needs_key=False,
         tool_flags="Start vLLM with --enable-auto-tool-choice and the --tool-call-parser of this model's family.",
     ),
     "sglang": Provider(
-        "self_hosted:SGLang",
+        "self_hosted:SelfHosted",
         ("SGLANG_API_KEY",),
         "SGLANG_BASE_URL",
         needs_key=False,

@@ -69,6 +69,10 @@ def checked_stop(
     return stop
 
 
+def temperature_of(sampling: Json) -> float | None:
+    return temperature if is_number(temperature := sampling.get("temperature")) else None
+
+
 def is_number(value: Any) -> bool:
     return type(value) in (int, float) and math.isfinite(value)
 
@@ -79,8 +83,8 @@ def _plain(values: Any) -> list[Any] | None:
         values = values.tolist() if hasattr(values, "tolist") else values
         if isinstance(values, str | bytes | dict | set):
             return None
-        if {int, float}.issuperset(map(type, values := list(values))):
-            return values
-        return [each.item() if hasattr(each, "item") else each for each in values]
+        if {int, float}.issuperset(map(type, listed := list(values))):
+            return listed
+        return [each.item() if hasattr(each, "item") else each for each in listed]
     except (RuntimeError, TypeError, ValueError):
         return None

@@ -1,20 +1,41 @@
 """vLLM and SGLang: Chat Completions that also return the exact tokens, for training."""
 
 import os
+import re
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
+from confucius.errors import SetupError
+from confucius.events.tokens import joined_versions
 from confucius.events.types import Json, Reply, Tokens
 from confucius.models.base import OnText, Request
 from confucius.models.compatible import Compatible
-from confucius.models.sampled import check_length, checked_ids, checked_logprobs, is_number
+from confucius.models.failures import Rejected
+from confucius.models.retry import Transient
+from confucius.models.sampled import check_length, checked_ids, checked_logprobs, is_number, temperature_of
+from confucius.models.transport import entries
+
+# Who owns the models that sglang-router and smg list.
+_ROUTERS = ("local", "self_hosted")
+_RETURNS = {"vllm": "return_weight_versions", "sglang": "return_meta_info"}
 
 
 class SelfHosted(Compatible):
     self_hosted = takes_blank_replies = True
+    # Known once the window has been asked for.
+    behind_router = False
+
+    @property
+    def root(self) -> str:
+        return self.transport.address.removesuffix("/v1")
 
     def fields(self, request: Request) -> Json:
-        return super().fields(request) | {"return_token_ids": True, "logprobs": True}
+        return super().fields(request) | {
+            "return_token_ids": True,
+            "logprobs": True,
+            _RETURNS[self.provider]: True,
+        }
 
     def exchange(self, request: Request, history: list[bytes], on_text: OnText) -> Reply:
         # Not streamed: SGLang refuses to return ids in a stream.
@@ -33,6 +54,34 @@ class SelfHosted(Compatible):
         if response.get("error") or response.get("object") == "error":
             raise self.transport.failure(response)
         return response
+
+    def _ask_length(self) -> None:
+        """SGLang's routers list no window. smg knows its workers', and sglang-router only where they are."""
+        super()._ask_length()
+        if self._length or not self._asked:
+            return
+        with suppress(Transient, SetupError, Rejected):
+            self.behind_router = any(each.get("owned_by") in _ROUTERS for each in self.transport.listing())
+            workers = (
+                entries(self.transport.get(f"{self.root}/workers").get("workers"))
+                if self.behind_router
+                else []
+            )
+            workers = [each for each in workers if each.get("is_healthy")]
+            workers = [each for each in workers if each.get("model_id") == self.model] or workers
+            lengths = [
+                model.get("context_length") for each in workers for model in entries(each.get("models"))
+            ]
+            # With `context_limit`, no rollout needs to wait for a worker that may be out of reach.
+            if not any(lengths) and workers and not self.settings.context_limit:
+                lengths = self._ask_worker(workers[0])
+            self._length = min((each for each in lengths if type(each) is int and each > 0), default=None)
+
+    def _ask_worker(self, worker: Json) -> list[object]:
+        url = re.sub(r"@\d+$", "", str(worker.get("url")))  # a data-parallel rank
+        listed = self.transport_to(f"{url}/v1").listing() if url.startswith("http") else []
+        # From here, the router's address for it may lead to another server.
+        return [each.get("max_model_len") for each in listed if each.get("id") == worker.get("model_id")]
 
     @cached_property
     def _session_headers(self) -> dict[str, str]:
@@ -58,18 +107,18 @@ class SelfHosted(Compatible):
             prompt,
             sampled,
             checked_logprobs(self.name, logprobs, len(sampled)),
-            temperature=self.settings.sampling.get("temperature"),
+            temperature=temperature_of(sent),
             weights=weights_version(response, choice) or self.settings.weights_version or None,
             routed_experts=routed_experts(response, choice),
         )
 
 
-def weights_version(response: Json, choice: Json) -> str:
-    """If the weights were updated in the middle of the reply: each version, in order, with commas between."""
-    sources = (choice.get("meta_info") or {}, response.get("metadata") or {}, response)
-    versions = [span.get("version") for span in choice.get("weight_versions") or ()]
-    versions = versions or [source.get("weight_version") for source in sources]
-    return ",".join(dict.fromkeys(str(each) for each in versions if each not in (None, "", "default")))
+def weights_version(response: Json, choice: Json) -> str | None:
+    """`weight_version` alone is only the last of the spans."""
+    sources = (choice, choice.get("meta_info") or {}, response.get("metadata") or {}, response)
+    if spans := next(filter(None, (each.get("weight_versions") for each in sources)), None):
+        return joined_versions(span.get("version") for span in spans)
+    return next(filter(None, (joined_versions([each.get("weight_version")]) for each in sources)), None)
 
 
 def routed_experts(response: Json, choice: Json) -> str | None:
@@ -77,13 +126,3 @@ def routed_experts(response: Json, choice: Json) -> str | None:
     return next(
         (text for each in sources if isinstance(text := each.get("routed_experts"), str) and text), None
     )
-
-
-class VLLM(SelfHosted):
-    def fields(self, request: Request) -> Json:
-        return super().fields(request) | {"return_weight_versions": True}
-
-
-class SGLang(SelfHosted):
-    def fields(self, request: Request) -> Json:
-        return super().fields(request) | {"return_meta_info": True}

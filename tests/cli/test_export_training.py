@@ -11,6 +11,8 @@ from confucius.events.types import Message, Reply, Result, Tokens, ToolCall, Usa
 from confucius.host.agents.team.entries import Answered, Assigned
 from confucius.host.agents.team.stored import TeamLog
 from confucius.host.export import export
+from confucius.host.export.rl import write_rl
+from confucius.host.gateway.sampling import NEUTRAL, stated
 from confucius.host.store.rollout import RolloutFolder
 from tests.support.conversation import SYSTEM, TOOLS
 from tests.support.records import Recording, exported, read_rows
@@ -52,7 +54,11 @@ def refusal(run, form, out, *flags):
 @pytest.mark.parametrize("name", ["rows.jsonl", "rows.parquet"])
 def test_rl_rows_split_where_a_prompt_does_not_extend_the_last(tmp_path, name):
     first, second = exported(run_of(tmp_path).path, "rl", tmp_path / name)
-    span = {"purpose": "step", "stop": "done", "temperature": 0.7, "weights": "v3"}
+    span = {"purpose": "step", "stop": "done", "temperature": 0.7, "weights": "v3", "server_defaults": True}
+    span |= dict.fromkeys(
+        ("top_p", "top_k", "min_p", "repetition_penalty", "presence_penalty", "frequency_penalty")
+    )
+    span |= {"seed": None, "other_sampling": None}
     assert first == {
         "task_id": "a",
         "rollout": 0,
@@ -77,6 +83,23 @@ def test_rl_rows_split_where_a_prompt_does_not_extend_the_last(tmp_path, name):
         "version": 1,
     }
     assert (second["segment"], second["prompt_ids"], second["completion_ids"]) == (1, [1, 8, 5, 6], [9])
+
+
+def test_the_export_says_how_many_rows_were_left_to_the_servers_defaults(tmp_path, caplog):
+    def write(path):
+        with Recording(path, [TASK]) as calls:
+            for prompt, sent in enumerate([NEUTRAL | {"seed": 2**31 - 1, "top_k": 20.0}, {"top_p": 0.9}]):
+                made = reply("", [prompt], [3])
+                calls.step(replace(made, tokens=stated(made.tokens, sent)), Message("Go on."))
+
+    run = run_of(tmp_path, write=write)
+    write_rl(run, run.results(), out := tmp_path / "rows.parquet")
+    spans = [row["calls"][0] for row in read_rows(out)]
+    assert [[each[key] for key in ("top_p", "top_k", "seed", "server_defaults")] for each in spans] == [
+        [1, 20, 2**31 - 1, False],
+        [0.9, None, None, True],
+    ]
+    assert "server's defaults, which they cannot state: 1." in caplog.text
 
 
 @pytest.mark.parametrize("name", ["rows.jsonl", "rows.parquet"])

@@ -113,7 +113,7 @@ def test_the_servers_weights_version_wins():
     with serve("sglang") as server:
         chat = Conversation(server.connect())
         assert chat.step().tokens.weights is None
-        server.weight_version = "41"
+        server.weight_versions = ["41"]
         assert Conversation(server.connect(weights_version="40")).step().tokens.weights == "41"
 
 

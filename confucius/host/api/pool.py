@@ -19,8 +19,9 @@ from confucius.host.agents.choice import agent_named
 from confucius.host.api.episode import Episode, EpisodeModel
 from confucius.host.api.rollouts import GradedRollout, checked_options, checked_settings
 from confucius.host.api.sampler import Sampler, SamplerModel
-from confucius.host.gateway.callers import ADDRESS, EPISODE, OpenModel
+from confucius.host.gateway.callers import ADDRESS, EPISODE, OpenModel, is_callers
 from confucius.host.gateway.gateway import Gateway
+from confucius.host.gateway.sampling import NO_IDS
 from confucius.host.runs.folder import new_or_existing, open_run
 from confucius.host.runs.launch import executor_for, settled
 from confucius.host.runs.submissions import Submissions
@@ -68,6 +69,8 @@ class Pool:
         # By name, the rollouts that are not over: the caller's own model, if it has one.
         self._open: dict[str, OpenModel | None] = {}
         self._past_start: set[str] = set()
+        # By `_server`: why it is of no use, or nothing once a rollout has worked on it.
+        self._without_ids: dict[object, str] = {}
         self._deliveries, self._thread = set[Future[None]](), threading.local()
         self._closed, self._lock = False, threading.RLock()
         own = checked_settings(self._settings)
@@ -176,6 +179,8 @@ class Pool:
             if self._scheduler and self._over.done():
                 raise InfrastructureError(f"The pool's scheduler failed: {self._over.exception()!r}.")
             settings = self._settled(_Key(settings))
+            if why := self._without_ids.get(_server(settings)):
+                raise SetupError(why)
             attempt = Attempt(self._options.grade, retry=settings.model != EPISODE)
             job = Job(task, self._run.rollout(task.id, 0), settings, self._agent, attempt)
             scheduler = self._scheduler or self._start(job)
@@ -242,6 +247,12 @@ class Pool:
             if not result and self._scheduler and self._scheduler.over_budget and not self._closed:
                 result = job.result("failed", "budget", "The pool's budget is spent.")
 
+        if result and not is_callers(job.settings):
+            if result.status != "failed":
+                self._without_ids[_server(job.settings)] = ""
+            elif NO_IDS in result.detail:
+                self._without_ids.setdefault(_server(job.settings), result.detail)
+
         def deliver() -> None:
             self._thread.runs_callbacks = True
             try:
@@ -257,6 +268,10 @@ class Pool:
             future.exception()  # which returns before the callbacks run
         except CancelledError:
             future.set_running_or_notify_cancel()  # wakes `concurrent.futures.wait`
+
+
+def _server(settings: Settings) -> object:
+    return settings.model, settings.base_url, settings.tokenizer, settings.for_training
 
 
 class _Key:

@@ -173,6 +173,7 @@ def checked_options(function: str, own: str, options: Mapping[str, Any]) -> Opti
 
 def checked_settings(given: Mapping[str, Any]) -> Settings:
     """`base_url` may be a list of servers."""
+    given = {"for_training": True, **given}
     if isinstance(servers := given.get("base_url"), Sequence) and not isinstance(servers, str):
         given = {**given, "base_url": ",".join(servers)}
     return Settings(**{key: parse(key, value, "settings") for key, value in given.items()})

@@ -9,9 +9,9 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from numbers import Real
 from typing import Any
 
 from confucius.cancellation import Cancellation
@@ -53,7 +53,7 @@ class Sampler:
     ) -> None:
         if not callable(generate):
             raise SetupError(f"generate cannot be a {type(generate).__name__}. Give a function.")
-        if isinstance(timeout, bool) or not isinstance(timeout, Real) or not timeout >= 0:
+        if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not timeout >= 0:
             raise SetupError(f"timeout cannot be {timeout!r}. Give a number of seconds, or 0 for no limit.")
         self._timeout = min(float(timeout) or math.inf, threading.TIMEOUT_MAX)
         self._generate, self._parameters = generate, inspect.signature(generate).parameters
@@ -63,9 +63,13 @@ class Sampler:
             raise SetupError(f"The window of {self._format.name} is not known. Give `window`, in tokens.")
         self.name = f"sampler/{self._format.name or 'policy'}"
 
+    def _takes(self, keyword: str) -> bool:
+        return keyword in self._parameters or any(
+            each.kind is each.VAR_KEYWORD for each in self._parameters.values()
+        )
+
     def _call(self, ids: list[int], **offered: Any) -> Any:
-        takes_all = any(each.kind is each.VAR_KEYWORD for each in self._parameters.values())
-        return self._generate(ids, **{k: v for k, v in offered.items() if takes_all or k in self._parameters})
+        return self._generate(ids, **{key: value for key, value in offered.items() if self._takes(key)})
 
 
 class SamplerModel:
@@ -81,7 +85,7 @@ class SamplerModel:
         self.name = sampler.name
         self.window = sampler._window - min(settings.max_tokens, sampler._window // 2)
         self._sampler, self._loop, self._cancel = sampler, loop, cancel
-        self._sequence = TokenSequence(sampler._format, settings)
+        self._sequence = TokenSequence(sampler._format, settings, takes_sampling=sampler._takes("sampling"))
         self._session = os.urandom(16).hex()
 
     def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
@@ -96,7 +100,7 @@ class SamplerModel:
             prompt.ids,
             max_tokens=prompt.room,
             stop_ids=list(self._sampler._format.stop_ids),
-            sampling=dict(self._sequence.sampling),
+            sampling=deepcopy(prompt.sampling),
             session=self._session,
         )
         deadline = time.monotonic() + self._sampler._timeout

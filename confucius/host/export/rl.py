@@ -1,5 +1,6 @@
 """Rows for reinforcement learning: the server's own ids, never tokenized again."""
 
+import json
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -7,15 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from confucius.errors import SetupError
-from confucius.events.types import Json
+from confucius.events.types import Json, Tokens
 from confucius.host.export.calls import conversations, group, policy_calls, shared_columns
 from confucius.host.export.tables import ROW_VERSION, write_rows
 from confucius.host.gateway.record import Call
+from confucius.host.gateway.sampling import NEUTRAL, StatedTokens
 from confucius.host.gateway.tokens import experts
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder
+from confucius.models.sampled import is_number
 
 log = logging.getLogger(__name__)
+
+# The sampling values that have a field of their own.
+_VALUES = {name: type(value) for name, value in NEUTRAL.items()} | {"seed": int}
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,17 @@ class Span:
     stop: str
     temperature: float | None
     weights: str | None
+    top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    repetition_penalty: float | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    seed: int | None = None
+    # The rest of `sampling`, as JSON.
+    other_sampling: str | None = None
+    # Whether the server or the sampler chose any of the values but the seed. Those are None here.
+    server_defaults: bool = True
 
 
 @dataclass(frozen=True)
@@ -76,8 +93,8 @@ class _Segment:
         self.completion += given + tokens.sampled
         self.mask += [0] * len(given) + [1] * len(tokens.sampled)
         self.logprobs += [0.0] * len(given) + tokens.logprobs
-        about = (call.request.purpose, call.reply.stop, tokens.temperature, tokens.weights)
-        self.calls.append(Span(start, len(self.completion), *about))
+        about: Json = {"purpose": call.request.purpose, "stop": call.reply.stop, "weights": tokens.weights}
+        self.calls.append(Span(start, len(self.completion), **about, **_distribution(tokens)))
         self.routing.append((tokens.routed_experts, len(self.prompt) + len(self.completion)))
 
 
@@ -107,17 +124,24 @@ def write_rl(run: RunFolder, results: Sequence[RolloutResult], out: Path) -> int
 
     def rows() -> Iterator[Json]:
         nonlocal written
-        missing, model = 0, results[0].model
+        missing, unstated, model = 0, 0, results[0].model
         for result in results:
             gaps: list[str] = []
             for row in rl_rows(run, result, gaps):
                 written += row.segment == 0
+                unstated += any(span.server_defaults for span in row.calls)
                 yield {**vars(row), "calls": [vars(span) for span in row.calls]}
             missing, model = missing + len(gaps), next(filter(None, gaps), model)
         if not written:
             raise no_ids(str(run.path), model)
         if missing:
             log.warning("Calls to %s that came without token ids are not trained on: %d.", model, missing)
+        if unstated:
+            log.warning(
+                "Rows that were sampled with the server's defaults, which they cannot state: %d. "
+                "They may be off-policy. For training, run with --for-training.",
+                unstated,
+            )
         if ungraded := sum(result.reward is None for result in results):
             log.warning("Rollouts whose reward is null: %d. `confucius grade --ungraded` fills it.", ungraded)
 
@@ -133,6 +157,17 @@ def no_ids(what: str, model: str) -> SetupError:
     else:
         why = f"{model} gives none. Run with a vllm/ or sglang/ model, or export with --format sft"
     return SetupError(f"{what} has no recorded token ids, and text is never tokenized again. {why}.")
+
+
+def _distribution(tokens: Tokens) -> Json:
+    sent = tokens.sampling if isinstance(tokens, StatedTokens) else {}
+    values = {name: kind(sent[name]) for name, kind in _VALUES.items() if is_number(sent.get(name))}
+    other = {name: value for name, value in sent.items() if name not in values}
+    rest = {
+        "other_sampling": json.dumps(other) if other else None,
+        "server_defaults": bool(NEUTRAL.keys() - sent.keys()),
+    }
+    return {"temperature": tokens.temperature} | values | rest
 
 
 def _segments(calls: Iterable[Call], gaps: list[str]) -> Iterator[_Segment]:
@@ -153,6 +188,8 @@ def _segments(calls: Iterable[Call], gaps: list[str]) -> Iterator[_Segment]:
 def _columns(arrow: Any) -> Json:
     text, whole, real = arrow.string(), arrow.int32(), arrow.float64()
     span = {"start": whole, "end": whole, "purpose": text, "stop": text, "temperature": real, "weights": text}
+    span |= {name: real if kind is float else arrow.int64() for name, kind in _VALUES.items()}
+    span |= {"other_sampling": text, "server_defaults": arrow.bool_()}
     ids = {"prompt_ids": whole, "completion_ids": whole, "loss_mask": arrow.int8(), "logprobs": real}
     lists = {name: arrow.list_(kind) for name, kind in ids.items()}
     return {"group": text, **lists, "calls": arrow.list_(arrow.struct(span)), "routed_experts": text}

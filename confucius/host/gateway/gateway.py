@@ -4,6 +4,8 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 from weakref import WeakValueDictionary
@@ -15,6 +17,7 @@ from confucius.host.engines.stalls import awake
 from confucius.host.gateway.callers import EPISODE, OpenModel, is_callers, no_caller
 from confucius.host.gateway.clock import RolloutClock, SharedClock
 from confucius.host.gateway.record import Call, RecordWriter, Totals
+from confucius.host.gateway.sampling import with_own_seed
 from confucius.host.gateway.tool_support import ToolSupport
 from confucius.host.gateway.weights import HeldForUpdates, Weights
 from confucius.models import Backoff, connect, resolve_name
@@ -102,7 +105,7 @@ class Gateway:
         self, settings: Settings, record: Path, on_call: OnCall | None = None, task_id: str = ""
     ) -> "Session":
         closed = Cancellation()
-        model = self._model(settings, task_id, closed, lambda text: session.note_retry(text))
+        model = self._model(settings, task_id, closed, lambda text: session.note_retry(text), record)
         session: Session = Session(self, model, settings, record, on_call, closed)
         return session
 
@@ -115,7 +118,12 @@ class Gateway:
             raise BudgetSpent(f"The total budget of ${self.budget:,.2f} is spent. Raise it to go on.")
 
     def _model(
-        self, settings: Settings, task_id: str, cancel: Cancellation, on_retry: OnText | None = None
+        self,
+        settings: Settings,
+        task_id: str,
+        cancel: Cancellation,
+        on_retry: OnText | None = None,
+        record: Path | None = None,
     ) -> Model:
         """A rollout's model, which is retried, and held during weight updates."""
         if self._models:
@@ -123,23 +131,49 @@ class Gateway:
         if not is_callers(settings):
             environ = {**os.environ, "TASK_ID": task_id}
             return connect(
-                settings, environ, on_retry=on_retry, backoff=self._backoff, cancel=cancel, opener=self._held
+                settings,
+                environ,
+                on_retry=on_retry,
+                backoff=self._backoff,
+                cancel=cancel,
+                opener=partial(self._held, record),
             )
-        model = self.callers(settings, cancel)
+        model = self.callers(with_own_seed(settings, record), cancel)
         if settings.model == EPISODE:
             return model
-        model = HeldForUpdates(model, self.weights, settings, cancel)
+        model = HeldForUpdates(model, self.weights, settings.weights_version, cancel)
         return Retrying(model, model, settings.retries, self._backoff, cancel, on_retry)
 
-    def _held(self, name: str, settings: Settings, environ: Mapping[str, str], cancel: Cancellation) -> Model:
+    def _held(
+        self,
+        record: Path | None,
+        name: str,
+        settings: Settings,
+        environ: Mapping[str, str],
+        cancel: Cancellation,
+    ) -> Model:
         """A provider's model, whose calls wait for the end of a weight update."""
-        if settings.tokenizer and name == resolve_name(settings, environ):
-            from confucius.host.gateway.tokens.server import TokenServer  # which loads an SDK
+        if name != resolve_name(settings, environ):  # it only writes summaries
+            return HeldForUpdates(open_model(name, settings, environ, cancel), self.weights, "", cancel)
+        label = settings.weights_version
+        if name.startswith(("vllm/", "sglang/")):
+            # These load an SDK.
+            from confucius.host.gateway.tokens.chat_server import ChatServer
+            from confucius.host.gateway.tokens.server import TokenServer
 
-            model: Model = TokenServer(name, settings, environ, cancel)
+            salted = settings.for_training or settings.tokenizer or label
+            salt = partial(self.weights.salt, label) if salted else str
+            own = replace(with_own_seed(settings, record), weights_version="")
+            model: Model = (TokenServer if settings.tokenizer else ChatServer)(
+                name, own, environ, cancel, salt
+            )
+        elif settings.tokenizer:
+            raise SetupError(
+                f"{name} takes no token ids. Use a vllm/ or sglang/ model, or unset `tokenizer`."
+            )
         else:
             model = open_model(name, settings, environ, cancel)
-        return HeldForUpdates(model, self.weights, settings, cancel)
+        return HeldForUpdates(model, self.weights, label, cancel)
 
 
 class Session:

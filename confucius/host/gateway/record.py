@@ -14,8 +14,9 @@ from confucius.errors import SetupError
 from confucius.events.codec import decode, dumps
 from confucius.events.mistakes import slip_of
 from confucius.events.tokens import TokenChain
-from confucius.events.types import Json, Reply, Usage
+from confucius.events.types import Json, Reply, Tokens, Usage
 from confucius.host.gateway.decoder import RequestDecoder, without_tokens
+from confucius.host.gateway.sampling import stated
 from confucius.models.base import Request
 from confucius.models.gateway import RequestEncoder
 from confucius.versions import check_version
@@ -72,11 +73,16 @@ class RecordWriter:
 
     def append(self, request: Request, reply: Reply) -> Reply:
         """Stores the call, and returns the reply as later requests will hold it."""
-        stored = reply
+        line = {**self._encoder.changes(request), "reply": reply}
         if reply.tokens:
-            packed = self._chain.pack(reply.tokens)
-            stored = replace(reply, tokens=replace(packed, routed_experts=reply.tokens.routed_experts))
-        self._write({**self._encoder.changes(request), "reply": stored})
+            packed: Json = vars(self._chain.pack(reply.tokens)) | {
+                "routed_experts": reply.tokens.routed_experts
+            }
+            # Beside the reply, since release 0.2.0 takes a reply with a new field for damage.
+            if (sampling := packed.pop("sampling", None)) is not None:
+                line["sampling"] = sampling
+            line["reply"] = replace(reply, tokens=Tokens(**packed))
+        self._write(line)
         self._encoder.advance(request, turn := without_tokens(reply))
         return turn
 
@@ -101,7 +107,10 @@ def read_calls(path: Path) -> Iterator[Call]:
             request, reply = decoder.apply(line), _reply(line)
             decoder.add(without_tokens(reply))
             if reply.tokens:
-                reply = replace(reply, tokens=chain.unpack(reply.tokens))
+                tokens = chain.unpack(reply.tokens)
+                reply = replace(
+                    reply, tokens=stated(tokens, dict(line["sampling"])) if "sampling" in line else tokens
+                )
         yield Call(request, reply)
 
 

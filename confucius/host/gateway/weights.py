@@ -1,17 +1,19 @@
 """A trainer's weight updates: model calls wait while one is under way, and carry the version after it."""
 
+import os
 import threading
 from collections.abc import Callable
 from dataclasses import replace
+from hashlib import sha256
 from typing import NamedTuple
 
 from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError
+from confucius.events.tokens import joined_versions
 from confucius.events.types import Reply
 from confucius.host.engines.stalls import awake
 from confucius.models.base import Model, OnText, Request
 from confucius.models.retry import Transient
-from confucius.settings import Settings
 
 
 class WeightsState(NamedTuple):
@@ -29,6 +31,11 @@ class Weights:
         self.on_change: Callable[[], None] = lambda: None
         self._changed = threading.Condition()
         self._paused_before = self._since = 0.0
+        # The version after each update, and those that the servers have reported since the last.
+        self.history: list[str] = [""]
+        self.reported: set[str] = set()
+        # Another process may have used the same labels, or none, for other weights.
+        self._own = os.urandom(16)
 
     def update(self, *, paused: bool, version: str | None = None) -> None:
         with self._changed:
@@ -40,13 +47,20 @@ class Weights:
         with self._changed:
             if state.serial > self.state.serial:
                 self._paused_before, self._since = self.paused_seconds(), awake()
-                self.state = state
+                self.state, self.reported = state, set()
+                if state.version != self.history[-1]:
+                    self.history.append(state.version)
                 self._changed.notify_all()
 
     def paused_seconds(self) -> float:
         """In all, so far."""
         with self._changed:
             return self._paused_before + (awake() - self._since if self.state.paused else 0.0)
+
+    def salt(self, label: str) -> str:
+        """For a server's prefix cache. Rollouts share it until there is any sign of new weights."""
+        signs = self._own, label, self.state.serial, max(len(self.reported), 1)
+        return sha256(repr(signs).encode()).hexdigest()[:32]
 
     def wait(self, cancel: Cancellation) -> WeightsState:
         """Returns once no update is under way."""
@@ -64,10 +78,11 @@ class Weights:
 class HeldForUpdates:
     """A model whose calls wait for an update's end, and are asked again if one made them fail."""
 
-    def __init__(self, model: Model, weights: Weights, settings: Settings, cancel: Cancellation) -> None:
+    def __init__(self, model: Model, weights: Weights, label: str, cancel: Cancellation) -> None:
+        """`label` is the version until an update names one."""
         self.name = model.name
         self._model, self._weights, self._cancel = model, weights, cancel
-        self._label = settings.weights_version or None
+        self._label = label
 
     @property
     def window(self) -> int | None:
@@ -76,13 +91,18 @@ class HeldForUpdates:
     def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
         while True:
             state = self._weights.wait(self._cancel)
+            first = len(self._weights.history)
             try:
                 reply = self._model.complete(request, on_text)
                 break
             except (Transient, InfrastructureError):
                 if self._weights.state == state or self._cancel.cancelled:
                     raise
-        # A version that the server gave stands.
-        if state.version and reply.tokens and reply.tokens.weights in (None, self._label):
-            return replace(reply, tokens=replace(reply.tokens, weights=state.version))
-        return reply
+        if not reply.tokens:
+            return reply
+        if reply.tokens.weights:  # a version that the server gave stands
+            if self._weights.state == state:
+                self._weights.reported.update(reply.tokens.weights.split(","))
+            return reply
+        versions = [each or self._label for each in (state.version, *self._weights.history[first:])]
+        return replace(reply, tokens=replace(reply.tokens, weights=joined_versions(versions)))

@@ -9,6 +9,7 @@ from queue import SimpleQueue
 from typing import Self
 
 from confucius.errors import InfrastructureError, SetupError
+from confucius.host.gateway.sampling import NO_IDS
 from confucius.host.schedule.job import Executor, Job
 from confucius.host.schedule.options import Options
 from confucius.host.schedule.scheduler import Scheduler
@@ -118,6 +119,8 @@ class Batch:
         elif future.exception():  # the others are left to finish, since they are paid for
             self._fault = self._fault or future.exception()
         elif result := future.result():
+            if result.lost and NO_IDS in result.detail and self._progress.lost == self._progress.done:
+                self._fault = self._fault or SetupError(result.detail)
             if not result.lost:
                 self._lost.clear()
             elif result.reason != "budget":

@@ -74,7 +74,7 @@ def test_each_rollout_keeps_its_server_and_its_ids_through_retries_and_compactio
     script = [Fault("throttle"), *(f"seq {n}000 {n}400" for n in range(1, 8)), images.FIX_COMMAND]
     settings = {"context_limit": 4000, "tools": ["bash"], "weights_version": "the caller's"}
     with serve("sglang", script) as one, serve("sglang", script) as two:
-        one.weight_version, two.weight_version = "one", "two"
+        one.weight_versions, two.weight_versions = ["one"], ["two"]
         urls = [address(server)["base_url"] for server in (one, two)]
         how = {"model": one.name, "base_url": urls, "k": 2, "out": tmp_path / "run", "settings": settings}
         with confucius.roll_out(rows(tmp_path, "a"), **how, workers=1) as rollouts:
@@ -86,7 +86,7 @@ def test_each_rollout_keeps_its_server_and_its_ids_through_retries_and_compactio
     by_server = {each.rows()[0].calls[0].weights: each for each in ended}
     for server in (one, two):
         assert any(seen.summary for seen in server.requests) and any(seen.fault for seen in server.requests)
-        assert trained(as_dicts(by_server[server.weight_version])) == sampled(server)
+        assert trained(as_dicts(by_server[server.weight_versions[0]])) == sampled(server)
 
     # The container's own files count for nothing.
     for each in ended:
@@ -118,6 +118,18 @@ def test_a_resumed_rollout_is_trained_whole_and_a_fork_only_from_where_it_left(t
         ("a", 4, 1),
         ("a@0.3", 1, 1),
     ]
+
+
+@pytest.mark.container
+def test_a_first_reply_without_ids_stops_the_run(tmp_path):
+    tasks, out = rows(tmp_path, "a"), tmp_path / "run"
+    with serve("vllm", [images.FIX_COMMAND]) as server:
+        server.add_tokens = lambda *_, **__: None
+        with confucius.roll_out(tasks, **address(server), out=out, k=5, workers=1) as rollouts:
+            assert next(rollouts).reward is None
+            with pytest.raises(SetupError, match="Training needs token ids"):
+                next(rollouts)
+        assert len(server.requests) == 1
 
 
 @pytest.mark.container

@@ -324,8 +324,10 @@ class VLLM(Chat):
     def add_tokens(self, answer, choice, body, prompt, sampled, logprobs):
         answer["prompt_token_ids"], choice["token_ids"] = prompt, sampled
         if body.get("return_weight_versions"):
-            spans = enumerate(self.weight_versions)
-            choice["weight_versions"] = [{"version": each, "start": n, "end": n + 1} for n, each in spans]
+            choice["weight_versions"] = self.spans()
+
+    def spans(self):
+        return [{"version": each, "start": n, "end": n + 1} for n, each in enumerate(self.weight_versions)]
 
     def overflow(self, tokens):
         text = f"This model's maximum context length is {self.window} tokens. However, your prompt contains"
@@ -337,19 +339,36 @@ class VLLM(Chat):
 class SGLang(VLLM):
     provider = "sglang"
     reasoning_field = "reasoning_content"
-    weight_version = "default"  # a test may set it, as a trainer does
 
     def parse(self, seen, body):
         if body.get("stream") and (body.get("return_token_ids") or body.get("return_meta_info")):
             raise Reject("return_token_ids and return_meta_info are not supported with streaming.")
+        self.check_values(body)
         super().parse(seen, body)
+
+    def check_values(self, given):
+        ranges = {
+            "temperature": (0, 1e9),
+            "top_p": (1e-9, 1),
+            "min_p": (0, 1),
+            "repetition_penalty": (1e-9, 2),
+        }
+        ranges |= dict.fromkeys(("presence_penalty", "frequency_penalty"), (-2, 2))
+        for name, (least, most) in ranges.items():
+            if given.get(name) is not None and not least <= given[name] <= most:
+                raise Reject(f"{name} must be in [{least}, {most}], got {given[name]}.")
+        if (top_k := given.get("top_k")) is not None and top_k != -1 and top_k < 1:
+            raise Reject(f"top_k must be -1 (disable) or at least 1, got {top_k}.")
+
+    def versions(self):
+        return {"weight_version": self.weight_versions[-1], "weight_versions": self.spans()}
 
     def add_tokens(self, answer, choice, body, prompt, sampled, logprobs):
         choice.update(prompt_token_ids=prompt, response_token_ids=sampled)
-        answer["metadata"] = {"weight_version": self.weight_version}
+        answer["metadata"] = self.versions()
         if body.get("return_meta_info"):
             scored = [[logprob, token, None] for logprob, token in zip(logprobs, sampled, strict=True)]
-            choice["meta_info"] = {"output_token_logprobs": scored, "weight_version": self.weight_version}
+            choice["meta_info"] = {"output_token_logprobs": scored, **self.versions()}
 
     def overflow(self, tokens):
         text = f"Input length ({tokens} tokens) exceeds the maximum allowed length ({self.window} tokens)."

@@ -2,4 +2,5 @@
 
 `sequence` extends the ids from call to call. `chat_format` turns new messages into ids, and sampled ids into
 a reply. `server` samples from vLLM or SGLang, and `experts` handles a mixture of experts' routing.
+`chat_server` is the same two servers when they render the prompts themselves.
 """

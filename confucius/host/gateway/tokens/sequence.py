@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 
 from confucius.errors import LimitReached, SetupError
 from confucius.events.codec import is_shallow
+from confucius.events.tokens import joined_versions
 from confucius.events.types import Json, Message, Reply, Result, Tokens, ToolCall, Turn, Usage
+from confucius.host.gateway.sampling import Draws, stated
 from confucius.host.gateway.tokens.chat_format import ChatFormat
 from confucius.host.gateway.tokens.experts import Routing
 from confucius.host.gateway.tokens.hermes import WrittenCall
 from confucius.models.base import ContextOverflow, Request
 from confucius.models.compatible import LONGEST_REPLY
 from confucius.models.retry import Transient
-from confucius.models.sampled import check_length, checked_ids, checked_logprobs, checked_stop
+from confucius.models.sampled import check_length, checked_ids, checked_logprobs, checked_stop, temperature_of
 from confucius.settings import Settings
 from confucius.text import well_formed
 
@@ -31,7 +33,8 @@ class Sampled(NamedTuple):
     logprobs: Sequence[float]
     # "stop", "length", or "abort" for a reply that a weight update cut short.
     stop: str
-    weights: str | None = None
+    # Their version, or each of those that sampled a part of the reply.
+    weights: str | int | Sequence[str | int] | None = None
     routed_experts: Any = None
 
 
@@ -43,16 +46,19 @@ class Prompt(NamedTuple):
     # The ids are so many of the last call's, and then the fresh ones.
     known: int
     fresh: list[int]
+    sampling: Json
 
 
 class TokenSequence:
     """Call `prompt`, sample, then call `reply`. An attempt that fails in between changes nothing."""
 
-    def __init__(self, form: ChatFormat, settings: Settings) -> None:
-        self.sampling = dict(settings.sampling)
-        self._longest_reply = self.sampling.pop("max_tokens", settings.max_tokens)
+    def __init__(self, form: ChatFormat, settings: Settings, *, takes_sampling: bool = True) -> None:
+        """Without `takes_sampling`, the model samples as it likes, and `sampling` is only the user's word on how."""
+        given = dict(settings.sampling)
+        self._longest_reply = given.pop("max_tokens", settings.max_tokens)
         self._form, self._settings = form, settings
-        self._options = self.sampling.pop(TEMPLATE_OPTIONS, {})
+        self._options = given.pop(TEMPLATE_OPTIONS, {})
+        self._draws = Draws(given if takes_sampling else given | {"seed": None}, neutral=takes_sampling)
         # The last step's request with its reply, and the ids of both.
         self._last = Request("", [], [])
         self._ids: list[int] = []
@@ -80,7 +86,9 @@ class TokenSequence:
         if len(ids) >= window:
             raise ContextOverflow(f"The prompt has {len(ids):,} tokens, and the window is {window:,}.")
         longest = self._longest_reply or min(window // 4, LONGEST_REPLY)
-        return Prompt(ids, min(left, window - len(ids), longest), len(known), fresh)
+        return Prompt(
+            ids, min(left, window - len(ids), longest), len(known), fresh, self._draws.next(request)
+        )
 
     def reply(self, request: Request, prompt: Prompt, sampled: Sampled, model: str) -> Reply:
         if not isinstance(sampled.stop, str) or sampled.stop not in ("stop", "length", "abort"):
@@ -91,7 +99,7 @@ class TokenSequence:
         ids = checked_ids(model, sampled.ids, self._form.vocabulary)
         check_length(model, asked, ids, prompt.room)
         logprobs = checked_logprobs(model, sampled.logprobs, len(ids))
-        stop = checked_stop(model, ids, sampled.stop, prompt.room, self._form.stop_ids, self.sampling)
+        stop = checked_stop(model, ids, sampled.stop, prompt.room, self._form.stop_ids, prompt.sampling)
         routing = self.routing.newest(model, sampled.routed_experts, asked, ids)
         parsed = self._form.parse(ids, prompt.fresh, _tools(request))
         if request.purpose == "step":
@@ -111,10 +119,10 @@ class TokenSequence:
         self._used += len(prompt.fresh) + len(ids)
         if request.purpose == "step":
             self._last = replace(request, turns=[*request.turns, reply])
-        weights = self._settings.weights_version or None if sampled.weights is None else str(sampled.weights)
-        temperature = self.sampling.get("temperature")
-        tokens = Tokens(asked, ids, logprobs, temperature, weights, routed_experts=routing)
-        return replace(reply, tokens=tokens)
+        versions = sampled.weights if isinstance(sampled.weights, list | tuple) else [sampled.weights]
+        temperature = temperature_of(prompt.sampling)
+        tokens = Tokens(asked, ids, logprobs, temperature, joined_versions(versions), routed_experts=routing)
+        return replace(reply, tokens=stated(tokens, prompt.sampling))
 
     def _new_turns(self, request: Request) -> Sequence[Turn]:
         """What follows the last reply, or nothing if the history has been rewritten since."""

@@ -20,6 +20,7 @@ from confucius.host.api.sampler import SamplerModel
 from confucius.host.export.rl import rl_rows
 from confucius.host.gateway.callers import ADDRESS
 from confucius.host.gateway.gateway import Gateway
+from confucius.host.gateway.sampling import NEUTRAL
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder
 from confucius.settings import Settings
@@ -256,20 +257,24 @@ def test_a_fault_in_a_summary_is_not_scored_either():
 
 def test_generate_gets_only_the_keywords_that_it_takes():
     policy, sampling = Policy(), {"temperature": 0.7, "chat_template_kwargs": {"enable_thinking": False}}
-    Played(policy.sampler(), prompt="Be brief.", sampling=sampling, max_tokens=99)
-    (asked,) = policy.asked
+    (row,) = Played(policy.sampler(), prompt="Be brief.", sampling=sampling, max_tokens=99).rows
+    (asked,), (span,) = policy.asked, row["calls"]
+    assert not span["server_defaults"]
     stop_ids = tokenizer().encode("<|endoftext|>" + END)
     assert asked | {"session": ""} == {
         "max_tokens": 99,
         "stop_ids": stop_ids,
-        "sampling": {"temperature": 0.7},
+        "sampling": NEUTRAL | {"temperature": 0.7, "seed": span["seed"]},
         "session": "",
     }
 
     async def bare(ids):
         return policy.generate(ids, 99)
 
-    assert Played(confucius.Sampler(bare, tokenizer=tokenizer()), prompt="Be brief.").end.reason == "done"
+    # It never saw `sampling`, so the row has only what the user said of it.
+    (row,) = Played(confucius.Sampler(bare, tokenizer=tokenizer()), sampling=sampling | {"seed": 1}).rows
+    stated = [row["calls"][0][key] for key in ("temperature", "top_p", "seed", "server_defaults")]
+    assert stated == [0.7, None, None, True]
 
 
 def test_generate_may_append_to_the_ids_that_it_is_given():
