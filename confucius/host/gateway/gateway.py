@@ -4,16 +4,20 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Self
+from weakref import WeakValueDictionary
 
 from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, LimitReached, SetupError
 from confucius.events.types import Reply
 from confucius.host.engines.stalls import awake
 from confucius.host.gateway.callers import EPISODE, OpenModel, is_callers, no_caller
-from confucius.host.gateway.clock import RolloutClock
+from confucius.host.gateway.clock import RolloutClock, SharedClock
 from confucius.host.gateway.record import Call, RecordWriter, Totals
+from confucius.host.gateway.sampling import with_own_seed
 from confucius.host.gateway.tool_support import ToolSupport
 from confucius.host.gateway.weights import HeldForUpdates, Weights
 from confucius.models import Backoff, connect, resolve_name
@@ -62,6 +66,7 @@ class Gateway:
         self._backoff = Backoff()
         self._checked: set[str] = set()
         self.servers_that_call: set[str] = set()
+        self._clocks = WeakValueDictionary[str, SharedClock]()
         self._lock = threading.Lock()
 
     @property
@@ -71,6 +76,11 @@ class Gateway:
     def now(self) -> float:
         """On a clock that stands still while this process does, and during weight updates."""
         return awake() - self.weights.paused_seconds()
+
+    def shared_clock(self, settings: Settings) -> SharedClock:
+        """As `now`, and it also stands still while the rollout of these settings waits for the caller's model."""
+        with self._lock:
+            return self._clocks.setdefault(settings.base_url, SharedClock(self.now))
 
     def check(self, settings: Settings, task_id: str = "") -> str:
         """The name of the model that `settings` leads to, or a SetupError. No call is made."""
@@ -95,7 +105,7 @@ class Gateway:
         self, settings: Settings, record: Path, on_call: OnCall | None = None, task_id: str = ""
     ) -> "Session":
         closed = Cancellation()
-        model = self._model(settings, task_id, closed, lambda text: session.note_retry(text))
+        model = self._model(settings, task_id, closed, lambda text: session.note_retry(text), record)
         session: Session = Session(self, model, settings, record, on_call, closed)
         return session
 
@@ -108,7 +118,12 @@ class Gateway:
             raise BudgetSpent(f"The total budget of ${self.budget:,.2f} is spent. Raise it to go on.")
 
     def _model(
-        self, settings: Settings, task_id: str, cancel: Cancellation, on_retry: OnText | None = None
+        self,
+        settings: Settings,
+        task_id: str,
+        cancel: Cancellation,
+        on_retry: OnText | None = None,
+        record: Path | None = None,
     ) -> Model:
         """A rollout's model, which is retried, and held during weight updates."""
         if self._models:
@@ -116,23 +131,49 @@ class Gateway:
         if not is_callers(settings):
             environ = {**os.environ, "TASK_ID": task_id}
             return connect(
-                settings, environ, on_retry=on_retry, backoff=self._backoff, cancel=cancel, opener=self._held
+                settings,
+                environ,
+                on_retry=on_retry,
+                backoff=self._backoff,
+                cancel=cancel,
+                opener=partial(self._held, record),
             )
-        model = self.callers(settings, cancel)
+        model = self.callers(with_own_seed(settings, record), cancel)
         if settings.model == EPISODE:
             return model
-        model = HeldForUpdates(model, self.weights, settings, cancel)
+        model = HeldForUpdates(model, self.weights, settings.weights_version, cancel)
         return Retrying(model, model, settings.retries, self._backoff, cancel, on_retry)
 
-    def _held(self, name: str, settings: Settings, environ: Mapping[str, str], cancel: Cancellation) -> Model:
+    def _held(
+        self,
+        record: Path | None,
+        name: str,
+        settings: Settings,
+        environ: Mapping[str, str],
+        cancel: Cancellation,
+    ) -> Model:
         """A provider's model, whose calls wait for the end of a weight update."""
-        if settings.tokenizer and name == resolve_name(settings, environ):
-            from confucius.host.gateway.tokens.server import TokenServer  # which loads an SDK
+        if name != resolve_name(settings, environ):  # it only writes summaries
+            return HeldForUpdates(open_model(name, settings, environ, cancel), self.weights, "", cancel)
+        label = settings.weights_version
+        if name.startswith(("vllm/", "sglang/")):
+            # These load an SDK.
+            from confucius.host.gateway.tokens.chat_server import ChatServer
+            from confucius.host.gateway.tokens.server import TokenServer
 
-            model: Model = TokenServer(name, settings, environ, cancel)
+            salted = settings.for_training or settings.tokenizer or label
+            salt = partial(self.weights.salt, label) if salted else str
+            own = replace(with_own_seed(settings, record), weights_version="")
+            model: Model = (TokenServer if settings.tokenizer else ChatServer)(
+                name, own, environ, cancel, salt
+            )
+        elif settings.tokenizer:
+            raise SetupError(
+                f"{name} takes no token ids. Use a vllm/ or sglang/ model, or unset `tokenizer`."
+            )
         else:
             model = open_model(name, settings, environ, cancel)
-        return HeldForUpdates(model, self.weights, settings, cancel)
+        return HeldForUpdates(model, self.weights, label, cancel)
 
 
 class Session:
@@ -156,13 +197,15 @@ class Session:
         self.acted = False
         # Why the last step went wrong, if that was no doing of the rollout's.
         self.fault: SetupError | InfrastructureError | None = None
+        # The agent can do without a summary, but a trainer must not score steps that its own fault made worse.
+        self._summary_fault: SetupError | InfrastructureError | None = None
         # Why the gateway hung up on its client.
         self.refused = ""
         # Whoever keeps the rollout's log sets this.
         self.on_retry: OnText = lambda text: None
         # Told on the agent's own connection, since the model's commands could write them in the log.
         self.steered = False
-        self.clock = RolloutClock(gateway.now)
+        self.clock, self._shared_clock = RolloutClock(gateway.now), gateway.shared_clock(settings)
         self._gateway, self._model, self._on_call = gateway, model, on_call
         self._record = RecordWriter(record, model.name)
         self._requests = 0
@@ -194,6 +237,8 @@ class Session:
         self._check_limits(request)
         self._requests += 1
         try:
+            if self._summary_fault:
+                raise self._summary_fault
             with self.clock.held():  # a Ray node may have to wait for word from the launcher
                 self._gateway.check_budget()
             reply = self._keep(request, whole := self._ask(request, on_text))
@@ -202,8 +247,10 @@ class Session:
         except Exception as error:
             unforeseen = InfrastructureError(f"The gateway failed: {error!r}")
             fault = error if isinstance(error, SetupError | InfrastructureError) else unforeseen
-            if request.purpose == "step":  # the agent does without a summary, but not without a step
+            if request.purpose == "step":
                 self.fault = fault
+            elif is_callers(self.settings):
+                self._summary_fault = fault
             if fault is error:
                 raise
             raise fault from error
@@ -233,6 +280,9 @@ class Session:
             raise LimitReached("max_steps", "The rollout asked for more than two summaries a step.")
 
     def _ask(self, request: Request, on_text: OnText | None) -> Reply:
+        if is_callers(self.settings):  # a trainer may hold a call for its batch, or for a training step
+            with self.clock.held(), self._shared_clock.held():
+                return self._model.complete(request, on_text)
         self.clock.call_begins()
         reply = None
         try:

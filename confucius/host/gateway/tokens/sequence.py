@@ -1,7 +1,6 @@
 """One conversation's token ids. Sampled ids stay as they are, and only new messages are rendered."""
 
 import json
-import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,12 +8,16 @@ from typing import Any, NamedTuple
 
 from confucius.errors import LimitReached, SetupError
 from confucius.events.codec import is_shallow
+from confucius.events.tokens import joined_versions
 from confucius.events.types import Json, Message, Reply, Result, Tokens, ToolCall, Turn, Usage
+from confucius.host.gateway.sampling import Draws, stated
 from confucius.host.gateway.tokens.chat_format import ChatFormat
+from confucius.host.gateway.tokens.experts import Routing
 from confucius.host.gateway.tokens.hermes import WrittenCall
 from confucius.models.base import ContextOverflow, Request
 from confucius.models.compatible import LONGEST_REPLY
 from confucius.models.retry import Transient
+from confucius.models.sampled import check_length, checked_ids, checked_logprobs, checked_stop, temperature_of
 from confucius.settings import Settings
 from confucius.text import well_formed
 
@@ -30,7 +33,8 @@ class Sampled(NamedTuple):
     logprobs: Sequence[float]
     # "stop", "length", or "abort" for a reply that a weight update cut short.
     stop: str
-    weights: str | None = None
+    # Their version, or each of those that sampled a part of the reply.
+    weights: str | int | Sequence[str | int] | None = None
     routed_experts: Any = None
 
 
@@ -42,20 +46,24 @@ class Prompt(NamedTuple):
     # The ids are so many of the last call's, and then the fresh ones.
     known: int
     fresh: list[int]
+    sampling: Json
 
 
 class TokenSequence:
     """Call `prompt`, sample, then call `reply`. An attempt that fails in between changes nothing."""
 
-    def __init__(self, form: ChatFormat, settings: Settings) -> None:
-        self.sampling = dict(settings.sampling)
-        self._longest_reply = self.sampling.pop("max_tokens", settings.max_tokens)
+    def __init__(self, form: ChatFormat, settings: Settings, *, takes_sampling: bool = True) -> None:
+        """Without `takes_sampling`, the model samples as it likes, and `sampling` is only the user's word on how."""
+        given = dict(settings.sampling)
+        self._longest_reply = given.pop("max_tokens", settings.max_tokens)
         self._form, self._settings = form, settings
-        self._options = self.sampling.pop(TEMPLATE_OPTIONS, {})
+        self._options = given.pop(TEMPLATE_OPTIONS, {})
+        self._draws = Draws(given if takes_sampling else given | {"seed": None}, neutral=takes_sampling)
         # The last step's request with its reply, and the ids of both.
         self._last = Request("", [], [])
         self._ids: list[int] = []
         self._used = 0
+        self.routing = Routing()
 
     def prompt(self, request: Request, window: int) -> Prompt:
         """`window` is the most tokens that a prompt and its reply may have together."""
@@ -78,18 +86,24 @@ class TokenSequence:
         if len(ids) >= window:
             raise ContextOverflow(f"The prompt has {len(ids):,} tokens, and the window is {window:,}.")
         longest = self._longest_reply or min(window // 4, LONGEST_REPLY)
-        return Prompt(ids, min(left, window - len(ids), longest), len(known), fresh)
+        return Prompt(
+            ids, min(left, window - len(ids), longest), len(known), fresh, self._draws.next(request)
+        )
 
     def reply(self, request: Request, prompt: Prompt, sampled: Sampled, model: str) -> Reply:
+        if not isinstance(sampled.stop, str) or sampled.stop not in ("stop", "length", "abort"):
+            raise SetupError(f"{model} stopped with {sampled.stop!r}. Give 'stop', 'length' or 'abort'.")
         if sampled.stop == "abort":
             raise Transient(f"{model} aborted its reply.")
-        ids, logprobs = _checked(sampled, model)
+        asked = self._ids[: prompt.known] + prompt.fresh
+        ids = checked_ids(model, sampled.ids, self._form.vocabulary)
+        check_length(model, asked, ids, prompt.room)
+        logprobs = checked_logprobs(model, sampled.logprobs, len(ids))
+        stop = checked_stop(model, ids, sampled.stop, prompt.room, self._form.stop_ids, prompt.sampling)
+        routing = self.routing.newest(model, sampled.routed_experts, asked, ids)
         parsed = self._form.parse(ids, prompt.fresh, _tools(request))
-        # A step's ids grow in place: a long rollout would spend most of its time on copying them.
-        whole = self._ids if request.purpose == "step" else self._ids.copy()
-        whole[prompt.known :] = prompt.fresh
-        asked = prompt.ids if prompt.ids == whole else whole.copy()
-        whole += ids
+        if request.purpose == "step":
+            self._ids[prompt.known :] = prompt.fresh + ids
         written = parsed.calls if request.purpose == "step" else []
         calls = list(map(_call, written))
         own_ids = {call.id: each.id for call, each in zip(calls, written, strict=True) if each.id}
@@ -97,7 +111,7 @@ class TokenSequence:
             well_formed(parsed.text.strip()),
             calls,
             well_formed(parsed.reasoning.strip()),
-            stop="length" if sampled.stop == "length" else "done",
+            stop="length" if stop == "length" else "done",
             model=model,
             usage=Usage(input=len(asked), output=len(ids)),
             native={"call_ids": own_ids} if own_ids else None,
@@ -105,10 +119,10 @@ class TokenSequence:
         self._used += len(prompt.fresh) + len(ids)
         if request.purpose == "step":
             self._last = replace(request, turns=[*request.turns, reply])
-        weights = self._settings.weights_version or None if sampled.weights is None else str(sampled.weights)
-        temperature = self.sampling.get("temperature")
-        tokens = Tokens(asked, ids, logprobs, temperature, weights, routed_experts=sampled.routed_experts)
-        return replace(reply, tokens=tokens)
+        versions = sampled.weights if isinstance(sampled.weights, list | tuple) else [sampled.weights]
+        temperature = temperature_of(prompt.sampling)
+        tokens = Tokens(asked, ids, logprobs, temperature, joined_versions(versions), routed_experts=routing)
+        return replace(reply, tokens=stated(tokens, prompt.sampling))
 
     def _new_turns(self, request: Request) -> Sequence[Turn]:
         """What follows the last reply, or nothing if the history has been rewritten since."""
@@ -120,18 +134,6 @@ class TokenSequence:
         same_reply = isinstance(theirs, Reply) and theirs.time == ours.time
         extends = same_reply and request.turns[: known - 1] == last.turns[:-1]
         return new if extends and not any(isinstance(turn, Reply) for turn in new) else []
-
-
-def _checked(sampled: Sampled, model: str) -> tuple[list[int], list[float]]:
-    if sampled.stop not in ("stop", "length"):
-        raise SetupError(f"{model} stopped with {sampled.stop!r}. Give 'stop', 'length' or 'abort'.")
-    try:
-        ids, logprobs = list(map(int, sampled.ids)), list(map(float, sampled.logprobs))
-        if len(ids) == len(logprobs) and all(map(math.isfinite, logprobs)):
-            return ids, logprobs
-    except (TypeError, ValueError):
-        pass
-    raise SetupError(f"{model} did not give one finite logprob for each sampled id. Turn its logprobs on.")
 
 
 def _call(written: WrittenCall) -> ToolCall:
