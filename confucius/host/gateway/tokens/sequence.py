@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from confucius.errors import LimitReached, SetupError
 from confucius.events.codec import is_shallow
 from confucius.events.types import Json, Message, Reply, Result, Tokens, ToolCall, Turn, Usage
+from confucius.host.gateway.tokens.calls.written import WrittenCall
 from confucius.host.gateway.tokens.chat_format import ChatFormat
-from confucius.host.gateway.tokens.hermes import WrittenCall
 from confucius.models.base import ContextOverflow, Request
 from confucius.models.compatible import LONGEST_REPLY
 from confucius.models.retry import Transient
@@ -136,9 +136,8 @@ def _checked(sampled: Sampled, model: str) -> tuple[list[int], list[float]]:
 
 def _call(written: WrittenCall) -> ToolCall:
     call_id, arguments = f"call_{os.urandom(12).hex()}", written.arguments
-    name = well_formed(written.name) if isinstance(written.name, str) else ""
+    name = well_formed(written.name)
     try:
-        arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
         if name and isinstance(arguments, dict) and is_shallow(arguments, _DEEPEST):
             # The trip through text mends lone surrogates and refuses NaN, which no log can hold.
             text = well_formed(json.dumps(arguments, ensure_ascii=False, allow_nan=False))

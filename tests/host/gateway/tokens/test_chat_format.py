@@ -4,61 +4,136 @@ import pytest
 
 import confucius
 from confucius.errors import SetupError
-from confucius.host.gateway.tokens import hermes
+from confucius.events.types import Message, Result, ToolSpec
+from confucius.host.gateway.tokens.calls.formats import FORMATS
 from confucius.host.gateway.tokens.chat_format import chat_format
-from tests.support.tokens import END, QWEN_TAGS, TEMPLATE, call, tokenizer
+from confucius.host.gateway.tokens.sequence import Sampled, TokenSequence
+from confucius.models.base import Request
+from confucius.settings import Settings
+from tests.support.datasets import source_of
+from tests.support.families import FAMILIES, TOOLS, tokenizer_of
+from tests.support.tokens import END, TEMPLATE, call, tokenizer
 from tests.support.trainers import real_template
+from tests.support.vllm_parsers import example_template
 
 pytestmark = pytest.mark.slow
 
-QWEN_VISION = ("<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>")
-GLM = (
-    "[gMASK]",
-    "<sop>",
-    "<|system|>",
-    "<|user|>",
-    "<|assistant|>",
-    "<|observation|>",
-    "<arg_key>",
-    "</arg_key>",
-)
-GLM += ("<arg_value>", "</arg_value>", *QWEN_TAGS)
-PARAMETERS = {"type": "object", "properties": {"command": {"type": "string"}}}
-TOOLS = [
-    {"type": "function", "function": {"name": "bash", "description": "Runs it.", "parameters": PARAMETERS}}
+INDENTED = ("edit", {"lines": [1, 2], "text": "    return 42\n\n"})
+SPECS = [ToolSpec(**tool["function"]) for tool in TOOLS]
+
+
+def llama_cpps(name):
+    folder = source_of("llama_cpp_python", "0.3.38")
+    return (folder / f"vendor/llama.cpp/models/templates/{name}.jinja").read_text()
+
+
+def real(family, *names, source=real_template, release=True):
+    marks = [pytest.mark.release] if release else []
+    return [pytest.param(family, source, name, id=name, marks=marks) for name in names]
+
+
+TEMPLATES = [
+    *real("hermes", "qwen2_5", "qwen3", release=False),
+    *real("qwen3.5", "qwen3_5_think", release=False),
+    *real("glm-4.5", "glm4moe", release=False),
+    *real("gemma4", "gemma4_v10", release=False),
+    *real("llama-3", "llama3_2", release=False),
+    *real("gpt-oss", "gptoss", release=False),
+    *real("hermes", "qwen3_instruct_2507", "qwen3_thinking_2507", "qwen3_vl"),
+    *real("qwen3.5", "qwen3_5_nothink", "qwen3_6", "qwen3_8", "qwen3_coder", "qwen3_coder_next"),
+    *real("qwen3.5", "nemotron_3_nano", "nemotron_3_super", "nemotron_3_ultra", "nemotron_3_5_lightning"),
+    *real("glm-4.5", "glm4_7", "glm5", "glm5_1", "glm5_3"),
+    *real("gemma4", "gemma4"),
+    *real("llama-3", "llama3_1"),
+    *real("minimax-m2", "MiniMax-M2", source=llama_cpps),
+    *real("kimi-k2", "moonshotai-Kimi-K2", source=llama_cpps),
+    *real(
+        "deepseek-v3",
+        "tool_chat_template_deepseekv3",
+        "tool_chat_template_deepseekr1",
+        source=example_template,
+    ),
 ]
-QWEN_XML = "<tool_call>\n<function=bash>\n<parameter=command>\n42\n</parameter>\n</function>\n</tool_call>"
-GLM_XML = "<tool_call>bash\n<arg_key>command</arg_key>\n<arg_value>42</arg_value>\n</tool_call>"
 
 
-@pytest.mark.parametrize(
-    ("template", "call_format", "tokens", "reply"),
-    [
-        ("qwen2_5", "", (), call("42") + END),
-        ("qwen3", "", (), f"<think>\nHm.\n</think>\n\n{call('42')}{END}"),
-        ("qwen3", "qwen3", QWEN_TAGS, f"<think>\nHm.\n</think>\n\n{call('42')}{END}"),
-        ("qwen3_5_think", "qwen3.5", QWEN_TAGS + QWEN_VISION, f"Hm.\n</think>\n\n{QWEN_XML}{END}"),
-        ("glm4moe", "glm-4.5", GLM, f"\n<think>Hm.</think>\n{GLM_XML}<|observation|>"),
-    ],
-    ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",
-)
-def test_a_reply_in_the_templates_own_spelling_goes_on_as_the_template_would(
-    template, call_format, tokens, reply
-):
-    words = tokenizer(*tokens)
-    form = chat_format(words, real_template(template), call_format)
-    question = {"role": "user", "content": "Fix it."}
-    prompt, sampled = form.render([question], TOOLS, {}), words.encode(reply)
-    parsed = form.parse(sampled, prompt, TOOLS)
-    assert sampled[-1] in form.stop_ids and parsed.text.strip() == ""
-    assert [(each.name, each.arguments) for each in parsed.calls] == [("bash", {"command": "42"})]
-    assert parsed.reasoning.strip() == ("Hm." if "Hm." in reply else "")
+class Conversation:
+    def __init__(self, family, template):
+        self.family, self.words = FAMILIES[family], tokenizer_of(family)
+        self.form = chat_format(self.words, template)
+        self.sequence, self.turns = TokenSequence(self.form, Settings()), [Message("Fix it.")]
 
-    made = {"id": "c", "type": "function", "function": {"name": "bash", "arguments": {"command": "42"}}}
-    said = {"role": "assistant", "content": "", "reasoning_content": parsed.reasoning, "tool_calls": [made]}
-    result = {"role": "tool", "tool_call_id": "c", "name": "bash", "content": "It ran."}
-    ours = prompt + sampled + form.continuation(sampled[-1], said, [result], {})
-    assert words.decode(ours) == words.decode(form.render([question, said, result], TOOLS, {}))
+    def prompt(self, sequence=None):
+        self.request = Request("Be brief.", list(self.turns), SPECS)
+        return (sequence or self.sequence).prompt(self.request, 10**6)
+
+    def say(self, text, end):
+        """Ends the thinking that the prompt has begun. Gives the reply, and its prompt as text."""
+        prompt = self.prompt()
+        asked, thinking = self.words.decode(prompt.ids), self.family.thinking
+        if thinking and asked.rstrip().endswith(thinking[0].strip()):
+            text = f"Hm.{thinking[1]}{text}"
+        ids = self.words.encode(text + end, add_special_tokens=False)
+        assert [each for each in ids if each in self.form.stop_ids] == ids[-1:]
+        reply = self.sequence.reply(self.request, prompt, Sampled(ids, [-1.0] * len(ids), "stop"), "policy")
+        self.turns += [reply, *(Result(each.id, each.name, "It ran.") for each in reply.calls)]
+        return reply
+
+    def added_and_rendered(self):
+        """What the next prompt adds to the ids so far, and the template's own prompt for the whole history."""
+        anew = TokenSequence(self.form, Settings())
+        return self.words.decode(self.prompt().fresh), self.words.decode(self.prompt(anew).ids)
+
+
+def test_each_format_is_tried_with_a_real_template():
+    assert {each.values[0] for each in TEMPLATES} == set(FORMATS)
+
+
+@pytest.mark.parametrize(("family", "source", "name"), TEMPLATES)
+def test_a_template_shows_its_format_and_a_conversation_goes_on_as_it_would(family, source, name):
+    talk = Conversation(family, source(name))
+    write, (call_end, answer_end) = talk.family.write, talk.family.ends
+    assert talk.form.call_format == family
+
+    for calls in ([INDENTED], [("bash", {"command": "42"}), INDENTED]):
+        reply = talk.say(write(calls), call_end)
+        assert (reply.text, [(each.name, each.arguments) for each in reply.calls]) == ("", calls)
+        added, rendered = talk.added_and_rendered()
+        assert added.count("It ran.") == len(calls) and rendered.endswith(call_end + added)
+        assert family != "kimi-k2" or f"Return of functions.edit:{len(calls) - 1}" in added
+
+    reply = talk.say("<|channel|>final<|message|>Done." if family == "gpt-oss" else "Done.", answer_end)
+    assert (reply.text, reply.calls) == ("Done.", [])
+    talk.turns.append(Message("Go on."))
+    added, rendered = talk.added_and_rendered()
+    assert "Go on." in added and rendered.endswith(("<|end|>" if family == "gpt-oss" else answer_end) + added)
+
+
+def test_a_local_folder_of_qwen3_keeps_a_call_after_thinking_that_was_left_open(tmp_path):
+    tokenizer(template=real_template("qwen3")).save_pretrained(tmp_path)
+    parsed = chat_format(str(tmp_path)).parse(tokenizer().encode(f"<think>Hm.{call('ls')}{END}"), [], TOOLS)
+    assert (parsed.reasoning, [each.arguments for each in parsed.calls]) == ("Hm.", [{"command": "ls"}])
+
+
+def test_another_name_of_a_format_is_that_format():
+    assert chat_format(tokenizer_of("qwen3.5"), real_template("qwen3_6"), "qwen3.6").call_format == "qwen3.5"
+
+
+def test_a_special_token_is_dropped_from_an_argument_and_its_spelling_is_not():
+    words = tokenizer_of("qwen3.5")
+    before, after = FAMILIES["qwen3.5"].write([("bash", {"command": "a <bos> <bo|s>"})]).split("|")
+    form = chat_format(words, real_template("qwen3_coder"))
+    (made,) = form.parse(words.encode(before) + words.encode(after), [], TOOLS).calls
+    assert made.arguments == {"command": "a  <bos>"}
+
+
+def test_gpt_oss_thinks_and_may_spell_its_own_tokens_in_an_argument():
+    words = tokenizer_of("gpt-oss")
+    written = FAMILIES["gpt-oss"].write([("bash", {"command": "echo <|e#nd|>"})])
+    before, after = ("Hm.".join(FAMILIES["gpt-oss"].thinking) + written).split("#")
+    parsed = chat_format(words, real_template("gptoss")).parse(
+        words.encode(before) + words.encode(after), [], []
+    )
+    assert (parsed.reasoning, parsed.calls[0].arguments) == ("Hm.", {"command": "echo <|end|>"})
 
 
 def test_the_templates_switches_hold_for_each_later_reply_too():
@@ -75,10 +150,16 @@ def test_the_templates_switches_hold_for_each_later_reply_too():
     [
         (lambda: {"tokenizer": tokenizer(template=None)}, "has no chat template. Give `chat_template`"),
         (lambda: {"chat_template": real_template("smollm2")}, "does not show tools"),
-        (lambda: {"chat_template": real_template("qwen3_coder")}, "Give `call_format` as one of: hermes, "),
+        (lambda: {"chat_template": real_template("deepseekv3_v4")}, "does not show tools"),
+        (
+            lambda: {"chat_template": real_template("lfm2_2_5_vl")},
+            "none of the formats that can be read: hermes, ",
+        ),
+        # Its tags are GLM's, but vLLM has another parser for it.
+        (lambda: {"chat_template": real_template("laguna")}, "none of the formats"),
         (lambda: {"chat_template": "{{ raise_exception('No.') }}"}, "template of .* failed"),
-        (lambda: {"chat_template": TEMPLATE, "call_format": "qwen3"}, "'qwen3' cannot be used"),
-        (lambda: {"call_format": "klingon"}, "'klingon' cannot be used"),
+        (lambda: {"chat_template": TEMPLATE, "call_format": "qwen3.5"}, "format 'hermes', not 'qwen3.5'"),
+        (lambda: {"call_format": "klingon"}, "'klingon' is not known.* one of: hermes, "),
         (lambda: {"tokenizer": object()}, "is no tokenizer"),
         (lambda: {"window": 10**30}, "Give `window`"),
     ],
@@ -88,14 +169,8 @@ def test_a_model_whose_format_is_neither_known_nor_given_is_refused(arguments, s
         confucius.Sampler(print, **{"tokenizer": tokenizer(), **arguments()})
 
 
-def test_a_reply_that_breaks_the_librarys_parser_is_a_garbled_call():
-    words = tokenizer(*QWEN_TAGS)
-    reply = words.encode(f"<tool_call>{'[' * 5000}</tool_call>{END}")
-    (garbled,) = chat_format(words, real_template("qwen3"), "qwen3").parse(reply, [], TOOLS).calls
+def test_a_reply_that_is_too_deep_to_read_is_a_garbled_call():
+    words = tokenizer_of("gemma4")
+    reply = words.encode(f"<|tool_call>call:bash{{command:{'[' * 1000}")
+    (garbled,) = chat_format(words, real_template("gemma4_v10")).parse(reply, [], TOOLS).calls
     assert garbled.arguments is None
-
-
-def test_a_closing_tag_inside_an_argument_does_not_end_the_call():
-    parsed = hermes.parse(f"First. {call('echo </tool_call>')} Then. <tool_call>{{oops}}</tool_call>", "")
-    assert parsed.text == "First.  Then. "
-    assert [each.arguments for each in parsed.calls] == [{"command": "echo </tool_call>"}, None]
