@@ -63,7 +63,7 @@ class Conversation:
         self.sequence, self.turns = TokenSequence(self.form, Settings()), [Message("Fix it.")]
 
     def prompt(self, sequence=None):
-        self.request = Request("Be brief.", list(self.turns), SPECS)
+        self.request = Request("Be brief.", SPECS, list(self.turns))
         return (sequence or self.sequence).prompt(self.request, 10**6)
 
     def say(self, text, end):
