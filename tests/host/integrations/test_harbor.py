@@ -147,6 +147,8 @@ def test_harbor_knows_each_error_finds_each_server_and_names_mistakes_before_any
         ("nobody/m", {}, {}, "names no known provider"),
         ("vllm/m", {}, {"max_step": 3}, "Did you mean 'max_steps'"),
         ("vllm/m", {}, {"max_steps": "many"}, "Give a whole number"),
+        ("vllm/m", {}, {"tokenizer": "Qwen/Qwen3-8B"}, "tokenizer has no effect"),
+        ("vllm/m", {"CONFUCIUS_MAX_TOTAL_TOKENS": "9"}, {}, "max_total_tokens has no effect"),
         ("vllm/m", {}, {"version": "0.0.1"}, "confucius-agent==0.0.1"),
     ]
     counts, answers = asked("preflights", [case[:3] for case in cases], tmp_path)

@@ -1,5 +1,7 @@
 """What Harbor is given and told. Faults come from the real model adapters, so their wording is tested too."""
 
+import re
+
 import pytest
 
 from confucius.agent.run import ending
@@ -9,7 +11,9 @@ from confucius.events.types import End, Message, Notice, Reply, Start, ToolCall
 from confucius.host.gateway.provider_variables import provider_variables
 from confucius.host.integrations.harbor.outcome import error_of, read_log
 from confucius.host.integrations.harbor.settings import settings_for
+from confucius.settings import Settings
 from tests.support.conversation import Conversation
+from tests.support.runs import CHECKOUT
 from tests.support.servers import Fault, serve
 
 START = Start("task", "vllm/m", "", [], None, {}, "0", time=0)
@@ -81,3 +85,37 @@ def test_only_the_keys_of_the_models_in_use_enter_the_container():
     )
     assert (settings.model, settings.effort, settings.timeout) == ("bedrock/m", "low", 0)
     assert list(provider_variables([settings], environ)) == names
+
+
+IGNORED = {
+    "tokenizer": "Qwen/Qwen3-8B",
+    "call_format": "hermes",
+    "max_total_tokens": "9000",
+    "out": "/tmp/logs",
+    "notes": "true",
+    "keep_jobs": "false",
+    "roles": '{"coder": {}}',
+    "coders": "2",
+    "critic_rounds": "1",
+    "max_iterations": "2",
+    "turn_timeout": "9",
+    "bus": "fluss://127.0.0.1:1",
+    "remote_roles": "coder",
+}
+
+
+@pytest.mark.parametrize(("key", "value"), IGNORED.items())
+def test_a_setting_that_would_do_nothing_in_a_trial_is_refused(key, value):
+    for arguments, environ in (({key: value}, {}), ({}, {f"CONFUCIUS_{key.upper()}": value})):
+        with pytest.raises(SetupError, match=f"{key} has no effect"):
+            settings_for("vllm/m", arguments, environ)
+
+
+def test_every_other_setting_is_read_in_the_container():
+    folders = ("agent", "tools", "models")
+    source = "".join(
+        file.read_text() for each in folders for file in (CHECKOUT / "confucius" / each).rglob("*.py")
+    )
+    unread = {key for key in vars(Settings()) if not re.search(rf"settings\.{key}\b", source)}
+    assert unread - IGNORED.keys() == {"bundle", "prompt_file"}  # which the host uses
+    assert settings_for("vllm/m", {}, {}).keep_jobs

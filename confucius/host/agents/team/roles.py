@@ -18,8 +18,8 @@ _TOOLS = {
     "critic": ["code_search", "bash", _EDITOR],
     "verifier": ["bash"],
 }
-_TEAM = ("roles", "coders", "critic_rounds", "max_iterations", "turn_timeout", "bus", "remote_roles")
-_SHARED = (*_TEAM, "max_cost", "timeout", "notes", "extensions", "repo", "out", "bundle")
+TEAM_ONLY = ("roles", "coders", "critic_rounds", "max_iterations", "turn_timeout", "bus", "remote_roles")
+_SHARED = (*TEAM_ONLY, "max_cost", "timeout", "notes", "extensions", "repo", "out", "bundle")
 
 
 def role_settings(settings: Settings, role: str, seat: int = 0) -> Settings:
@@ -28,7 +28,7 @@ def role_settings(settings: Settings, role: str, seat: int = 0) -> Settings:
     own = choices[seat % len(choices)]
     tools = _TOOLS.get(role, settings.tools)
     values = {
-        **{key: getattr(Settings(), key) for key in _TEAM},
+        **{key: getattr(Settings(), key) for key in TEAM_ONLY},
         "prompt": (role == "coder" and settings.prompt) or prompts.SYSTEM[role],
         # A role's message is the team's, which has the task inside it.
         "task_template": "",

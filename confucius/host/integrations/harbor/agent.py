@@ -56,7 +56,7 @@ kill -KILL "$pid"
 
 
 class HarborAgentOptions(InstalledAgentOptions):
-    """These, and every setting of Confucius."""
+    """These, and the settings of Confucius."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -194,8 +194,6 @@ class HarborAgent(base.BaseInstalledAgent):
         return settings_for(self.model_name, self.options.model_dump(), _variables(self._extra_env))
 
     async def _for_the_task(self, settings: Settings, environment: BaseEnvironment) -> Settings:
-        # Harbor's tests run in this container, and may call a server that the model started.
-        settings = replace(settings, keep_jobs=True)
         if settings.repo:
             return settings
         if (found := await environment.exec("test -e .git && pwd")).return_code:
