@@ -60,14 +60,19 @@ def _write(source: "Source", out: Path) -> None:
 def _serve(source: "Source", port: int, place: str, *, browser: bool) -> None:
     import threading
     import webbrowser
-    from contextlib import suppress
+    from contextlib import ExitStack, suppress
+    from html import escape
+    from tempfile import NamedTemporaryFile
 
     from confucius.host.viewer.server import ReportServer
 
-    with ReportServer(source, port) as server, suppress(KeyboardInterrupt):
+    with ReportServer(source, port) as server, ExitStack() as stack, suppress(KeyboardInterrupt):
         url = server.url + place
         print(f"The report is at {url}\nCtrl-C stops serving it.", flush=True)
         # Without a display, `webbrowser` would start a text browser in this terminal.
         if browser and (sys.platform != "linux" or {"BROWSER", "DISPLAY", "WAYLAND_DISPLAY"} & {*os.environ}):
-            threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
+            # Any user can read the browser's command line, so it names a private file that leads there.
+            door = stack.enter_context(NamedTemporaryFile("w", prefix="confucius-view-", suffix=".html"))
+            print(f'<meta http-equiv="refresh" content="0;url={escape(url)}">', file=door, flush=True)
+            threading.Thread(target=webbrowser.open, args=(Path(door.name).as_uri(),), daemon=True).start()
         server.serve_forever()

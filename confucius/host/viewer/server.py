@@ -3,6 +3,7 @@
 import hashlib
 import re
 import secrets
+from collections.abc import Sequence
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -13,8 +14,7 @@ from confucius.errors import SetupError
 from confucius.host.viewer.page import page
 from confucius.host.viewer.source import Source, encode
 
-# With any port, since an SSH tunnel may change it.
-_LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
+_LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 _PATIENCE = 0.3
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -23,6 +23,12 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
+
+
+def names_this_machine(host: str, others: Sequence[str] = ()) -> bool:
+    """For a Host header. A web page can point its own name at 127.0.0.1, but its requests carry that name."""
+    # With any port, since an SSH tunnel may change it.
+    return re.sub(r":\d+\Z", "", host.lower()) in (*_LOOPBACK, *map(str.lower, others))
 
 
 class ReportServer(ThreadingTCPServer):
@@ -57,8 +63,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         secret, slash, path = self.path.partition("?")[0].removeprefix("/").partition("/")
-        # A web page can point its own name at 127.0.0.1, but its requests still carry that name.
-        if not _LOOPBACK.fullmatch(self.headers.get("Host", "")):
+        if not names_this_machine(self.headers.get("Host", "")):
             self._send(HTTPStatus.FORBIDDEN, b"The report answers only at 127.0.0.1 and localhost.")
         elif not (slash and secrets.compare_digest(secret.encode(), self.server.secret.encode())):
             self._send(HTTPStatus.NOT_FOUND, b"Open the whole address that `confucius view` printed.")

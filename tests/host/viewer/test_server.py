@@ -4,13 +4,14 @@ import signal
 import socket
 import time
 from http.client import HTTPConnection
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
 import pytest
 
 from tests.support import logs
-from tests.support.browser import serving
+from tests.support.browser import chromium, serving
 from tests.support.runs import confucius, make_run, result, start_confucius
 
 
@@ -74,10 +75,14 @@ def test_the_command_serves_on_loopback_opens_the_browser_and_ends_on_ctrl_c(run
             assert {each.laddr.ip for each in psutil.Process(process.pid).net_connections()} == {"127.0.0.1"}
             while not opened.exists():
                 time.sleep(0.05)
-            assert opened.read_text() == url + "\n"
+            door = Path(urlsplit(given := opened.read_text().strip()).path)
+            assert urlsplit(url).path.strip("/") not in given and door.stat().st_mode & 0o777 == 0o600
+            with chromium() as real:
+                (page := real.new_page()).goto(given)
+                page.wait_for_url(url)
         finally:
             process.send_signal(signal.SIGINT)
-    assert process.returncode == 0
+    assert process.returncode == 0 and not door.exists()
 
 
 def test_mistakes_are_named_and_overwrite_nothing(run, tmp_path):
