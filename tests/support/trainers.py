@@ -11,9 +11,10 @@ from confucius.host.bundle.cache import cached, digest
 from tests.support.runs import CHECKOUT
 
 OPENENV = ("openenv==0.10.0",)
-TRL = ("-r", "benchmarks/training/requirements.txt")
+# Pillow is for a processor.
+TRL = ("-r", "benchmarks/training/requirements.txt", "pillow")
 # It imports the last four without saying so.
-VERL = ("verl==0.9.1", "torch==2.16.0", "cachetools", "fastapi", "pillow", "uvicorn")
+VERL = ("verl==0.9.1", "TransferQueue==0.1.11", "torch==2.16.0", "cachetools", "fastapi", "pillow", "uvicorn")
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "FASTMCP_CHECK_FOR_UPDATES": "off",

@@ -1,7 +1,11 @@
 """A pool's episodes as an OpenEnv environment. `docs/trainers.md` shows it in use."""
 
 import random
+import re
+import secrets
+import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from openenv.core.env_server.http_server import create_fastapi_app
@@ -11,6 +15,7 @@ from openenv.core.env_server.types import Action, Observation, State
 from confucius.errors import SetupError
 from confucius.host.api.episode import Episode
 from confucius.host.api.pool import Pool
+from confucius.host.integrations.admission import OwnerOnly
 from confucius.host.store.task import Task
 
 
@@ -74,13 +79,33 @@ class TaskEnvironment(Environment):
         self._episode = None
 
 
-def openenv_app(pool: Pool, tasks: Sequence[Task]) -> Any:
-    """The web application of an OpenEnv server. It takes as many clients as the pool has workers."""
+def openenv_app(
+    pool: Pool, tasks: Sequence[Task], *, secret: str | None = None, hosts: Sequence[str] = ()
+) -> Any:
+    """The web application of an OpenEnv server. It takes as many clients as the pool has workers.
+
+    secret: what clients must send. By default a new one, in the file `openenv.secret` of the pool's folder.
+    hosts: the names or addresses at which clients reach it, besides loopback's.
+    """
     if not (by_id := {task.id: task for task in tasks}):
         raise SetupError("The environment has no tasks. Get some from confucius.load_tasks.")
-    return create_fastapi_app(
+    if secret is not None and not (isinstance(secret, str) and re.fullmatch(r"[!-~]{16,}", secret)):
+        raise SetupError("The secret must be 16 or more ASCII characters, without spaces. Or leave it out.")
+    if isinstance(hosts, str) or not all(re.fullmatch(r"[\w.-]+|\[[\w:.]+\]", each) for each in hosts):
+        raise SetupError(f"hosts cannot be {hosts!r}. Give a list of names or addresses, without ports.")
+    app = create_fastapi_app(
         lambda: TaskEnvironment(pool, by_id),
         ToolAction,
         TextObservation,
         max_concurrent_envs=pool._options.concurrency,
     )
+    app.add_middleware(OwnerOnly, secret=secret or _new_secret(pool._run.path), hosts=hosts)
+    return app
+
+
+def _new_secret(folder: Path) -> str:
+    descriptor, draft = tempfile.mkstemp(dir=folder)  # which only its owner can read
+    with open(descriptor, "w") as file:
+        file.write(secret := secrets.token_urlsafe(32))
+    Path(draft).replace(folder / "openenv.secret")
+    return secret

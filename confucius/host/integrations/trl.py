@@ -1,25 +1,23 @@
 """TRL's `GRPOTrainer`, trained on a pool's rollouts. `docs/trainers.md` shows it in use."""
 
 from collections.abc import Sequence
-from concurrent.futures import Future
-from contextlib import suppress
-from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import torch
 from datasets import Dataset
-from transformers import LogitsProcessorList, StoppingCriteriaList
+from transformers import ProcessorMixin
 
-from confucius.cancellation import Cancellation, Cancelled
 from confucius.errors import SetupError
 from confucius.host.api.pool import Pool
 from confucius.host.api.rollouts import GradedRollout
 from confucius.host.api.sampler import Sampler
-from confucius.host.gateway.tokens.sequence import Sampled
+from confucius.host.gateway.tokens.sequence import TEMPLATE_OPTIONS
+from confucius.host.integrations.overrides import for_one_row, trainers_settings
+from confucius.host.integrations.trl_policy import Policy
 from confucius.host.store.task import Task
 
-# How long a batch of model calls waits for one more.
-_GATHERING = 0.2
+_ONE_ROW = "TRL takes one row for each rollout"
 
 
 class TrlRollouts:
@@ -41,26 +39,28 @@ class TrlRollouts:
         """One rollout for each prompt. The trainer has already repeated each for its group."""
         if unknown := [each for each in prompts if not isinstance(each, str) or each not in self._tasks]:
             raise SetupError(f"The prompt {str(unknown[0])[:80]!r} is no task's id. Train on `dataset`.")
-        policy = _Policy(trainer, self._processors)
-        sampler = Sampler(policy.generate, **{"tokenizer": trainer.processing_class, **self._sampler})
-        settings: dict[str, Any] = {
-            "compaction": "off",  # TRL takes one sequence a rollout
-            "sampling": {"temperature": trainer.temperature},
-            "max_tokens": trainer.max_completion_length or 0,
-            "weights_version": f"step-{trainer.state.global_step}",
-        }
-        if options := trainer.chat_template_kwargs:
-            settings["sampling"]["chat_template_kwargs"] = options
+        _refuse_ignored(trainer)
+        processor = trainer.processing_class
+        tokenizer = processor.tokenizer if isinstance(processor, ProcessorMixin) else processor
+        policy = Policy(trainer, self._processors, tokenizer.pad_token_id)
+        how = {"tokenizer": tokenizer}
+        if tokenizer is not processor and isinstance(processor.chat_template, str):
+            how["chat_template"] = processor.chat_template
+        sampler = Sampler(policy.generate, **(how | self._sampler))
+        if trainer.mask_truncated_completions:
+            _require_ends(trainer, sampler._format.stop_ids, tokenizer.pad_token_id)
+        settings = self._settings(trainer)
         futures = []
         try:
             for prompt in prompts:
                 futures.append(self._pool.submit(self._tasks[prompt], model=sampler, settings=settings))
             policy.serve(futures)
-            rows = [_columns(future.result(), trainer.processing_class.eos_token_id) for future in futures]
+            rows = [_columns(future.result(), tokenizer.pad_token_id) for future in futures]
         finally:
             for future in futures:
                 future.cancel()
             policy.close()
+        trainer._calculate_rewards = partial(_rewards_without_faults, trainer)
         return {name: [row[name] for row in rows] for name in rows[0]}
 
     @staticmethod
@@ -68,97 +68,70 @@ class TrlRollouts:
         """None after a fault, which TRL keeps out of the group's mean and gives no advantage."""
         return confucius_reward
 
+    def _settings(self, trainer: Any) -> dict[str, Any]:
+        sampling = {key: getattr(trainer, key) for key in ("temperature", "top_p", "top_k", "min_p")}
+        sampling = {key: value for key, value in sampling.items() if value is not None}
+        if options := trainer.chat_template_kwargs:
+            sampling[TEMPLATE_OPTIONS] = options
+        if isinstance(trainer.processing_class, ProcessorMixin):  # TRL bars the tokens that stand for images
+            sampling["suppress_tokens"] = trainer.generation_kwargs["suppress_tokens"]
+        decided = {"sampling": sampling, "weights_version": f"step-{trainer.state.global_step}"}
+        if trainer.max_completion_length:
+            decided["max_tokens"] = trainer.max_completion_length
+        return trainers_settings(self._pool, decided, "the trainer") | for_one_row(self._pool, _ONE_ROW)
+
+
+def _refuse_ignored(trainer: Any) -> None:
+    config = trainer.args
+    sampling = {
+        "use_vllm": config.use_vllm,
+        "vllm_structured_outputs_regex": config.vllm_structured_outputs_regex,
+        "use_transformers_continuous_batching": config.use_transformers_continuous_batching,
+        "generation_kwargs": config.generation_kwargs,
+        "repetition_penalty": config.repetition_penalty != 1,
+    }
+    tools = {
+        "environment_factory": trainer.environment_factories,
+        "tools": trainer.tools,
+        "max_tool_calling_iterations": config.max_tool_calling_iterations is not None,
+    }
+    sharding = {
+        "fsdp": trainer.is_fsdp_enabled,
+        "deepspeed at stage 3": getattr(trainer.accelerator.state.deepspeed_plugin, "zero_stage", 0) == 3,
+    }
+    for why, options in {
+        "samples by itself, with temperature, top_p, top_k, min_p and its logits_processors": sampling,
+        "has its own tools, and the pool's max_steps limits their use": tools,
+        "needs the whole model in its process": sharding,
+    }.items():
+        if name := next(filter(options.get, options), None):
+            raise SetupError(f"TrlRollouts does not go with the trainer's {name}, since it {why}. Remove it.")
+
+
+def _require_ends(trainer: Any, stop_ids: list[int], pad: int) -> None:
+    if missing := sorted(set(stop_ids) - {*trainer.eos_token_ids, pad}):
+        raise SetupError(
+            f"mask_truncated_completions would mask each rollout that ends in the token {missing[0]}, which "
+            "ends a turn. Add it to the model's generation_config.eos_token_id before you make the trainer."
+        )
+
+
+def _rewards_without_faults(trainer: Any, inputs: list[dict[str, Any]], *others: Any) -> Any:
+    """If another reward function scored a faulted rollout, TRL would count our None as 0."""
+    rewards = type(trainer)._calculate_rewards(trainer, inputs, *others)
+    faulted = torch.tensor([each["confucius_reward"] is None for each in inputs], device=rewards.device)
+    return rewards.masked_fill(trainer.accelerator.gather(faulted)[:, None], torch.nan)
+
 
 def _columns(rollout: GradedRollout, filler: int) -> dict[str, Any]:
     rows = [] if rollout.reward is None else rollout.rows()
     if len(rows) > 1:
-        raise SetupError(f"{rollout.folder} has {len(rows)} rows, and TRL takes one. Use the single agent.")
+        raise SetupError(
+            f"{_ONE_ROW}, and {rollout.folder} has {len(rows)}. Remove what rewrites its history."
+        )
     if not (rows and rows[0].completion_ids):
         nothing = {"prompt_ids": [filler], "completion_ids": [filler], "logprobs": [0.0], "env_mask": [0]}
         return nothing | {"confucius_reward": None}
     (row,) = rows
     tokens = {"prompt_ids": row.prompt_ids, "completion_ids": row.completion_ids, "logprobs": row.logprobs}
     return tokens | {"env_mask": row.loss_mask, "confucius_reward": row.reward}
-
-
-class _Asked(NamedTuple):
-    prompt: list[int]
-    max_tokens: int
-    stop_ids: list[int]
-    answer: Future[Sampled]
-
-
-class _Policy:
-    """The rollouts' threads ask, and the trainer's own thread samples."""
-
-    def __init__(self, trainer: Any, processors: list[Any]) -> None:
-        self._trainer, self._processors = trainer, processors
-        self._asked: SimpleQueue[_Asked] = SimpleQueue()
-        self._closed = Cancellation()
-
-    def generate(self, prompt_ids: list[int], max_tokens: int, stop_ids: list[int]) -> Sampled:
-        self._asked.put(asked := _Asked(prompt_ids, max_tokens, stop_ids, Future()))
-        with suppress(Cancelled):
-            return self._closed.result_of(asked.answer)
-        return Sampled([], [], "abort")
-
-    def close(self) -> None:
-        self._closed.cancel()
-
-    def serve(self, rollouts: list[Future[GradedRollout]]) -> None:
-        model = self._trainer.accelerator.unwrap_model(self._trainer.model)
-        training = model.training
-        model.eval()
-        try:
-            while running := sum(not each.done() for each in rollouts):
-                batch: list[_Asked] = []
-                with suppress(Empty):
-                    while len(batch) < running:
-                        batch.append(self._asked.get(timeout=_GATHERING))
-                if batch:
-                    self._sample(model, batch)
-        finally:
-            model.train(training)
-
-    def _sample(self, model: Any, batch: list[_Asked]) -> None:
-        trainer, width = self._trainer, max(len(each.prompt) for each in batch)
-        pad, stop_ids = trainer.processing_class.eos_token_id, batch[0].stop_ids
-        ids = [[pad] * (width - len(each.prompt)) + each.prompt for each in batch]
-        mask = [[0] * (width - len(each.prompt)) + [1] * len(each.prompt) for each in batch]
-        recorder = _Recorder(trainer.temperature)
-        sampled = model.generate(
-            input_ids=torch.tensor(ids, device=model.device),
-            attention_mask=torch.tensor(mask, device=model.device),
-            logits_processor=LogitsProcessorList([recorder.see_logits, *self._processors]),
-            stopping_criteria=StoppingCriteriaList([recorder.see_token]),
-            max_new_tokens=max(each.max_tokens for each in batch),
-            eos_token_id=stop_ids,
-            pad_token_id=pad,
-            use_cache=True,
-            do_sample=True,
-            **{key: getattr(trainer, key) for key in ("temperature", "top_p", "top_k", "min_p")},
-            repetition_penalty=1.0,
-        )
-        logprobs = torch.stack(recorder.logprobs, dim=1).tolist()
-        for asked, own, scores in zip(batch, sampled[:, width:].tolist(), logprobs, strict=True):
-            own = own[: asked.max_tokens]
-            end = next((index + 1 for index, each in enumerate(own) if each in stop_ids), None)
-            asked.answer.set_result(
-                Sampled(own[:end], scores[: end or len(own)], "stop" if end else "length")
-            )
-
-
-class _Recorder:
-    """Keeps each sampled token's logprob as TRL computes it, without keeping every step's logits."""
-
-    def __init__(self, temperature: float) -> None:
-        self._temperature = temperature
-        self.logprobs: list[Any] = []
-
-    def see_logits(self, ids: Any, logits: Any) -> Any:
-        self._last = (logits.float() / self._temperature).log_softmax(-1)
-        return logits
-
-    def see_token(self, ids: Any, scores: Any, **_: Any) -> Any:
-        self.logprobs.append(self._last.gather(1, ids[:, -1:])[:, 0])
-        return torch.zeros(len(ids), dtype=torch.bool, device=ids.device)

@@ -11,20 +11,25 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import ray
 from omegaconf import OmegaConf
 from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetrics, AgentLoopOutput
 
-from confucius.errors import SetupError
+from confucius.errors import InfrastructureError, SetupError
 from confucius.host.api.pool import Pool
 from confucius.host.api.sampler import Sampler
 from confucius.host.export.rl import Row
 from confucius.host.gateway.tokens import experts
 from confucius.host.gateway.tokens.sequence import TEMPLATE_OPTIONS, Sampled
+from confucius.host.integrations import verl_config
+from confucius.host.integrations.overrides import for_one_row, trainers_settings
 from confucius.host.store.task import Task
 from confucius.host.tasks import load_tasks
 
 log = logging.getLogger(__name__)
 _opening = threading.Lock()
+# By `uid`, the rollouts of one row of the dataset. verl starts them together, on one event loop.
+_groups: dict[object, list[asyncio.Task[list[AgentLoopOutput]]]] = {}
 
 
 class VerlAgentLoop(AgentLoopBase):
@@ -43,20 +48,63 @@ class VerlAgentLoop(AgentLoopBase):
 
     async def run(self, sampling_params: dict[str, Any], **row: Any) -> list[AgentLoopOutput]:
         """One output for each row. A rollout without a reward has none, so it stays out of its group."""
-        pool, task, sampler = await asyncio.to_thread(self._prepare, row.get("task_id"))
-        sampling = {**sampling_params, TEMPLATE_OPTIONS: _plain(self.apply_chat_template_kwargs)}
-        rollout = await pool.run(task, model=sampler, settings={"sampling": sampling})
+        group = _groups.setdefault(uid := row.get("uid") or object(), [])
+        group.append(own := asyncio.create_task(self._roll_out(sampling_params, row.get("task_id"))))
+        try:
+            outputs = await own
+        except SetupError as error:
+            await self._stop_training(error)
+            raise
+        finally:
+            _groups.pop(uid, None)
+        ended = await asyncio.gather(*map(asyncio.shield, group), return_exceptions=True)
+        rewarded, size = sum(isinstance(each, list) and bool(each) for each in ended), len(group)
+        # Alone, a rollout would get its reward as its advantage. Validation has groups of one.
+        if rewarded < (min(2, size) if verl_config.compares_rollouts(self._option) else 1):
+            # Only an exception tells verl that a group failed. It then drops it, so one fault must not raise.
+            raise InfrastructureError(
+                f"{rewarded} of {size} rollouts of {row['task_id']} have a reward, so the group is left out."
+            )
+        return outputs
+
+    async def _roll_out(self, sampling_params: dict[str, Any], task_id: object) -> list[AgentLoopOutput]:
+        verl_config.check(self._option)
+        pool, task, sampler = await asyncio.to_thread(self._prepare, task_id)
+        sampling = {key: value for key, value in sampling_params.items() if key != "logprobs"}
+        sampling[TEMPLATE_OPTIONS] = _plain(self.apply_chat_template_kwargs)
+        settings = trainers_settings(pool, {"sampling": sampling}, "verl's configuration")
+        if one_row := verl_config.why_one_row(self._option):
+            settings |= for_one_row(pool, one_row)
+        rollout = await pool.run(task, model=sampler, settings=settings)
         if rollout.reward is None:
             result = rollout.result
             log.warning("%s has no reward: %s", rollout.folder, result.verdict_detail or result.detail)
             return []
-        rows = await asyncio.to_thread(rollout.rows)
-        return [self._output(each, rollout.result.grade_seconds) for each in rows if each.completion_ids]
+        rows = [each for each in await asyncio.to_thread(rollout.rows) if each.completion_ids]
+        if one_row and len(rows) > 1:
+            raise SetupError(f"{one_row}, and {rollout.folder} has {len(rows)}. Change that option.")
+        return [self._output(each, rollout.result.grade_seconds) for each in rows]
+
+    def _option(self, name: str) -> Any:
+        return OmegaConf.select(self.config, name)
+
+    async def _stop_training(self, error: SetupError) -> None:
+        """verl only logs a loop's error, and may ask for other groups for ever.
+
+        Its replay buffer raises on a status that it does not know, and quotes it.
+        """
+        if self._option("trainer.use_v1") and ray.is_initialized():
+            import transfer_queue
+
+            tag = {"is_prompt": True, "global_steps": 0, "status": f"refused by Confucius. {error}"}
+            await transfer_queue.async_kv_put(key="refusal", partition_id="confucius", tag=tag)
 
     def _prepare(self, task_id: object) -> tuple[Pool, Task, Sampler]:
+        window = self.rollout_config.prompt_length + self.rollout_config.response_length
+        if longest := self._option("actor_rollout_ref.rollout.max_model_len"):
+            window = min(window, longest - 1)  # SGLang keeps one token back
         with _opening:
             pool, tasks = _shared(self._tasks, json.dumps(self._pool, sort_keys=True))
-            window = self.rollout_config.prompt_length + self.rollout_config.response_length
             make = partial(Sampler, self._generate, tokenizer=self.tokenizer, window=window)
             sampler = make(**self._sampler)
         if task_id not in tasks:
@@ -67,6 +115,8 @@ class VerlAgentLoop(AgentLoopBase):
         self, prompt_ids: list[int], max_tokens: int, stop_ids: list[int], sampling: Any, session: str
     ) -> Sampled:
         how = {**sampling, "max_tokens": max_tokens, "stop_token_ids": stop_ids, "logprobs": True}
+        if "seed" in how and self._option("actor_rollout_ref.rollout.name") == "sglang":
+            how["sampling_seed"] = how.pop("seed")
         output = await self.server_manager.generate(session, prompt_ids=prompt_ids, sampling_params=how)
         if output.stop_reason in ("aborted", "abort"):
             return Sampled([], [], "abort")

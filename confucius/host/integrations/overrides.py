@@ -1,0 +1,28 @@
+"""The settings that a trainer decides, in place of a pool's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from confucius.errors import SetupError
+from confucius.host.api.pool import Pool
+
+
+def trainers_settings(pool: Pool, decided: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """`decided`, with the pool's `seed`. Another value in the pool would be lost, so it is refused."""
+    own = {key: value for key, value in pool._settings.items() if key in decided}
+    sampling = dict(own.pop("sampling", {}))
+    seed = {"seed": sampling.pop("seed")} if "seed" in sampling else {}
+    lost = [key for key, value in own.items() if value != decided[key]]
+    lost += [f"sampling.{key}" for key, value in sampling.items() if value != decided["sampling"].get(key)]
+    if lost:
+        raise SetupError(f"The pool's setting {lost[0]} would be ignored, since {where} decides. Remove it.")
+    return {**decided, "sampling": {**decided["sampling"], **seed}}
+
+
+def for_one_row(pool: Pool, why: str) -> dict[str, Any]:
+    """The settings that keep a rollout in one row. A pool that asks for several is refused."""
+    if not pool._agent.one_conversation:
+        raise SetupError(f"{why}, and the pool's `agent` makes several. Use the single agent.")
+    if pool._settings.get("compaction", "off") != "off":
+        raise SetupError(f"{why}, and the pool's setting compaction makes several. Remove it.")
+    return {"compaction": "off"}
