@@ -17,6 +17,7 @@ from tests.support.tokens import END, TEMPLATE, Policy, call, tokenizer
 
 rows, out = sys.argv[1:]
 SETTINGS = {"prompt": "Be brief.", "tools": ["bash"], "max_steps": 2}
+SAMPLED_WITH = {"temperature": 0.7, "top_k": 500, "top_p": 1, "min_p": 0, "repetition_penalty": 1}
 SIZES = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 torch.manual_seed(0)
 
@@ -99,7 +100,9 @@ def a_step_leaves_out_a_fault_and_matches_the_logprobs(make, **how):
     sampled = torch.tensor(row.loss_mask).bool()
     gaps = (trainer.logprobs[own, :width] - torch.tensor(row.logprobs))[sampled]
     assert len(gaps) and gaps.abs().max() < 1e-4
-    assert {each.temperature for each in row.calls} == {0.7}
+    for each in row.calls:
+        recorded = {key: value for key, value in vars(each).items() if key in SAMPLED_WITH}
+        assert "temperature" in recorded and recorded.items() <= SAMPLED_WITH.items(), recorded
     assert min(torch.tensor(row.completion_ids)[sampled]) < 700 and model.generation_config.num_beams == 2
 
 

@@ -28,7 +28,9 @@ from verl.trainer.ppo.v1.agent_loop_tq import AgentLoopWorkerTQ
 from verl.workers.rollout.replica import TokenOutput
 
 from confucius.errors import SetupError
+from confucius.host.export.rl import rl_rows
 from confucius.host.integrations import verl_config
+from confucius.host.store.run import RunFolder
 from tests.support.images import FIX_COMMAND
 from tests.support.tokens import END, Policy, call, tokenizer
 
@@ -157,6 +159,19 @@ def check_rows(trainer, batch):
     assert {tag["min_global_steps"] for tag in batch.tags} == {1}
 
 
+def check_records(server):
+    """Whichever sampling values a row's call has, they are those that the server was asked for."""
+    (run,) = (out / "runs").iterdir()
+    folder = RunFolder.open(run)
+    spans = [
+        vars(span) for result in folder.results() for row in rl_rows(folder, result, []) for span in row.calls
+    ]
+    assert spans and "2" in {span["weights"] for span in spans}
+    for span in spans:
+        recorded = {key: span[key] for key in span.keys() & TAKES["vllm"]}
+        assert any(recorded.items() <= asked.items() for asked in server.asked), recorded
+
+
 def grpo_merges_a_rollouts_rows_and_failed_groups_are_replaced():
     trainer, batch, metrics = first_batch(
         "algorithm.adv_estimator=grpo",
@@ -165,6 +180,7 @@ def grpo_merges_a_rollouts_rows_and_failed_groups_are_replaced():
     )
     assert metrics["training/rollout_failure/evicted_samples"] == 2
     check_rows(trainer, batch)
+    check_records(trainer.server)
     # With the fault as a zero, these would be -0.577 and 1.155.
     assert len(batch) > 2
     assert advantages(trainer, batch, "grpo", 2) == [(0, -0.707), *[(1, 0.707)] * (len(batch) - 1)]

@@ -5,18 +5,19 @@ from typing import Any
 
 from confucius.errors import SetupError
 from confucius.host.api.pool import Pool
+from confucius.host.api.rollouts import checked_settings
 
 
 def trainers_settings(pool: Pool, decided: Mapping[str, Any], where: str) -> dict[str, Any]:
-    """`decided`, with the pool's `seed`. Another value in the pool would be lost, so it is refused."""
-    own = {key: value for key, value in pool._settings.items() if key in decided}
-    sampling = dict(own.pop("sampling", {}))
-    seed = {"seed": sampling.pop("seed")} if "seed" in sampling else {}
+    """Returns `decided`. Another value in the pool would be lost, so it is refused."""
+    given = pool._settings.keys() & decided.keys()
+    own = {key: value for key, value in vars(checked_settings(pool._settings)).items() if key in given}
+    sampling = own.pop("sampling", {})
     lost = [key for key, value in own.items() if value != decided[key]]
     lost += [f"sampling.{key}" for key, value in sampling.items() if value != decided["sampling"].get(key)]
     if lost:
         raise SetupError(f"The pool's setting {lost[0]} would be ignored, since {where} decides. Remove it.")
-    return {**decided, "sampling": {**decided["sampling"], **seed}}
+    return dict(decided)
 
 
 def for_one_row(pool: Pool, why: str) -> dict[str, Any]:

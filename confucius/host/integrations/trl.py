@@ -70,7 +70,7 @@ class TrlRollouts:
 
     def _settings(self, trainer: Any) -> dict[str, Any]:
         sampling = {key: getattr(trainer, key) for key in ("temperature", "top_p", "top_k", "min_p")}
-        sampling = {key: value for key, value in sampling.items() if value is not None}
+        sampling = {key: value for key, value in sampling.items() if value or key == "temperature"}
         if options := trainer.chat_template_kwargs:
             sampling[TEMPLATE_OPTIONS] = options
         if isinstance(trainer.processing_class, ProcessorMixin):  # TRL bars the tokens that stand for images

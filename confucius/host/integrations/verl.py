@@ -120,11 +120,12 @@ class VerlAgentLoop(AgentLoopBase):
         output = await self.server_manager.generate(session, prompt_ids=prompt_ids, sampling_params=how)
         if output.stop_reason in ("aborted", "abort"):
             return Sampled([], [], "abort")
-        steps = [output.extra_fields.get(f"{end}_global_steps") for end in ("min", "max")]
-        self._steps.update(step for step in steps if step is not None)
+        steps = {output.extra_fields.get(f"{end}_global_steps") for end in ("min", "max")} - {None}
+        self._steps |= steps
+        weights = ",".join(map(str, sorted(steps))) or None
         # verl says "completed" for a reply that was cut off, too.
         stop = "stop" if output.token_ids and output.token_ids[-1] in stop_ids else "length"
-        return Sampled(output.token_ids, output.log_probs, stop, steps[0], output.routed_experts)
+        return Sampled(output.token_ids, output.log_probs, stop, weights, output.routed_experts)
 
     def _output(self, row: Row, grade_seconds: float) -> AgentLoopOutput:
         return AgentLoopOutput(

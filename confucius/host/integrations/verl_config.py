@@ -31,6 +31,8 @@ def check(option: Option) -> None:
         raise SetupError("verl's older trainer cannot leave out a faulted rollout. Set trainer.use_v1=true.")
     if option("reward.reward_model.enable") and not option("reward.reward_model.enable_resource_pool"):
         raise SetupError("A reward model would overwrite the reward. Set reward.reward_model.enable=false.")
+    if option(name := "actor_rollout_ref.rollout.full_determinism"):
+        raise SetupError(f"Each call has a new seed, so rollouts cannot be repeated. Set {name}=false.")
     if option("trainer.val_only"):
         return
     if (estimator := _estimator(option)) in _REFUSED:

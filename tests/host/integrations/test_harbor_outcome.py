@@ -10,7 +10,7 @@ from confucius.events.codec import dumps
 from confucius.events.types import End, Message, Notice, Reply, Start, ToolCall
 from confucius.host.gateway.provider_variables import provider_variables
 from confucius.host.integrations.harbor.outcome import error_of, read_log
-from confucius.host.integrations.harbor.settings import settings_for
+from confucius.host.integrations.harbor.settings import _WITHOUT_EFFECT, settings_for
 from confucius.settings import Settings
 from tests.support.conversation import Conversation
 from tests.support.runs import CHECKOUT
@@ -117,5 +117,5 @@ def test_every_other_setting_is_read_in_the_container():
         file.read_text() for each in folders for file in (CHECKOUT / "confucius" / each).rglob("*.py")
     )
     unread = {key for key in vars(Settings()) if not re.search(rf"settings\.{key}\b", source)}
-    assert unread - IGNORED.keys() == {"bundle", "prompt_file"}  # which the host uses
+    assert unread - _WITHOUT_EFFECT.keys() == {"bundle", "prompt_file"}  # which the host uses
     assert settings_for("vllm/m", {}, {}).keep_jobs

@@ -14,6 +14,7 @@ GRPO = {"algorithm.adv_estimator": "grpo", "actor_rollout_ref.rollout.n": 8}
         ("trainer.use_v1", False),
         ("reward.reward_model.enable", True),
         ("actor_rollout_ref.rollout.n", 1),
+        ("actor_rollout_ref.rollout.full_determinism", True),
         ("algorithm.adv_estimator", "gpg"),
     ],
 )

@@ -30,7 +30,8 @@ _NOT_SETTINGS = (
 # Why each of these would do nothing in a trial.
 _WITHOUT_EFFECT = {
     **dict.fromkeys(
-        ("tokenizer", "call_format", "max_total_tokens"), "the model is called without our gateway"
+        ("tokenizer", "call_format", "max_total_tokens", "for_training"),
+        "the model is called without our gateway",
     ),
     **dict.fromkeys(TEAM_ONLY, "only the single agent runs"),
     "notes": "nothing passes from one trial to the next",
