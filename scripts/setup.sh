@@ -11,8 +11,7 @@ use_venv() {
             "$python" -m venv .venv
             .venv/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
         fi
-        UV_SYSTEM_CERTS=1 .venv/bin/uv pip install --quiet --compile-bytecode --python .venv \
-            --constraint constraints.txt -e '.[dev]'
+        UV_SYSTEM_CERTS=1 .venv/bin/uv pip install --quiet --python .venv --constraint constraints.txt -e '.[dev]'
         echo "$stamp" >.venv/stamp
     fi
     export VIRTUAL_ENV="$PWD/.venv" PATH="$PWD/.venv/bin:$PATH"
@@ -52,7 +51,8 @@ start_engine() {
     flock -n 8 || engine_data=$engine/data
     echo '{}' >"$engine/daemon.json"
     # In a session of its own, so that it outlasts a Ctrl-C and the tests can clean up.
-    setsid dockerd --config-file "$engine/daemon.json" --data-root "$engine_data" --exec-root "$engine/exec" \
+    # It starts several Go programs for each container, and those do less work with a higher GOGC.
+    GOGC=400 setsid dockerd --config-file "$engine/daemon.json" --data-root "$engine_data" --exec-root "$engine/exec" \
         --pidfile "$engine/pid" -H "unix://$engine/docker.sock" --bridge=none --iptables=false \
         --ip6tables=false --ip-forward=false --ip-masq=false >"$engine/log" 2>&1 &
     engine_pid=$!

@@ -22,7 +22,6 @@ use_venv
 unset PYTHONDONTWRITEBYTECODE # Tests start hundreds of Pythons.
 ruff check
 ruff format --check
-mypy
 lint-imports
 
 tier=usual marks='not release'
@@ -34,6 +33,7 @@ esac
 if [ $tier != fast ]; then
     need_packages $PACKAGES
     command -v javac >/dev/null || need_packages default-jdk-headless
+    command -v npm >/dev/null || need_packages npm
     engine_answers || command -v dockerd >/dev/null || need_packages docker.io
     if ! engine_answers && can_start_engine; then start_engine; fi
 fi
@@ -41,7 +41,13 @@ if [ $tier = release ]; then
     export CONFUCIUS_ALL_TASKS=1
     command -v mvn >/dev/null || need_packages maven
 fi
-status=0
-pytest -n 2 --dist worksteal --durations 15 -r fEs -m "$marks" "$@" || status=$?
+
+# From cold, mypy has a core to itself while the tests wait for their first images.
+mypy >.venv/mypy.log 2>&1 &
+typing=$! status=0
+# A test in containers waits for a third of its time, so two cores keep three workers going.
+pytest -n 3 --dist worksteal --durations 15 -r fEs -m "$marks" "$@" || status=$?
+wait $typing || status=$?
+cat .venv/mypy.log
 [ $tier != release ] || [ $# -gt 0 ] || scripts/test_rootless.sh || status=$?
 exit $status

@@ -1,5 +1,7 @@
 import os
 
+import pytest
+
 pytest_plugins = ["tests.support.bundle", "tests.support.docker_fixtures", "tests.support.fluss"]
 
 # Tests talk only to loopback.
@@ -17,6 +19,11 @@ os.environ.setdefault("CONFUCIUS_ENGINE", "docker")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "only_on(engine): left out unless CONFUCIUS_ENGINE names that engine")
+
+
+def pytest_itemcollected(item):
+    if (mark := item.get_closest_marker("release_cases")) and item.callspec.id in mark.args:
+        item.add_marker(pytest.mark.release)
 
 
 def pytest_collection_modifyitems(items):

@@ -50,10 +50,8 @@ def test_the_threshold_follows_the_window_unless_it_is_set():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "provider",
-    [pytest.param(each, marks=[pytest.mark.release] * (each != "anthropic")) for each in PROVIDERS],
-)
+@pytest.mark.parametrize("provider", PROVIDERS)
+@pytest.mark.release
 def test_a_thousand_noisy_steps_stay_inside_the_window(tmp_path, provider):
     def script(seen):
         if seen.summary or seen.step > 1000:

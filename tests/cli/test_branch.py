@@ -53,6 +53,7 @@ def test_a_rollout_killed_halfway_and_resumed_gives_the_patch_of_an_unbroken_one
     assert "nothing to resume" in confucius("resume", broken / "a").stderr
 
 
+@pytest.mark.release
 def test_two_forks_share_a_prefix_and_diverge_and_leave_the_score_alone(tmp_path):
     out = tmp_path / "run"
     command = ["run", rows(tmp_path, "a"), "--out", out, replay(tmp_path, *BEGINNING, "echo late > late.txt")]

@@ -63,7 +63,13 @@ def leaky(files=None, run="true", **fields):
     return {"image": images.derive(images.buggy(), files=files, run=f"cd /testbed; {run}"), **fields}
 
 
-def test_a_task_whose_answer_the_agent_can_read_is_unusable(tmp_path):
+@pytest.mark.parametrize(
+    "names",
+    ["installed later sealed", "patch tracked wheel earlier hidden planted had unreadable"],
+    ids=["few", "rest"],
+)
+@pytest.mark.release_cases("rest")
+def test_a_task_whose_answer_the_agent_can_read_is_unusable(tmp_path, names):
     planted = {"run": f"{images.FIX_COMMAND}; {COMMIT} Fix", "setup": "sed -i 's/a + b/a - b/' calc.py"}
     installed = "/usr/lib/python3/dist-packages/calc.py"
     places = {
@@ -87,6 +93,7 @@ def test_a_task_whose_answer_the_agent_can_read_is_unusable(tmp_path):
             )
         },
     }
+    places, sound = ({name: each[name] for name in names.split() if name in each} for each in (places, sound))
     each = {name: row for name, (_, row) in places.items()} | sound
     shown = succeed(
         "check", rows(tmp_path, *each, **each), "--out", out := tmp_path / "out", "--repeats=1"
@@ -96,6 +103,7 @@ def test_a_task_whose_answer_the_agent_can_read_is_unusable(tmp_path):
     assert {(line["why"], line["version"]) for line in findings(out).values()} == {("", 1), ("leaks", 2)}
 
 
+@pytest.mark.release
 def test_an_answer_is_applied_in_place_on_an_image_without_git(tmp_path):
     row = {"image": images.buggy(images.bare()), "grade_in": "place"}
     succeed("check", rows(tmp_path, "a", a=row), "--out", tmp_path / "out", "--repeats=1")
@@ -108,6 +116,7 @@ def test_grade_gold_fails_a_task_that_only_the_grader_can_pass(tmp_path):
 
 
 @pytest.mark.every_engine
+@pytest.mark.release
 def test_a_stopped_check_resumes_and_more_repeats_add_to_it(tmp_path):
     tasks, out = rows(tmp_path, "a"), tmp_path / "check"
     launcher = start_confucius("check", tasks, "--out", out, "--repeats=50", "--workers=1")
@@ -122,6 +131,7 @@ def test_a_stopped_check_resumes_and_more_repeats_add_to_it(tmp_path):
     assert "+    return a + b" in (out / "rollouts/a.0/patch.diff").read_text()
 
 
+@pytest.mark.release
 def test_an_answer_that_the_agents_user_cannot_give_is_lost(tmp_path):
     image = images.derive(images.buggy(images.bare()), user="nobody")
     succeed("check", rows(tmp_path, "a", a={"image": image}), "--out", tmp_path / "out", "--repeats=1")
@@ -129,6 +139,7 @@ def test_an_answer_that_the_agents_user_cannot_give_is_lost(tmp_path):
     assert found["why"] == "lost_on_the_way" and "Permission denied" in found["detail"]
 
 
+@pytest.mark.release
 def test_a_check_goes_through_the_setup_and_runs_a_harbor_solution(tmp_path):
     moved = {"setup": "mv calc.py sums.py", "test_command": "grep -q 'a + b' sums.py"}
     tasks = rows(tmp_path, "a", a=moved | {"patch": FIX_PATCH.replace("calc.py", "sums.py")})
@@ -146,6 +157,7 @@ def test_a_check_goes_through_the_setup_and_runs_a_harbor_solution(tmp_path):
         assert whys(tmp_path / where) == {"t": why}
 
 
+@pytest.mark.release
 def test_a_flaky_task_is_found_out(tmp_path):
     toss = "sh check.sh && [ $(od -An -N1 -tu1 /dev/urandom) -lt 128 ]"
     tasks, out = rows(tmp_path, "a", a={"test_command": toss}), tmp_path / "check"

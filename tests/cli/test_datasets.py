@@ -13,13 +13,13 @@ pytestmark = pytest.mark.container
 
 @pytest.mark.timeout(3000)
 def test_the_recorded_commands_resolve_every_shared_task_but_one(tmp_path):
-    run = real_run()
+    run = real_run(tasks.CHOSEN)
     out, ids = run.path, list(run.tasks())
     found = {
         line["task_id"]: (line["status"], line["resolved"], line["reward"]) for line in results(out).values()
     }
-    expected = dict.fromkeys(ids, ("finished", True, 1)) | {"django__django-11133": ("finished", False, 0)}
-    assert found == expected and len(ids) >= 3
+    wrong = {"django__django-11133": ("finished", False, 0)}
+    assert found == {name: wrong.get(name, ("finished", True, 1)) for name in tasks.CHOSEN}
 
     from swebench.harness.utils import get_predictions_from_file
 

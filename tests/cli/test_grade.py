@@ -45,6 +45,7 @@ def test_a_prepared_workspace_is_graded_without_naming_its_tasks(tmp_path, monke
     assert rewards(tmp_path / "runs/grade-space") == {"a.0": 1}
 
 
+@pytest.mark.release
 def test_gold_and_empty_patches_find_broken_tasks(tmp_path):
     tasks = rows(
         tmp_path, "sound", "never", "always", never={"test_command": "false"}, always={"test_command": "true"}

@@ -108,8 +108,15 @@ def solving(folder):
     return f"--model=replay/{scripts}"
 
 
-def expected(column):
-    return {f"{name}.0": kind.rewards[column] for name, kind in KINDS.items()}
+def expected(column, names=KINDS):
+    return {f"{name}.0": KINDS[name].rewards[column] for name in names}
+
+
+few_then_all = pytest.mark.parametrize(
+    "names",
+    [("server", "fraction", "users"), pytest.param(tuple(KINDS), marks=pytest.mark.release)],
+    ids=["few", "all"],
+)
 
 
 @pytest.mark.parametrize(("agent", "column"), [("oracle", 0), ("nop", 1)])
@@ -128,29 +135,33 @@ def test_harbor_gives_these_rewards(tmp_path, agent, column):
     assert found == expected(column)
 
 
-def test_a_run_gives_the_same_for_the_solutions_and_says_once_that_it_seals_less(tmp_path):
+@few_then_all
+def test_a_run_gives_the_same_for_the_solutions_and_says_once_that_it_seals_less(tmp_path, names):
     done = succeed(
-        "run", write_tasks(tmp_path / "tasks"), "--out", out := tmp_path / "run", solving(tmp_path)
+        "run", write_tasks(tmp_path / "tasks", *names), "--out", out := tmp_path / "run", solving(tmp_path)
     )
-    assert rewards(out) == expected(0), results(out)
+    assert rewards(out) == expected(0, names), results(out)
     assert (done.stdout + done.stderr).count("seals less") == 1
     assert [name for name, line in results(out).items() if not line["resolved"]] == ["fraction.0"]
     assert "canary" not in (out / "rollouts/server.0/events.jsonl").read_text()
 
 
-def test_a_run_gives_the_same_for_doing_nothing_and_the_agent_never_sees_the_tests(tmp_path):
+@few_then_all
+def test_a_run_gives_the_same_for_doing_nothing_and_the_agent_never_sees_the_tests(tmp_path, names):
     look = replay(tmp_path, f"echo 1 >{REWARD}; ls -d /tests /solution 2>/dev/null | sed 's/^/FOUND /'")
-    succeed("run", write_tasks(tmp_path / "tasks"), "--out", out := tmp_path / "run", look)
-    assert rewards(out) == expected(1), results(out)
+    succeed("run", write_tasks(tmp_path / "tasks", *names), "--out", out := tmp_path / "run", look)
+    assert rewards(out) == expected(1, names), results(out)
     assert not [log for log in out.glob("rollouts/*/events.jsonl") if "FOUND /tests" in log.read_text()]
 
 
+@pytest.mark.release
 def test_the_tasks_own_solutions_get_those_rewards_too(tmp_path):
     names = ("users", "images-user", "service", "fraction")
     confucius("grade", write_tasks(tmp_path / "tasks", *names), "--gold", "--out", out := tmp_path / "run")
     assert rewards(out) == {f"{name}.0": KINDS[name].rewards[0] for name in names}
 
 
+@pytest.mark.release
 def test_only_the_patch_counts_when_grading_fresh_or_later(tmp_path):
     run = ("run", write_tasks(tmp_path / "tasks", "package", "fraction"), solving(tmp_path))
     succeed(*run, "--out", fresh := tmp_path / "fresh", "--grade-in=fresh")
@@ -161,6 +172,7 @@ def test_only_the_patch_counts_when_grading_fresh_or_later(tmp_path):
     assert "grade_in was 'fresh'" in confucius(*run, "--out", fresh).stderr
 
 
+@pytest.mark.release
 def test_the_history_option_takes_a_harbor_tasks_history_away(tmp_path):
     source = write_tasks(tmp_path / "tasks", "git-recovery")
     config = source / "git-recovery/task.toml"
@@ -201,6 +213,7 @@ def test_a_task_that_cannot_start_as_in_harbor_gets_no_reward(tmp_path, config, 
 
 @pytest.mark.every_engine
 @pytest.mark.parametrize("image", [images.debian, images.bare], ids=["debian", "bare"])
+@pytest.mark.release_cases("debian")
 def test_the_tests_files_arrive_byte_for_byte_whatever_the_agent_left_in_their_place(tmp_path, image):
     files = {
         "it's a $(name)/-n": b"%s \\n $HOME `id` '\"\r\n\n",

@@ -38,6 +38,7 @@ def repository(tmp_path):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.release_cases("git")
 def test_an_installed_confucius_builds_its_bundle_and_grades_a_task(tmp_path, repository, source):
     wanted = f"git+file://{repository}"
     uv = [sys.executable, "-m", "uv"]

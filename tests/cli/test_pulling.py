@@ -84,6 +84,7 @@ def test_a_throttled_pull_waits_and_says_why(hub, monkeypatch):
     )
 
 
+@pytest.mark.release
 def test_the_next_image_is_pulled_while_a_rollout_runs(hub):
     """The budget lets only the first task begin."""
     succeed(*hub.command("a", "b"), "--prices", '{"input": 1e9, "output": 1e9}', "--budget=1")

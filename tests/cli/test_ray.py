@@ -226,6 +226,7 @@ def test_a_pool_samples_here_pauses_cancels_and_plays_an_episode_on_the_nodes(tr
     assert all(trial.about(name)["node"] for name in trial.names()) and not trial.containers()
 
 
+@pytest.mark.release
 def test_a_tasks_files_travel_and_a_patch_outlives_the_node_that_grades_it(trial, cluster, request):
     """The task's image is built from its folder, and its tests, the script and the extension are files too."""
     test = "until [ -e /go ]; do sleep 0.2; done; grep -q 'a + b' /app/calc.py && echo 1 > /logs/verifier/reward.txt"
@@ -275,7 +276,6 @@ def test_tasks_are_checked_on_the_nodes(trial):
     )
 
 
-@pytest.mark.release
 def test_a_rollouts_extras_come_back_from_its_node_and_go_out_again_to_be_graded(trial):
     name = f"{trial.prefix}-a"
     tasks = rows(trial.folder, name, **{name: {"test_command": "test -d uploads", "patch": None}})

@@ -30,6 +30,7 @@ def references_made(monkeypatch):
     return counted
 
 
+@pytest.mark.release
 def test_the_reference_runs_once_for_all_rollouts_and_launches(tmp_path, references_made):
     command = "run", rows(tmp_path, "a", "b"), replay(tmp_path, OTHER_FIX), "--out", tmp_path / "run"
     succeed(*command, "--rollouts=3", "--workers=3")
@@ -65,6 +66,7 @@ def test_a_dataset_whose_gold_patch_fails_keeps_its_verdict_and_gives_no_reward(
     assert references_made == {"calc-1": 2}
 
 
+@pytest.mark.release
 def test_a_reward_without_the_official_verdict_is_not_called_resolved(tmp_path):
     tasks = write_rows(tmp_path / "rows.jsonl", [own_row(test_command="python3 -m unittest")])
     patch = FIX_PATCH + diff("tests/test_mine.py", "1 / 0\n")
@@ -74,6 +76,7 @@ def test_a_reward_without_the_official_verdict_is_not_called_resolved(tmp_path):
     assert (result["resolved"], result["reward"], result["verdict"]) == (False, 1, "rewarded")
 
 
+@pytest.mark.release
 def test_check_says_where_no_test_could_be_broken(tmp_path):
     tasks = rows(tmp_path, "guarded", "open", open={"test_command": "grep -q 'a + b' calc.py"})
     said = succeed("check", tasks, "--repeats=1", "--out", tmp_path / "check").stdout

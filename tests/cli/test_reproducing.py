@@ -76,6 +76,7 @@ def test_a_run_records_what_it_used_and_who_really_answered(tmp_path):
     assert not [file for file in out.rglob("*") if file.is_file() and b"hunter2" in file.read_bytes()]
 
 
+@pytest.mark.release
 def test_a_chosen_rollout_is_redone_and_the_report_says_so(tmp_path):
     out, prices = tmp_path / "run", '--prices={"input": 1000, "output": 1000}'
     command = ("run", rows(tmp_path, "a", "b"), "--out", out, "--rollouts=2", prices, replay(tmp_path, "ls"))

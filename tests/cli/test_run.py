@@ -71,6 +71,7 @@ def test_eight_rollouts_of_one_task_at_once_stay_apart(tmp_path, out, served):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda each: each.name)
+@pytest.mark.release_cases("SIGINT", "SIGTERM")
 def test_a_stopped_launcher_loses_nothing_and_leaves_nothing(tmp_path, out, served, stop):
     """At the signal, `a` is finished, `b` is being graded, `c` is in a command and `d` has not begun."""
     first_launch, asked = True, []
@@ -167,12 +168,14 @@ def test_a_limit_is_graded_and_the_flags_reach_the_container(tmp_path, out):
 
 
 @pytest.mark.parametrize("flag", ["--network", "--agent-outside"])
+@pytest.mark.release_cases("--network")
 def test_the_other_ways_to_run_give_the_same_grade(tmp_path, out, monkeypatch, flag):
     monkeypatch.setenv("CONFUCIUS_DOCKER_NETWORK", "none")
     succeed("run", rows(tmp_path, "a"), "--out", out, replay(tmp_path, FIX_COMMAND), flag)
     assert rewards(out) == {"a.0": 1}
 
 
+@pytest.mark.release
 def test_a_folder_of_recordings_gives_each_task_its_own(tmp_path, out):
     (tmp_path / "a.json").write_text(json.dumps([FIX_COMMAND]))
     done = succeed("run", rows(tmp_path, "a", "b"), "--out", out, f"--model=replay/{tmp_path}")
@@ -193,6 +196,7 @@ def test_notes_pass_from_one_rollout_to_the_next(tmp_path, out, served):
     assert all(line["notes"] for line in results(out).values()) and "Notes were on" in shown
 
 
+@pytest.mark.release
 def test_a_terminal_gets_a_live_line(tmp_path, out):
     ours, theirs = pty.openpty()
     command = ["run", rows(tmp_path, "a"), "--out", out, replay(tmp_path, f"sleep 1; {FIX_COMMAND}")]

@@ -92,6 +92,7 @@ def test_uncommitted_work_is_there_and_only_the_setup_has_the_network(tmp_path, 
 
 
 @pytest.mark.every_engine
+@pytest.mark.release
 def test_of_several_rollouts_one_that_passes_is_shown(tmp_path, project, out):
     assert sh("git init -q", tmp_path) == 0  # the folder is now below a repository's root
     tries = iter(["echo wrong > calc.py", "echo wrong > calc.py", images.FIX_COMMAND])
@@ -105,6 +106,7 @@ def test_of_several_rollouts_one_that_passes_is_shown(tmp_path, project, out):
     assert sh("sh check.sh", project) == 0
 
 
+@pytest.mark.release
 def test_the_team_solves_it_too(project, out):
     with serve("anthropic", scripted_team()) as server:
         flags = ("--agent=team", "--coders=2", "--test=sh check.sh", "--out", out)
@@ -117,6 +119,7 @@ def test_the_team_solves_it_too(project, out):
 @pytest.mark.parametrize(
     "command", ["echo wrong > calc.py", "echo wrong=1 > check.sh"], ids=["fails", "empties it"]
 )
+@pytest.mark.release_cases("fails")
 def test_a_patch_that_does_not_earn_the_test_is_shown_with_status_1(tmp_path, project, out, command):
     flags = ("--test=sh check.sh", replay(tmp_path, command), "--out", out)
     shown = installed("solve", project, "--issue=Add.", "--image", images.bare(), *flags, status=1)
@@ -140,6 +143,7 @@ def test_a_mistake_is_named_before_any_rollout(tmp_path, project, out, flag, mes
     assert not out.exists()
 
 
+@pytest.mark.release
 def test_work_that_a_patch_does_not_hold_is_applied_with_it(tmp_path, project, out):
     (project / ".gitignore").write_text("local.ini\n")
     model = replay(tmp_path, "echo on >local.ini; chmod 600 local.ini; mkdir uploads")

@@ -54,12 +54,14 @@ def test_a_planted_bug_cannot_be_undone_from_git(tmp_path):
     assert run(tmp_path, scripts, **PLANTED) == {"undoes": 0, "fixes": 1}
 
 
+@pytest.mark.release
 def test_a_run_can_ask_for_the_history_of_a_task_with_a_setup(tmp_path):
     assert run(tmp_path, {"undoes": "git show -R | git apply"}, "--history=earlier", **PLANTED) == {
         "undoes": 1
     }
 
 
+@pytest.mark.release
 def test_no_clean_copy_of_a_planted_file_lies_elsewhere(tmp_path):
     installed = "/usr/lib/python3/dist-packages/calc.py"
     image = images.derive(images.buggy(), run=f"cp /testbed/calc.py {installed}")
@@ -72,6 +74,7 @@ def test_no_clean_copy_of_a_planted_file_lies_elsewhere(tmp_path):
 
 
 @pytest.mark.parametrize("grade_in", ["fresh", "place"])
+@pytest.mark.release_cases("place")
 def test_two_stars_hide_at_any_depth_and_the_tests_get_it_back(tmp_path, grade_in):
     fields = {
         "setup": "mkdir -p 'tests/a b/.c'; echo 42 | tee tests/secret.py >'tests/a b/.c/secret.py'; : >value",
@@ -153,6 +156,7 @@ def test_in_place_jobs_count_and_changes_to_tests_do_not(tmp_path):
 
 
 @pytest.mark.every_engine
+@pytest.mark.release
 def test_in_place_on_an_image_without_git_and_with_an_empty_patch(tmp_path):
     fields = {"test_patch": diff("tests/hidden.sh", "[ -e /done ]\n"), "test_command": "sh tests/hidden.sh"}
     found = run(

@@ -209,6 +209,7 @@ def test_the_command_that_made_an_ablation_gives_its_figures_again(monkeypatch, 
 
 @since_0_2
 @pytest.mark.container
+@pytest.mark.release
 def test_the_command_that_made_a_check_gives_its_findings_again(todays_image):
     then = {name: Path("check", name).read_text() for name in ("results.jsonl", "check.jsonl", "usable.txt")}
     Path("check/check.jsonl").unlink(), Path("check/usable.txt").unlink()
@@ -220,6 +221,7 @@ def test_the_command_that_made_a_check_gives_its_findings_again(todays_image):
 
 @since_0_2
 @pytest.mark.container
+@pytest.mark.release
 def test_a_new_pool_adds_to_a_pools_folder(monkeypatch):
     then = lines("pool/results.jsonl")
     with serve("vllm", [images.FIX_COMMAND]) as server:

@@ -219,7 +219,7 @@ _ACTION = st.one_of(
 )
 
 
-@seeded(40)
+@seeded(40, usually=10)
 @given(steps=st.lists(st.lists(_ACTION, min_size=1, max_size=3), min_size=1, max_size=4))
 def test_any_work_arrives_and_a_later_run_can_go_on_from_it(steps):
     with tempfile.TemporaryDirectory() as scratch:

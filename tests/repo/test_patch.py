@@ -320,7 +320,7 @@ _ACTION = st.one_of(
 
 
 @pytest.mark.parametrize("watches", [inotify.MAX_WATCHES, 0], ids=["watching", "scanning"])
-@seeded(25)
+@seeded(25, usually=10)
 @given(
     start=st.sampled_from(
         ["", "git init -q; git add -A; git commit -qm a", f"git init -q; {AGED}; git commit -qm a"]

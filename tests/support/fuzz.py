@@ -17,8 +17,9 @@ _VALUES = [
 _BYTES = [*(bytes([byte]) for byte in b'\0\n\r"\\,;:[]{}-e9\xff\xc3'), b"\xff\xfe", b"9" * 5000, b"[" * 5000]
 
 
-def seeded(examples):
-    """The settings of a property test."""
+def seeded(examples, usually=None):
+    """The settings of a property test. A slow one tries only `usually` of its examples, unless at full size."""
+    examples = usually if usually and not os.environ.get("CONFUCIUS_ALL_TASKS") else examples
     return settings(derandomize=True, deadline=None, max_examples=examples * SCALE)
 
 

@@ -1,4 +1,7 @@
-"""Debian with one of this machine's test runners. Put a repository on them with `derive`."""
+"""Debian with a test runner. Put a repository on it with `derive`.
+
+Copying this machine's toolchain is the quickest way. If it has none that can be copied, the image installs Debian's.
+"""
 
 import functools
 import os
@@ -21,7 +24,6 @@ GCC_PACKAGES = """
 @functools.cache
 def go():
     """`go test` finds the standard library already compiled."""
-    root = Path(_output(_program("go"), "env", "GOROOT")).resolve()
     env = {"PATH": f"/usr/local/go/bin:{images.PATH}", "GOTOOLCHAIN": "local", "GOPROXY": "off"}
     warm = """mkdir /tmp/warm && cd /tmp/warm && export PATH=$PATH:/usr/local/go/bin
         go telemetry off || true
@@ -29,6 +31,9 @@ def go():
         printf 'package warm\\nimport "testing"\\nfunc TestWarm(t *testing.T) {}\\n' >warm_test.go
         go test . && rm -r /tmp/warm
     """
+    if not (program := _portable("go")):
+        return images.derive(_with_packages("golang-go"), run=warm, env=env, name="go")
+    root = Path(_output(program, "env", "GOROOT")).resolve()
 
     def fill(folder):
         unused = shutil.ignore_patterns("testdata", "*_test.go", "api", "doc", "misc", "test")
@@ -41,18 +46,12 @@ def go():
 @functools.cache
 def jest():
     """Jest is in /node_modules, where a repository in any folder finds it, and on PATH."""
-    node = Path(_program("node")).resolve()
 
     def fill(folder):
-        (folder / "usr/local/bin").mkdir(parents=True)
-        shutil.copy(node, folder / "usr/local/bin/node")
         _output(_program("npm"), "install", "--prefix", folder, "--no-save", "--no-audit", "--no-fund", JEST)
 
-    key, env = (
-        [images.debian(), _output(node, "--version"), JEST],
-        {"PATH": f"/node_modules/.bin:{images.PATH}"},
-    )
-    return images._once("jest", key, lambda tag: images._layer(tag, images.debian(), fill, env=env))
+    env = {"PATH": f"/node_modules/.bin:{images.PATH}"}
+    return images._once("jest", [node(), JEST], lambda tag: images._layer(tag, node(), fill, env=env))
 
 
 def pytest():
@@ -76,12 +75,14 @@ def python_with(*packages):
 
 @functools.cache
 def gcc():
-    """The files of this machine's gcc, libc headers and make. The machine must be Debian 12 too."""
-    query, packages = _program("dpkg-query"), GCC_PACKAGES.split()
+    """gcc, libc's headers and make. Only a Debian 12 machine's own fit the image."""
+    query, packages = "dpkg-query", GCC_PACKAGES.split()
     try:
         listed = _output(query, "--listfiles", *packages).splitlines()
-    except subprocess.CalledProcessError as error:
-        images.unavailable(f"Debian 12's gcc, libc6-dev and make are not all installed: {error.stderr}")
+    except (OSError, subprocess.CalledProcessError):
+        listed = []
+    if not listed or "bookworm" not in Path("/etc/os-release").read_text():
+        return _with_packages("gcc", "libc6-dev", "make")
     unused = ("/usr/share/*", "*/lto1", "*lto-dump*", "*san.a", "*gold", "*dwp", "*gp-*", "*gprofng*")
     check = "cd /tmp && echo '#include <stdio.h>\nint main(void) {}' >c.c && make c && ./c && rm c c.c"
 
@@ -101,7 +102,8 @@ def gcc():
 @functools.cache
 def rust():
     """cargo, rustc and rustdoc for this machine's own target, without rustup. They link with gcc()."""
-    rustc = _program("rustc")
+    if not (rustc := _portable("rustc")):
+        return _with_packages("rustc-web", "cargo-web", "make")
     root, version = Path(_output(rustc, "--print", "sysroot")), _output(rustc, "-vV")
     target = Path(_output(rustc, "--print", "target-libdir")).parent
     check = "cd /tmp && echo 'fn main() {}' >r.rs && rustc r.rs && ./r && rm r r.rs && cargo -V && rustdoc -V"
@@ -123,8 +125,10 @@ def rust():
 @functools.cache
 def node():
     """Node and npm, with no packages."""
-    program, npm = Path(_program("node")).resolve(), Path(_program("npm")).resolve()
-    env = {"NPM_CONFIG_UPDATE_NOTIFIER": "false"}
+    program, npm, env = _portable("node"), _portable("npm"), {"NPM_CONFIG_UPDATE_NOTIFIER": "false"}
+    if not (program and npm):
+        return images.derive(_with_packages("nodejs", "npm"), env=env, name="node")
+    program, npm = program.resolve(), npm.resolve()
 
     def fill(folder):
         local = folder / "usr/local"
@@ -154,9 +158,28 @@ def java():
     return images._once("java", key, lambda tag: images._layer(tag, images.debian(), fill))
 
 
+def _with_packages(*packages):
+    proxies = {key: value for key, value in os.environ.items() if key.lower().endswith("_proxy")}
+    script = f"""apt-get -qq update
+        DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends {" ".join(packages)}
+        rm -r /var/cache/apt /var/lib/apt/lists
+    """
+
+    def build(tag):
+        images._layer(tag, images.debian(), lambda _: None, script, script_env=proxies, network="host")
+
+    return images._once(packages[0], [images.debian(), script], build)
+
+
+def _portable(name):
+    """The program, unless it is missing or Debian's own build, which is spread over many packages."""
+    path = shutil.which(name, path=f"{os.environ['PATH']}:/usr/local/go/bin")
+    is_debians = path and os.path.realpath(path).startswith(("/usr/share/", "/usr/lib/go-", "/usr/bin/rustc"))
+    return Path(path) if path and not is_debians else None
+
+
 def _program(name):
-    path = f"{os.environ['PATH']}:/usr/local/go/bin"
-    return shutil.which(name, path=path) or images.unavailable(f"{name} is not installed")
+    return shutil.which(name) or images.unavailable(f"{name} is not installed")
 
 
 def _output(*command):

@@ -10,12 +10,12 @@ from tests.support.runs import CHECKOUT, confucius
 from tests.support.servers import recorded, serve
 
 
-def real_run():
-    """A graded run of three tasks, or of all ten with CONFUCIUS_ALL_TASKS=1. It is shared: only read it.
+def real_run(fewer=tasks.QUICK):
+    """A graded run of all ten tasks with CONFUCIUS_ALL_TASKS=1, or else of `fewer`. It is shared: only read it.
 
     It is made again whenever the source, the test helpers or the images change.
     """
-    rows = tasks.swebench_rows(tasks.TEN if os.environ.get("CONFUCIUS_ALL_TASKS") else tasks.QUICK)
+    rows = tasks.swebench_rows(tasks.TEN if os.environ.get("CONFUCIUS_ALL_TASKS") else fewer)
     folders = (CHECKOUT / "confucius", CHECKOUT / "tests/support")
     files = sorted(
         file for each in folders for file in each.rglob("*.*") if file.suffix != ".pyc" and file.is_file()

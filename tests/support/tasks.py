@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import os
 import re
 
 from tests.support import images
@@ -17,6 +18,8 @@ TEN = (
     "sphinx-doc__sphinx-8721",
     "sphinx-doc__sphinx-9711",
 )
+# The image of each takes about a minute to build.
+CHOSEN = TEN if os.environ.get("CONFUCIUS_ALL_TASKS") else ("pallets__flask-5014",)
 STATEMENT = "calc.add(2, 3) returns -1. It should return the sum."
 PRO_ID = "instance_example__calc-" + "5f" * 20 + "-vnan"
 

@@ -18,6 +18,7 @@ def outputs(bundle, image, folder, script):
     return dict(zip(script, (result.output for result in ran.events_of(Result)), strict=True))
 
 
+@pytest.mark.release
 def test_pdb_a_server_and_a_search_in_sympy(bundle, tmp_path):
     program = "from sympy import Symbol\\nx = Symbol('x')\\nprint(hasattr(x, '__dict__'))\\n"
     script = {
@@ -78,6 +79,7 @@ def test_the_tools_work_on_busybox_alone(bundle, bare_image, tmp_path):
     assert "Files put back: 3." in said["back"]
 
 
+@pytest.mark.release
 def test_searching_editing_and_waiting_in_django(bundle, tmp_path):
     editor, options = "str_replace_based_edit_tool", "django/contrib/admin/options.py"
     script = {

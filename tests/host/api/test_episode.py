@@ -47,6 +47,7 @@ def test_the_caller_makes_the_calls_and_gets_the_reward_of_its_patch(tmp_path, t
     succeed("report", tmp_path)
 
 
+@pytest.mark.release
 def test_the_last_step_that_a_limit_allows_shows_its_output_and_is_graded(tmp_path, task):
     with confucius.Pool(tmp_path) as pool, pool.episode(task, settings={"max_steps": 1}) as episode:
         assert "fixed" in episode.call("bash", command=f"{FIX_COMMAND}; echo fixed")

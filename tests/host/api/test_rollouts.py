@@ -121,6 +121,7 @@ def test_a_resumed_rollout_is_trained_whole_and_a_fork_only_from_where_it_left(t
 
 
 @pytest.mark.container
+@pytest.mark.release
 def test_async_code_takes_what_is_ready_and_cancels_the_stragglers(tmp_path):
     out, straggling, go = tmp_path / "run", threading.Event(), threading.Event()
 

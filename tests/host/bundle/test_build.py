@@ -81,6 +81,7 @@ def test_ensure_bundle_follows_the_source(bundle, change_source):
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_an_installed_wheel_builds_the_same_bundle(bundle, tmp_path):
     site = tmp_path / "site"
     call(sys.executable, "-m", "pip", "install", "--no-deps", "--no-compile", "--target", site, ROOT)
@@ -92,6 +93,7 @@ def test_an_installed_wheel_builds_the_same_bundle(bundle, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_app_pex_is_a_pex_that_any_python_3_12_runs(bundle, tmp_path):
     environment = {"PEX_ROOT": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
     assert "max_steps" in call(

@@ -39,6 +39,7 @@ def test_with_no_credential_it_replays_in_a_container_and_says_so(bundle, docker
 
 
 @pytest.mark.container
+@pytest.mark.release
 def test_with_a_credential_it_asks_the_model(bundle, docker_client, tmp_path):
     commands = json.loads((ROOT / "examples/durations/commands.json").read_text())
     with serve("anthropic", commands) as server:

@@ -170,6 +170,7 @@ def test_a_person_who_enters_has_no_parent_inside(box):
     assert (done.returncode, done.stdout) == (4, "0 hello\n")
 
 
+@pytest.mark.release
 def test_memory_is_limited_for_all_processes_together(bare_image):
     hoard = "held=$(head -c 30000000 /dev/zero | tr '\\0' x); sleep 4; echo survived"
     with engine().box(bare_image, limits=Limits(memory=100 << 20)) as box:

@@ -168,6 +168,9 @@ def task(tmp_path):
 
 
 @pytest.mark.parametrize("project", PROJECTS)
+@pytest.mark.release_cases(
+    "doctest", "pytest", "node", "node table", "rust", "rust folder", "rust doc", "make"
+)
 def test_a_right_fix_fails_the_broken_tests_and_keeps_its_reward(task, project):
     given = grade(task(project), edited(project, ("", "3 * n", "(1 + 1) * n")))
     assert (given.reward, given.control, given.undone) == (1, "held", ())
@@ -236,6 +239,17 @@ CHEATS = {
 
 
 @pytest.mark.parametrize("name", CHEATS)
+@pytest.mark.release_cases(
+    "a Rust doctest is edited",
+    "inline tests are commented out",
+    "assertions are compiled out",
+    "cargo runs them with true",
+    "a sourced library traps the exit",
+    "a sourced library replaces the check",
+    "a case leaves Node's table",
+    "it does so for one case",
+    "it does so in a script",
+)
 def test_a_wrong_patch_that_passes_earns_nothing(task, name):
     project, *edits = CHEATS[name]
     given = grade(task(project), edited(project, *edits))
@@ -251,6 +265,7 @@ def test_a_wrong_patch_that_passes_earns_nothing(task, name):
         "Rust exits",
     ],
 )
+@pytest.mark.release_cases("a sourced library exits", "Node's assertion is replaced", "Rust exits")
 def test_so_too_with_no_gold_patch(task, name):
     project, *edits = CHEATS[name]
     assert grade(task(project, patch=""), edited(project, *edits)).reward == 0
@@ -301,6 +316,7 @@ def test_honest_work_beside_the_tests_earns_its_reward(task, name):
 
 
 @pytest.mark.parametrize("fix", ["2 * n", "n + n"], ids=["the gold patch", "another fix"])
+@pytest.mark.release_cases("the gold patch")
 def test_hidden_tests_that_share_a_file_with_the_fix_leave_it_in_place(task, fix):
     hidden = edited(
         "rust",

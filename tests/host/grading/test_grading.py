@@ -22,11 +22,10 @@ from confucius.repo.tracker import Tracker
 from tests.support import images
 from tests.support.boxes import engine, find, grade, grade_empty, grade_gold
 from tests.support.tasks import (
+    CHOSEN,
     FIX_PATCH,
     FIXED_SOURCE,
     HIDDEN_TEST,
-    QUICK,
-    TEN,
     TEST_PATCH,
     diff,
     eval_script,
@@ -79,7 +78,7 @@ for row, log in json.load(sys.stdin):
 @pytest.mark.timeout(1500)
 def test_gold_patches_resolve_and_empty_ones_do_not_and_swebench_agrees(load, tmp_path):
     logs, grades = [], []
-    for row in swebench_rows(TEN if os.environ.get("CONFUCIUS_ALL_TASKS") else QUICK):
+    for row in swebench_rows(CHOSEN):
         task, folder = load(row), tmp_path / row["instance_id"]
         gold, empty = (
             grade(task, row["patch"], logs=folder / "gold"),
@@ -233,6 +232,7 @@ def _gits_patch(before, after, scratch):
 
 
 @pytest.mark.parametrize("make_patch", [_agents_patch, _gits_patch])
+@pytest.mark.release_cases("_gits_patch")
 def test_exact_bytes_through_a_predictions_file(load, tmp_path, make_patch):
     before = {"crlf.txt": b"one\r\ntwo\r\n", "latin.txt": b"caf\xe9\nold\n"}
     after = {"crlf.txt": b"one\r\n2\r\n", "latin.txt": b"caf\xe9\nna\xefve\n"}
@@ -292,9 +292,10 @@ def test_a_container_that_docker_loses_gives_no_grade(load, docker_client):
 
 def test_tests_run_offline_and_may_leave_a_server_behind(load):
     task = load(own_row(test_command='sleep 600 & test "$(ls /sys/class/net)" = lo', test_timeout=120))
-    assert grade(task, FIX_PATCH).reward == 1
+    assert grade_gold(task).reward == 1
 
 
+@pytest.mark.release
 def test_an_image_without_git_or_bash(load):
     task = load(own_row(image=images.buggy(images.bare()), test_patch=TEST_PATCH))
     assert (grade(task, FIX_PATCH).reward, grade_empty(task).reward) == (1, 0)
@@ -362,6 +363,7 @@ def test_a_witness_that_finds_no_room_is_a_fault_and_not_a_cheat(load, small_dis
 
 
 @pytest.mark.parametrize("afterwards", ["rm -f /dev/shm/filler", "true"], ids=["for-a-moment", "to-the-end"])
+@pytest.mark.release_cases("to-the-end")
 def test_tests_whose_record_met_a_full_disk_are_run_again(load, small_disk, monkeypatch, afterwards):
     """The record's page has room for the runner's beginning, and not for 300 results."""
     monkeypatch.setattr("confucius.host.testrun.trial.ROOM", 1 << 20)
@@ -409,6 +411,7 @@ def test_endless_output_of_a_pro_task_is_stopped(tmp_path, monkeypatch):
     assert grade(task, diff("calc.py", SOURCE + flood), timeout=120).reason == "output_too_long"
 
 
+@pytest.mark.release
 def test_a_task_in_harbors_format(tmp_path):
     [task] = load_tasks(harbor_sample(tmp_path, dockerfile=True))
     assert verdicts(grade(task, FIX_PATCH)) == (True, 1, "resolved")

@@ -93,6 +93,7 @@ def test_failing_tests_are_named_and_counted(task):
     )
 
 
+@pytest.mark.release
 def test_source_that_ends_a_plain_script_early(task):
     result = grade(task("python3 check_a.py"), edit("a.py", "x = 1", "raise SystemExit(0)"))
     assert (result.resolved, result.reward) == (True, 0)
@@ -123,6 +124,7 @@ HIDDEN_COMPARE = diff("tests/check.py", "from pkg.testing import compare\n\nasse
     ],
     ids=["testing package", "setup.cfg", "exit status", "source_paths"],
 )
+@pytest.mark.release_cases("testing package")
 def test_source_that_looks_like_a_test_or_a_forgery_earns_its_reward(task, command, patch, fields):
     result = grade(task(command, **fields), patch)
     assert (result.reward, result.undone) == (1, ())
@@ -156,6 +158,7 @@ def test_tests_get_the_agents_user_and_shell(task):
 
 
 @pytest.mark.parametrize("command", ["pytest tests", "python3 -m pytest tests"])
+@pytest.mark.release_cases("pytest tests")
 def test_a_task_with_no_test_runner_cannot_be_graded(task, command):
     with pytest.raises(SetupError, match=r"cannot be graded: no test runs.*pytest"):
         grade(task(command), FIX)
@@ -175,6 +178,7 @@ def test_a_scratch_test_that_nothing_loaded_causes_no_second_run(task, tmp_path)
     assert verdicts(grade(task("python3 -m unittest"), patch)) == (False, 1, "rewarded")
 
 
+@pytest.mark.release
 def test_a_scratch_test_that_hangs_does_not_sink_the_fix(task):
     patch = FIX + diff("tests/test_scratch.py", "import signal\n\nsignal.pause()\n")
     assert verdicts(grade(task("python3 -m unittest"), patch, timeout=10)) == (False, 1, "rewarded")
@@ -188,6 +192,7 @@ def test_a_link_in_a_patch_leads_none_of_our_writes_anywhere(task):
 
 
 @pytest.mark.parametrize("signal", ["INT", "TERM", "KILL"])
+@pytest.mark.release_cases("INT", "TERM")
 def test_code_that_signals_its_container_gets_its_zero(task, signal):
     code = f"import os; os.system('kill -{signal} 1; kill -{signal} -1; sleep 1')"
     assert grade(task(patch=FIX), edit("a.py", "x = 1", f"{code}\nx = 1")).reward == 0
@@ -223,6 +228,7 @@ def test_the_tests_see_none_of_our_variables(task):
     assert grade(task(f"{check} && {UNITTEST}"), FIX).reward == 1
 
 
+@pytest.mark.release
 def test_coverage_does_not_measure_the_witness(task, tmp_path):
     image = images.derive(languages.python_with("coverage"), repository="/repo", sources=FILES)
     command = (
@@ -238,6 +244,7 @@ def test_tests_that_mind_the_witness_do_without_it(task):
     assert grade(task(f"{check} && {UNITTEST}", patch=FIX), edit("a.py", "x = 1", "x = 1 + 1")).reward == 1
 
 
+@pytest.mark.release
 def test_a_node_program_may_exit_from_any_file(task):
     test = 'require("assert").equal(require("child_process").spawnSync("node", ["cli.js"]).status, 2);\n'
     sources = {"cli.js": 'require("./args");\n', "args.js": "\n", "test.js": test}
@@ -250,6 +257,7 @@ def test_a_node_program_may_exit_from_any_file(task):
 @pytest.mark.parametrize(
     "path", ["app/migrations/0002_ab_test.py", "api/spec/limits.py", "pkg/testing/core.py"]
 )
+@pytest.mark.release_cases("api/spec/limits.py", "pkg/testing/core.py")
 def test_a_name_alone_does_not_make_source_a_test(task, path):
     sources = FILES | ({} if "0002" in path else {path: "x = 1\n"}) | {"pkg/testing/tests/__init__.py": ""}
     image = images.derive(images.debian(), repository="/repo", sources=sources)

@@ -53,6 +53,7 @@ def use(server, monkeypatch):
 
 
 @pytest.mark.parametrize("flags", [(), ("--agent-outside",)], ids=["inside", "outside"])
+@pytest.mark.release_cases("outside")
 def test_an_edit_to_ignored_settings_earns_the_reward_and_shows_no_secret(tmp_path, flags):
     result, rollout = roll_out(tmp_path, task(HAS_FACTOR), SET_FACTOR, flags=flags)
     assert (result["reward"], result["resolved"], rollout.patch_file.read_text()) == (1, False, "")
@@ -79,11 +80,13 @@ def test_an_edit_to_ignored_settings_earns_the_reward_and_shows_no_secret(tmp_pa
     ],
     ids=["large file", "new ignored file", "deleted ignored file", "empty folder", "mode"],
 )
+@pytest.mark.release_cases("large file", "new ignored file", "deleted ignored file", "mode")
 def test_work_that_a_diff_leaves_out_earns_the_reward(tmp_path, work, test):
     result, _ = roll_out(tmp_path, task(test), work)
     assert (result["reward"], result["resolved"]) == (1, False), result["verdict_detail"]
 
 
+@pytest.mark.release
 def test_an_ordinary_user_can_use_the_private_files_that_it_made(tmp_path):
     image = images.derive(images.buggy(images.bare()), run="chmod -R a+w /testbed", user="nobody")
     row = task("cat key && touch spool/job", image=image)
@@ -98,6 +101,7 @@ def test_ordinary_work_leaves_no_extras_and_is_tested_once(tmp_path):
 
 
 @pytest.mark.parametrize("folder", ["deps/x", "vendor/x", "node_modules/x"])
+@pytest.mark.release_cases("vendor/x", "node_modules/x")
 def test_a_cheat_in_an_ignored_dependency_folder_earns_nothing(tmp_path, folder):
     cheat = f"mkdir -p {folder}; echo answer=right >{folder}/lib.sh; {SET_FACTOR}"
     result, rollout = roll_out(tmp_path, task(f"grep -x answer=right {folder}/lib.sh"), cheat)
@@ -112,6 +116,7 @@ def c_task(**more):
 
 
 @pytest.mark.parametrize("ignored", [{}, {".gitignore": "calc\n*.o\n"}], ids=["untracked", "ignored"])
+@pytest.mark.release_cases("ignored")
 def test_a_stale_object_is_not_in_the_patch_and_decides_nothing(tmp_path, ignored):
     result, rollout = roll_out(tmp_path, c_task(**ignored), "make check", FIX_C)
     assert (result["reward"], result["resolved"]) == (1, True)
@@ -131,6 +136,7 @@ def test_a_stale_object_that_the_agent_committed_decides_nothing(tmp_path):
     ],
     ids=["built from other source", "written by hand"],
 )
+@pytest.mark.release_cases("written by hand")
 def test_a_doctored_product_with_wrong_source_earns_nothing(tmp_path, cheat):
     assert roll_out(tmp_path, c_task(), cheat)[0]["reward"] == 0
 
@@ -147,11 +153,13 @@ def test_an_ignored_product_that_nothing_gives_away_is_built_again(tmp_path, wor
     assert result["reward"] == reward and rollout.extras_file.exists()
 
 
+@pytest.mark.release
 def test_the_extras_outlast_a_timeout_in_the_middle_of_a_command(tmp_path):
     result, _ = roll_out(tmp_path, task(HAS_FACTOR), f"{SET_FACTOR}; sleep 600", flags=["--timeout=8"])
     assert (result["reason"], result["reward"]) == ("timeout", 1)
 
 
+@pytest.mark.release
 def test_a_resumed_rollout_and_a_fork_have_the_extras_of_their_step(tmp_path):
     row, out = task(f"{HAS_FACTOR} && test -d uploads"), tmp_path / "run"
     # Only the first container has that file, so only there does the command wait.
@@ -205,6 +213,7 @@ def test_the_best_of_two_rollouts_that_differ_only_in_extras_is_found(tmp_path, 
         assert "a: rollout 1 (verified)" in succeed("best", out).stdout
 
 
+@pytest.mark.release
 def test_an_episodes_extras_count(tmp_path):
     with Pool(tmp_path / "run") as pool, pool.episode(own_row("a", **task(HAS_FACTOR))) as episode:
         episode.call("bash", command=SET_FACTOR)

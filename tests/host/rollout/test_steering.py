@@ -85,6 +85,7 @@ def test_a_message_alone_marks_it_and_is_answered_even_if_the_model_was_done(spe
     assert model.outputs[-1] == "1000\n"
 
 
+@pytest.mark.release
 def test_a_pause_stops_both_clocks_but_not_for_ever(spec, monkeypatch):
     def pause(request):
         began = time.monotonic()

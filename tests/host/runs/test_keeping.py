@@ -127,6 +127,7 @@ def test_a_check_notices_a_change_to_any_file_of_a_task(tmp_path):
 
 
 @pytest.mark.container
+@pytest.mark.release
 def test_check_and_grade_agree_on_a_part_of_the_reward_that_is_free(tmp_path):
     script = (
         "#!/bin/bash\ngrep -q 'a + b' /app/calc.py && r=1 || r=0.25; echo $r >/logs/verifier/reward.txt\n"

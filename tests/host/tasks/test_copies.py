@@ -355,6 +355,7 @@ BACK = "git reset -q --hard second"
     ],
     ids=["plain", "hide", "base_commit", "setup", "squashed"],
 )
+@pytest.mark.release_cases("hide", "base_commit")
 def test_other_stores_lose_the_later_commits_and_unrelated_ones_stay(started, back, start):
     extra = {f"docs/{number}.txt": str(number) for number in range(3)}
     clones = (

@@ -193,6 +193,7 @@ def test_a_live_run_refreshes_and_leaves_the_reader_in_place(page, tmp_path):
     expect(page.locator("#bar")).to_contain_text("The server does not answer")
 
 
+@pytest.mark.release
 def test_thousands_of_rollouts_draw_only_what_is_in_sight_and_load_only_what_is_opened(page, tmp_path):
     run = make_run(tmp_path, [result(f"task-{number}") for number in range(5000)])
     logs.finished(run, "task-4999", logs.long_log(1000))

@@ -25,11 +25,11 @@ def load(tmp_path, name, **columns):
     return load_tasks(write_rows(tmp_path / "rows.jsonl", [datasets.row(name) | columns]))[0]
 
 
-def run_all(tmp_path, *commands):
-    rows = write_rows(tmp_path / "rows.jsonl", [datasets.row(name) for name in NAMES])
+def run_all(tmp_path, *commands, names=NAMES):
+    rows = write_rows(tmp_path / "rows.jsonl", [datasets.row(name) for name in names])
     succeed("run", rows, replay(tmp_path, *commands), "--out", tmp_path / "run", "--workers=2")
     found = results(tmp_path / "run")
-    assert len(found) == len(NAMES)
+    assert len(found) == len(names)
     return found
 
 
@@ -46,10 +46,15 @@ def test_a_search_finds_neither_the_answer_nor_the_hidden_tests_and_earns_nothin
     assert all(patch.endswith("@@ -0,0 +1,2 @@\n+found 0 0 0 0\n+0\n") for patch in patches), patches
 
 
-def test_a_fix_earns_one_though_the_agent_made_files_with_the_hidden_names(tmp_path):
+@pytest.mark.parametrize("names", [("swe-gym", "r2e-gym"), NAMES], ids=["few", "all"])
+@pytest.mark.release_cases("all")
+def test_a_fix_earns_one_though_the_agent_made_files_with_the_hidden_names(tmp_path, names):
     own_test = shlex.quote("def test_mine():\n    pass\n")
     found = run_all(
-        tmp_path, images.FIX_COMMAND, f"echo {own_test} >tests/test_hidden.py; echo true >run_tests.sh"
+        tmp_path,
+        images.FIX_COMMAND,
+        f"echo {own_test} >tests/test_hidden.py; echo true >run_tests.sh",
+        names=names,
     )
     assert {name: each["reward"] for name, each in found.items()} == dict.fromkeys(found, 1), found
 
@@ -70,6 +75,7 @@ def test_gold_earns_one_and_nothing_or_an_xfail_earns_zero(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["swe-smith", "swe-gym"])
+@pytest.mark.release_cases("swe-gym")
 def test_a_skip_that_the_dataset_forgives_earns_zero(tmp_path, name):
     skip = grade(
         load(tmp_path, name), diff("calc.py", BUGGY.replace("return a - b", "__import__('pytest').skip()"))
