@@ -5,6 +5,12 @@ import pytest
 from tests.support import images
 
 
+@pytest.hookimpl(tryfirst=True)  # before a fixture builds anything
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("container") and images.on_docker():
+        images.engine()
+
+
 @pytest.fixture(scope="session")
 def docker_client():
     return images.engine()

@@ -338,7 +338,7 @@ def site(monkeypatch):
 
     monkeypatch.setenv("CONFUCIUS_DOCKER_NETWORK", "host")
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield f"int(__import__('urllib.request').request.urlopen('http://127.0.0.1:{server.server_port}').read())"
         server.shutdown()
 
