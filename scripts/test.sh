@@ -24,10 +24,11 @@ ruff check
 ruff format --check
 lint-imports
 
-tier=usual marks='not release'
+# A test in containers waits for about a third of its time, so the usual tier has more workers than two cores.
+tier=usual workers=4 marks='not release'
 case ${1:-} in
---fast) tier=fast marks='not release and not container and not slow' && shift ;;
---release) tier=release marks= && shift ;;
+--fast) tier=fast workers=2 marks='not release and not container and not slow' && shift ;;
+--release) tier=release workers=2 marks= && shift ;;
 esac
 
 if [ $tier != fast ]; then
@@ -45,8 +46,7 @@ fi
 # From cold, mypy has a core to itself while the tests wait for their first images.
 mypy >.venv/mypy.log 2>&1 &
 typing=$! status=0
-# A test in containers waits for a third of its time, so two cores keep three workers going.
-pytest -n 3 --dist worksteal --durations 15 -r fEs -m "$marks" "$@" || status=$?
+pytest -n $workers --dist worksteal --durations 15 -r fEs -m "$marks" "$@" || status=$?
 wait $typing || status=$?
 cat .venv/mypy.log
 [ $tier != release ] || [ $# -gt 0 ] || scripts/test_rootless.sh || status=$?

@@ -95,6 +95,7 @@ def test_it_asks_shows_and_undoes_and_leaves_git_alone(repo):
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_ctrl_c_keeps_a_conversation_that_the_provider_accepts_and_that_resumes(repo):
     pid_file = repo.parent / "pid"
     waits = Call("bash", {"command": f"echo half >half; sh -c 'echo $$ >{pid_file}; exec sleep 999'"})

@@ -173,6 +173,7 @@ def test_a_disk_left_full_is_a_limit_with_the_last_patch(bundle, buggy_image, tm
     assert (ran.exit_code, ran.events[-1].status, ran.events[-1].reason) == (0, "limit", "disk") and ran.patch
 
 
+@pytest.mark.release
 def test_a_fork_bomb_is_ended_by_its_timeout(bundle, buggy_image, tmp_path):
     commands = [timed("while :; do sleep 99 & done 2>/dev/null", 3), images.FIX_COMMAND]
     ran = run_agent(bundle, buggy_image, tmp_path, commands, options=["--pids-limit=64"])

@@ -131,6 +131,7 @@ def test_a_finished_rollout_is_rebuilt_at_any_step_or_copied_from_its_kept_conta
 
 
 @pytest.mark.container
+@pytest.mark.release
 def test_with_the_agent_outside_there_is_a_shell_and_no_steering(tmp_path):
     with at_the_gate(tmp_path, [SET_UP, GATE], "--agent-outside", "--no-grade") as out:
         status, said = attach(out / "a", "pause")

@@ -10,6 +10,7 @@ from tests.support.tasks import FIX_PATCH
 pytestmark = pytest.mark.container
 
 
+@pytest.mark.release
 def test_a_run_is_graded_later_then_afresh_and_its_export_grades_the_same(tmp_path):
     tasks, out = rows(tmp_path, "a", "b"), tmp_path / "run"
     assert (

@@ -143,6 +143,7 @@ def test_a_bad_key_stops_the_batch_early(tmp_path, out, served):
     assert re.fullmatch(r"confucius: Stopped early.*ANTHROPIC_API_KEY.*", done.stderr.splitlines()[-1])
 
 
+@pytest.mark.release
 def test_the_budget_stops_a_batch_and_a_larger_one_finishes_it(tmp_path, out, served):
     served([FIX_COMMAND, "true", "true"])
     command = ["run", rows(tmp_path, "a", "b"), "--out", out, "--workers=1"]

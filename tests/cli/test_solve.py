@@ -69,6 +69,7 @@ def test_the_readmes_example_is_fixed_from_a_plain_folder_and_a_base_image(tmp_p
     assert sh("python3 -B -m unittest", folder) == 0
 
 
+@pytest.mark.release
 def test_uncommitted_work_is_there_and_only_the_setup_has_the_network(tmp_path, project, out):
     script = """git init -q && git add -A && git commit -qm 'First words' && rm run_tests.sh
         echo '# mine' >> calc.py && echo new > new.txt && echo secret.txt >> .gitignore && touch secret.txt .env"""

@@ -85,6 +85,7 @@ def test_a_warm_start_reads_neither_big_file(cold, bare_image):
     ],
     ids=["writable /tmp", "noexec /tmp", "small /tmp"],
 )
+@pytest.mark.release_cases("noexec /tmp", "small /tmp")
 def test_a_read_only_mount_is_unpacked_elsewhere(cold, bare_image, options, place):
     options = (*options, *NOBODY, "--tmpfs=/out:exec,mode=1777", "-e", "CONFUCIUS_OUT=/out")
     assert output_of(docker(cold, bare_image, f"import ssl; {WHERE}", options=options)).startswith(place)
@@ -95,6 +96,7 @@ def test_with_nowhere_to_unpack_it_says_what_to_mount(cold, bare_image):
 
 
 @pytest.mark.parametrize("name", ["app.pex", "cf_env.tar.gz"])
+@pytest.mark.release_cases("app.pex")
 def test_a_cut_or_missing_file_is_named(cold, bare_image, name):
     os.truncate(cold / name, 1000)
     assert refusal(docker(cold, bare_image, "pass", mode="rw")).startswith(f"confucius: /data/{name} ")

@@ -89,6 +89,7 @@ def test_it_runs_on_musl_even_with_a_musl_library_preloaded(bundle, musl_image, 
 
 
 @pytest.mark.parametrize("repository", ["/repo", "/testbed", "/app", "/home/work"])
+@pytest.mark.release_cases("/testbed", "/app")
 def test_it_starts_in_the_repository_whatever_the_entrypoint(repository, bundle, debian_image, tmp_path):
     workdir = repository if repository == "/home/work" else "/"
     image = images.derive(debian_image, repository=repository, entrypoint=["/bin/bash"], workdir=workdir)

@@ -249,6 +249,8 @@ CHEATS = {
     "a case leaves Node's table",
     "it does so for one case",
     "it does so in a script",
+    "it does so in Rust",
+    "it does so in Java",
 )
 def test_a_wrong_patch_that_passes_earns_nothing(task, name):
     project, *edits = CHEATS[name]

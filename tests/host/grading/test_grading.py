@@ -391,6 +391,7 @@ def test_a_broken_task_is_not_a_zero(load):
         grade(replace(task, repo_path="/nowhere"), FIX_PATCH)
 
 
+@pytest.mark.release
 def test_a_task_in_pro_v1s_format(tmp_path, monkeypatch):
     monkeypatch.setenv(pro.SCRIPTS_VARIABLE, str(tmp_path))
     [task] = load_tasks(pro_sample(tmp_path))

@@ -72,6 +72,7 @@ def test_a_test_that_the_source_skips_has_not_passed(task):
 
 
 @pytest.mark.parametrize("gold", [FIX, ""], ids=["gold", "no gold"])
+@pytest.mark.release_cases("no gold")
 def test_a_test_that_is_always_skipped_does_not_count(task, containers, gold):
     hidden = diff(
         "tests/test_b.py", CASE + "    @unittest.skip('later')\n    def test_y(self):\n        1 / 0\n"
@@ -371,6 +372,7 @@ def test_tests_that_call_a_site_get_the_network(dataset_task, site, containers):
         assert broken.value.resolved is False
 
 
+@pytest.mark.release
 def test_a_script_that_installs_something_gets_the_network(dataset_task, site):
     installing = dataset_task("__import__('fetched').x", f"python3 -c \"print('x =', {site})\" >fetched.py")
     assert grade_gold(installing).resolved and not grade_empty(installing).resolved

@@ -189,6 +189,7 @@ def test_a_live_page_refreshes_under_the_cursor_and_says_when_a_selection_pauses
     expect(page.locator("#bar")).not_to_contain_text("Paused")
 
 
+@pytest.mark.release
 def test_a_refresh_leaves_the_step_list_and_an_unfolded_running_command_as_they_are(page, live):
     _, log = live
     press(page, "G o")

@@ -60,6 +60,7 @@ def test_a_fix_earns_one_though_the_agent_made_files_with_the_hidden_names(tmp_p
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.release_cases("swe-gym", "swe-rebench-v2", "swe-bench-live")
 def test_gold_earns_one_and_nothing_or_an_xfail_earns_zero(tmp_path, name):
     task = load(tmp_path, name)
     assert grade_gold(task).reward == 1
@@ -132,6 +133,7 @@ def test_a_parser_that_comes_in_a_row_runs_only_in_a_container(tmp_path):
         grade(load(tmp_path, "swe-bench-live", log_parser="def parser(log)"), FIX)
 
 
+@pytest.mark.release
 def test_a_parser_in_a_row_that_never_ends_is_a_timeout(tmp_path, monkeypatch):
     monkeypatch.setattr(official, "TIMEOUT", 0.2)
     task = load(tmp_path, "swe-bench-live", log_parser="def parser(log):\n    while True: pass")
