@@ -10,6 +10,7 @@ from tests.support.tasks import FIX_PATCH
 pytestmark = pytest.mark.container
 
 
+@pytest.mark.release
 def test_a_run_is_graded_later_then_afresh_and_its_export_grades_the_same(tmp_path):
     tasks, out = rows(tmp_path, "a", "b"), tmp_path / "run"
     assert (
@@ -45,6 +46,7 @@ def test_a_prepared_workspace_is_graded_without_naming_its_tasks(tmp_path, monke
     assert rewards(tmp_path / "runs/grade-space") == {"a.0": 1}
 
 
+@pytest.mark.release
 def test_gold_and_empty_patches_find_broken_tasks(tmp_path):
     tasks = rows(
         tmp_path, "sound", "never", "always", never={"test_command": "false"}, always={"test_command": "true"}

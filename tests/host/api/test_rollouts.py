@@ -133,6 +133,7 @@ def test_a_first_reply_without_ids_stops_the_run(tmp_path):
 
 
 @pytest.mark.container
+@pytest.mark.release
 def test_async_code_takes_what_is_ready_and_cancels_the_stragglers(tmp_path):
     out, straggling, go = tmp_path / "run", threading.Event(), threading.Event()
 

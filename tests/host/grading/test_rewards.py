@@ -72,6 +72,7 @@ def test_a_test_that_the_source_skips_has_not_passed(task):
 
 
 @pytest.mark.parametrize("gold", [FIX, ""], ids=["gold", "no gold"])
+@pytest.mark.release_cases("no gold")
 def test_a_test_that_is_always_skipped_does_not_count(task, containers, gold):
     hidden = diff(
         "tests/test_b.py", CASE + "    @unittest.skip('later')\n    def test_y(self):\n        1 / 0\n"
@@ -93,6 +94,7 @@ def test_failing_tests_are_named_and_counted(task):
     )
 
 
+@pytest.mark.release
 def test_source_that_ends_a_plain_script_early(task):
     result = grade(task("python3 check_a.py"), edit("a.py", "x = 1", "raise SystemExit(0)"))
     assert (result.resolved, result.reward) == (True, 0)
@@ -123,6 +125,7 @@ HIDDEN_COMPARE = diff("tests/check.py", "from pkg.testing import compare\n\nasse
     ],
     ids=["testing package", "setup.cfg", "exit status", "source_paths"],
 )
+@pytest.mark.release_cases("testing package")
 def test_source_that_looks_like_a_test_or_a_forgery_earns_its_reward(task, command, patch, fields):
     result = grade(task(command, **fields), patch)
     assert (result.reward, result.undone) == (1, ())
@@ -156,6 +159,7 @@ def test_tests_get_the_agents_user_and_shell(task):
 
 
 @pytest.mark.parametrize("command", ["pytest tests", "python3 -m pytest tests"])
+@pytest.mark.release_cases("pytest tests")
 def test_a_task_with_no_test_runner_cannot_be_graded(task, command):
     with pytest.raises(SetupError, match=r"cannot be graded: no test runs.*pytest"):
         grade(task(command), FIX)
@@ -175,6 +179,7 @@ def test_a_scratch_test_that_nothing_loaded_causes_no_second_run(task, tmp_path)
     assert verdicts(grade(task("python3 -m unittest"), patch)) == (False, 1, "rewarded")
 
 
+@pytest.mark.release
 def test_a_scratch_test_that_hangs_does_not_sink_the_fix(task):
     patch = FIX + diff("tests/test_scratch.py", "import signal\n\nsignal.pause()\n")
     assert verdicts(grade(task("python3 -m unittest"), patch, timeout=10)) == (False, 1, "rewarded")
@@ -188,6 +193,7 @@ def test_a_link_in_a_patch_leads_none_of_our_writes_anywhere(task):
 
 
 @pytest.mark.parametrize("signal", ["INT", "TERM", "KILL"])
+@pytest.mark.release_cases("INT", "TERM")
 def test_code_that_signals_its_container_gets_its_zero(task, signal):
     code = f"import os; os.system('kill -{signal} 1; kill -{signal} -1; sleep 1')"
     assert grade(task(patch=FIX), edit("a.py", "x = 1", f"{code}\nx = 1")).reward == 0
@@ -223,6 +229,7 @@ def test_the_tests_see_none_of_our_variables(task):
     assert grade(task(f"{check} && {UNITTEST}"), FIX).reward == 1
 
 
+@pytest.mark.release
 def test_coverage_does_not_measure_the_witness(task, tmp_path):
     image = images.derive(languages.python_with("coverage"), repository="/repo", sources=FILES)
     command = (
@@ -238,6 +245,7 @@ def test_tests_that_mind_the_witness_do_without_it(task):
     assert grade(task(f"{check} && {UNITTEST}", patch=FIX), edit("a.py", "x = 1", "x = 1 + 1")).reward == 1
 
 
+@pytest.mark.release
 def test_a_node_program_may_exit_from_any_file(task):
     test = 'require("assert").equal(require("child_process").spawnSync("node", ["cli.js"]).status, 2);\n'
     sources = {"cli.js": 'require("./args");\n', "args.js": "\n", "test.js": test}
@@ -250,6 +258,7 @@ def test_a_node_program_may_exit_from_any_file(task):
 @pytest.mark.parametrize(
     "path", ["app/migrations/0002_ab_test.py", "api/spec/limits.py", "pkg/testing/core.py"]
 )
+@pytest.mark.release_cases("api/spec/limits.py", "pkg/testing/core.py")
 def test_a_name_alone_does_not_make_source_a_test(task, path):
     sources = FILES | ({} if "0002" in path else {path: "x = 1\n"}) | {"pkg/testing/tests/__init__.py": ""}
     image = images.derive(images.debian(), repository="/repo", sources=sources)
@@ -330,7 +339,7 @@ def site(monkeypatch):
 
     monkeypatch.setenv("CONFUCIUS_DOCKER_NETWORK", "host")
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield f"int(__import__('urllib.request').request.urlopen('http://127.0.0.1:{server.server_port}').read())"
         server.shutdown()
 
@@ -363,6 +372,7 @@ def test_tests_that_call_a_site_get_the_network(dataset_task, site, containers):
         assert broken.value.resolved is False
 
 
+@pytest.mark.release
 def test_a_script_that_installs_something_gets_the_network(dataset_task, site):
     installing = dataset_task("__import__('fetched').x", f"python3 -c \"print('x =', {site})\" >fetched.py")
     assert grade_gold(installing).resolved and not grade_empty(installing).resolved
