@@ -2,7 +2,6 @@
 
 import functools
 import json
-import os
 import re
 
 import pytest
@@ -178,7 +177,7 @@ def replies(family):
 
 @pytest.mark.release
 @pytest.mark.parametrize("family", FORMATS)
-@settings(max_examples=int(os.environ.get("N", 1000)), deadline=None)
+@settings(max_examples=1000, deadline=None)
 @given(data=some.data())
 def test_for_any_arguments_we_read_what_vllm_reads(theirs, family, data):
     text = data.draw(replies(family))
