@@ -11,7 +11,9 @@ if TYPE_CHECKING:
 
 
 # No Architect leads and no Coder works, and a team keeps no notes.
-@with_settings(without=(*PROMPT_SETTINGS, "coders", "critic_rounds", "max_iterations", "notes"))
+@with_settings(
+    without=(*PROMPT_SETTINGS, "coders", "critic_rounds", "max_iterations", "notes", "for_training")
+)
 @with_selection
 @with_options("budget", *LIMITS, *CONTAINERS, without=("grade_timeout", "grade_network"))
 @heartbeat()

@@ -1,6 +1,7 @@
 """The call formats, and what they share: where the thinking ends, and which values get a type."""
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from confucius.events.types import Json
@@ -24,7 +25,8 @@ class CallFormat(NamedTuple):
     shown: Callable[[Json], Json] = dict
 
 
-class _Reader(NamedTuple):
+@dataclass(frozen=True)
+class _Reader:
     """Reads thinking, and then text with calls."""
 
     calls: Callable[[str], Parsed]
