@@ -20,11 +20,10 @@ set -euo pipefail
 
 # Rollouts at a time on each node. Keep this times --memory (8 GB by default) below a node's memory.
 slots=${SLOTS:-16}
-# Converted images are shared by all nodes and all jobs.
+# One file for each image, shared by all nodes and all jobs. Lustre, GPFS and NFS will do.
 export CONFUCIUS_IMAGE_CACHE=${SCRATCH:?Set SCRATCH to a folder that every node can write}/confucius-images
-# What containers write, and each node's own cache, must be on the node's local disk.
+# Each node unpacks the images that it needs on its own disk, where its containers also write.
 export CONFUCIUS_LOCAL_DISK=${LOCAL_DISK:-/tmp}
-export XDG_CACHE_HOME=$CONFUCIUS_LOCAL_DISK/confucius-cache-$USER
 export RAY_USAGE_STATS_ENABLED=0
 
 head=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)

@@ -212,6 +212,6 @@ def test_apptainer_refuses_a_dockerfile_and_another_user(tmp_path):
 )
 def test_a_run_that_needs_more_pulls_than_docker_hub_allows_is_warned(tmp_path, caplog, here, mirror, warned):
     listed = [tasks.own_row(f"t{number}", f"lab/image{number}") for number in range(HUB_PULLS + 1)]
-    stub = Mock(present=lambda image: here and image == "lab/image0")
+    stub = Mock(is_cached=lambda image: here and image == "lab/image0")
     warn_of_many_pulls(stub, load_tasks(tasks.write_rows(tmp_path / "rows.jsonl", listed)), mirror)
     assert ("101 images to pull from Docker Hub" in caplog.text) == warned

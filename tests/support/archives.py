@@ -19,9 +19,29 @@ def checksum(data):
     return hashlib.sha256(data).hexdigest()
 
 
-def write(path, layer, settings, base=None):
-    """An archive of `base`'s layers and one more, which is a tar file's bytes."""
-    layers = [*(read_layers(base) if base else ()), layer]
+def add(tar, entries):
+    """Each is a path, a mode, a user, a group and, unless it is a folder, a text. `=PATH` is a hard link."""
+    for name, mode, user, group, *text in entries:
+        entry, data = tarfile.TarInfo(name), "".join(text).encode()
+        entry.mode, entry.uid, entry.gid = mode, user, group
+        if not text:
+            entry.type = tarfile.DIRTYPE
+        elif data.startswith(b"="):
+            entry.type, entry.linkname = tarfile.LNKTYPE, data[1:].decode()
+        else:
+            entry.size = len(data)
+        tar.addfile(entry, io.BytesIO(data))
+
+
+def layer_of(*entries):
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w") as tar:
+        add(tar, entries)
+    return data.getvalue()
+
+
+def write(path, layer, settings, base=None, later=()):
+    """An archive of `base`'s layers, `layer` and the `later` ones. A layer is a tar file's bytes."""
+    layers = [*(read_layers(base) if base else ()), layer, *later]
     rootfs = {"type": "layers", "diff_ids": [f"sha256:{checksum(each)}" for each in layers]}
     config = json.dumps(
         {"architecture": "amd64", "os": "linux", "config": settings, "rootfs": rootfs}

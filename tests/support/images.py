@@ -46,6 +46,19 @@ BUGGY_REPOSITORY = {
 }
 FIX_COMMAND = "sed -i 's/a - b/a + b/' calc.py"
 
+# What real images have and a folder of ours cannot, for `archives.add`. Podman without root maps ids below 65,536.
+UNTIDY = (
+    ("var/untidy/", 0o755, 0, 0),
+    ("var/untidy/shadow", 0o640, 0, 42, "secret\n"),
+    ("var/untidy/setuid", 0o4755, 1, 1, "#!/bin/sh\n"),
+    ("var/untidy/setgid/", 0o2775, 0, 50),
+    ("var/untidy/home/", 0o700, 1000, 1000),
+    ("var/untidy/home/notes", 0o600, 1000, 1000, "notes\n"),
+    ("var/untidy/linked", 0o600, 1000, 1000, "=var/untidy/home/notes"),
+    ("var/untidy/shut/", 0o000, 100, 65534),
+    ("var/untidy/shut/unreadable", 0o000, 100, 65534, "shut\n"),
+)
+
 _COMMITTER = {
     f"GIT_{role}_{key}": value
     for role in ("AUTHOR", "COMMITTER")
@@ -105,7 +118,7 @@ def bare():
         (root / "etc/passwd").write_text("root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n")
         (root / "etc/group").write_text("root:x:0:\nnogroup:x:65534:\n")
 
-    return _once("bare", [busybox.read_bytes()], lambda tag: _import(tag, fill))
+    return _once("bare", [busybox.read_bytes(), UNTIDY], lambda tag: _import(tag, fill, UNTIDY))
 
 
 def musl():
@@ -117,8 +130,15 @@ def musl():
 
 def debian():
     """Debian 12 with bash, git, python3 and procps."""
-    if not on_docker():
-        return _exported("debian")
+    return _untidy("debian", _tidy_debian()) if on_docker() else _exported("debian")
+
+
+def _untidy(name, base):
+    """The last layer, so that a change to UNTIDY builds nothing slow again."""
+    return _once(name, [base, UNTIDY], lambda tag: _layer(tag, base, lambda _: None, entries=UNTIDY))
+
+
+def _tidy_debian():
     arguments = ["--variant=minbase", "--include=git,python3,procps", "bookworm"]
 
     def fill(root):
@@ -202,12 +222,12 @@ def task_image(instance_id):
         fill = functools.partial(_write, files=files)
         _layer(tag, base, fill, script, script_env=script_env | pip, network="host", workdir="/testbed")
 
-    return _once(instance_id.lower(), [base, script, script_env], build)
+    return _untidy(name := instance_id.lower(), _once(name, [base, script, script_env], build))
 
 
 def _conda_image(python):
     """The layer that all tasks on one Python share."""
-    base, specs = debian(), [f"python={python}", "pip<25"]
+    base, specs = _tidy_debian(), [f"python={python}", "pip<25"]
     files = {
         "/opt/miniconda3/etc/profile.d/conda.sh": _CONDA,
         "/opt/miniconda3/bin/activate": _CONDA + '[ -z "${1-}" ] || conda activate "$1"\n',
@@ -266,7 +286,7 @@ def _exported(name):
 
 
 @contextmanager
-def _archive(fill):
+def _archive(fill, entries=()):
     with tempfile.TemporaryDirectory(prefix="image-") as folder, tempfile.TemporaryFile() as archive:
         root = Path(folder)
         root.chmod(0o755)
@@ -280,12 +300,15 @@ def _archive(fill):
         else:
             archive.write(io.DEFAULT_BUFFER_SIZE * tarfile.NUL)
         archive.seek(0)
+        with tarfile.open(fileobj=archive, mode="a") as tar:
+            archives.add(tar, entries)
+        archive.seek(0)
         yield archive
 
 
-def _import(tag, fill):
+def _import(tag, fill, entries=()):
     repository, version = tag.split(":")
-    with _archive(fill) as archive:
+    with _archive(fill, entries) as archive:
         if not on_docker():
             return archives.write(
                 _archive_of(tag), archive.read(), {"Env": [f"PATH={PATH}"], "Cmd": ["/bin/sh"]}
@@ -294,7 +317,7 @@ def _import(tag, fill):
         engine().api.import_image_from_data(archive, repository, version, changes=changes)
 
 
-def _layer(tag, base, fill, script=None, *, script_env=None, network="none", env=None, **config):
+def _layer(tag, base, fill, script=None, *, script_env=None, network="none", env=None, entries=(), **config):
     if not (on_docker() or path_of(base)):
         unavailable("Only Docker builds on an image that a script has made")
     settings = (
@@ -312,7 +335,7 @@ def _layer(tag, base, fill, script=None, *, script_env=None, network="none", env
     if "entrypoint" in config:
         settings["Cmd"] = []
     if not on_docker():
-        with _archive(fill) as archive:
+        with _archive(fill, entries) as archive:
             # An archive that lacks what the script does must never pass for the image.
             path = _archive_of(tag + "-before" * bool(script))
             image = archives.write(path, archive.read(), settings, path_of(base))
@@ -320,7 +343,7 @@ def _layer(tag, base, fill, script=None, *, script_env=None, network="none", env
     # A commit keeps whatever the container set, so the script's needs go through exec.
     container = engine().containers.create(base, ["3600"], entrypoint=["sleep"], network_mode=network)
     try:
-        with _archive(fill) as archive:
+        with _archive(fill, entries) as archive:
             container.put_archive("/", archive)
         if script:
             container.start()

@@ -38,9 +38,9 @@ def locked(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def cached(kind: str, key: str, fill: Callable[[Path], object]) -> Path:
+def cached(kind: str, key: str, fill: Callable[[Path], object], root: Path | None = None) -> Path:
     """The folder that `fill` made for `key`, now or earlier. It appears whole or not at all."""
-    entry = cache_root() / kind / key
+    entry = (root or cache_root()) / kind / key
     if not entry.is_dir():
         try:
             entry.parent.mkdir(parents=True, exist_ok=True)

@@ -18,12 +18,12 @@ from typing import Any
 from confucius.errors import InfrastructureError, SetupError
 from confucius.events.types import Json
 from confucius.host.agents.choice import agent_named
-from confucius.host.bundle.cache import cache_root, cached
+from confucius.host.bundle.cache import cached
 from confucius.host.cluster import archives
 from confucius.host.cluster.relay import Question, Relay
 from confucius.host.cluster.scratch import scratch_run, sweep
 from confucius.host.engines import Engine, choose
-from confucius.host.engines.disk import DiskFull
+from confucius.host.engines.disk import DiskFull, node_cache
 from confucius.host.gateway.gateway import Gateway, OnCall, Session
 from confucius.host.gateway.record import Call
 from confucius.host.gateway.weights import WeightsState
@@ -152,7 +152,7 @@ class Node:
     def lacks(self, bundle_key: str, engine_name: str) -> bool:
         self._engine = choose(engine_name)
         self._engine.ping()  # a node without an engine needs no bundle
-        return not (cache_root() / _BUNDLES / bundle_key).is_dir()
+        return not (node_cache() / _BUNDLES / bundle_key).is_dir()
 
     def open(self, config: NodeConfig, bundle: bytes | None) -> tuple[Path, list[str]]:
         """Returns the root of the launcher's files on this node, and the images that it holds."""
@@ -169,7 +169,9 @@ class Node:
         self._moved: dict[str, str] = {}
         self.configure(config)
         self._extensions = [self._moved.get(name, name) for name in config.settings.extensions]
-        workspace = cached(_BUNDLES, config.bundle_key, lambda folder: _install(bundle or b"", folder))
+        workspace = cached(
+            _BUNDLES, config.bundle_key, lambda folder: _install(bundle or b"", folder), node_cache()
+        )
         self._relay, self._started = Relay(self._wake.set), SimpleQueue[Path]()
         self._gateway = SharedGateway(callers=self._relay.open, on_first_call=self._started.put)
         self._first = config.settings

@@ -16,8 +16,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from confucius.errors import InfrastructureError, SetupError
-from confucius.host.bundle.cache import cache_root, locked
+from confucius.host.bundle.cache import locked
 from confucius.host.engines import Engine, choose
+from confucius.host.engines.disk import node_cache
 from confucius.host.store.run import RunFolder
 
 _LABEL, _ENGINE = "label", "engine"
@@ -27,7 +28,7 @@ _PULLED = "pulled.txt"
 
 @contextmanager
 def scratch_run(engine: Engine) -> Iterator[RunFolder]:
-    sweep(nodes := cache_root() / "nodes")
+    sweep(nodes := node_cache() / "nodes")
     with ExitStack() as stack:
         stack.callback(sweep, nodes)
         with locked(nodes):

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -65,7 +66,7 @@ class Engine(ABC):
 
     @abstractmethod
     def pull(self, image: str, mirror: str = "") -> bool:
-        """Gets `image` unless it is here, and says whether it had to. `mirror` stands in for Docker Hub."""
+        """Gets `image` unless it is here, and says whether it was not cached. `mirror` stands in for Docker Hub."""
 
     @abstractmethod
     def build(self, context: Path, image: str) -> None:
@@ -78,6 +79,25 @@ class Engine(ABC):
     @abstractmethod
     def find(self, labels: Mapping[str, str], running: bool | None = None) -> list[Box]:
         """The boxes that carry all these labels, whichever process made them."""
+
+    def shared_folder(self) -> Path | None:
+        """Its cache, if it has one from which `pull` can copy an image. `drop` removes an image there too."""
+        return None
+
+    def is_cached(self, image: str) -> bool:
+        """Whether `pull` would need no registry."""
+        return self.present(image)
+
+    def evict(self, remade: str, image: str = "") -> bool:
+        """Removes this machine's copy of `image`, or else the longest idle, and says whether there was one.
+
+        The cache keeps it. Snapshots in the repository `remade` go with it, and any other keeps it here.
+        """
+        return False
+
+    def using(self, image: str) -> AbstractContextManager[None]:
+        """Meanwhile, no process evicts it."""
+        return nullcontext()
 
     def present(self, image: str) -> bool:
         return self.image(image) is not None

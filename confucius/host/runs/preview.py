@@ -90,6 +90,6 @@ def _add_images(found: Preview, tasks: Sequence[Task], options: Options) -> None
             engine = choose(options.engine)
             for task in tasks:
                 refuse_unfit(engine, task)
-            found.images = {name: "here" if engine.present(name) else way for name, way in ways.items()}
+            found.images = {name: "here" if engine.is_cached(name) else way for name, way in ways.items()}
         except (SetupError, InfrastructureError) as error:
             found.obstacles.append(str(error))

@@ -27,7 +27,10 @@ def refuse_unfit(engine: Engine, task: Task) -> None:
 
 def warn_of_many_pulls(engine: Engine, tasks: Iterable[Task], mirror: str) -> None:
     images = from_hub((task.image for task in tasks if not task.build_context), mirror)
-    if len(images) > HUB_PULLS and (missing := sum(not engine.present(each) for each in images)) > HUB_PULLS:
+    if (
+        len(images) > HUB_PULLS
+        and (missing := sum(not engine.is_cached(each) for each in images)) > HUB_PULLS
+    ):
         log.warning(
             "This run has %d images to pull from Docker Hub, which allows about %d in six hours, or %d with a "
             "free login. Beyond that the run waits. To avoid it, log in with a paid account or use --mirror.",

@@ -20,6 +20,7 @@ from confucius.host.schedule.pins import Pins
 from confucius.host.store.files import write_whole
 from confucius.host.store.task import Task
 from confucius.host.tasks import build_image
+from confucius.host.tasks.sealing import REPOSITORY as SEALED
 from confucius.host.threads import cached_property, in_background
 
 log = logging.getLogger(__name__)
@@ -34,7 +35,10 @@ _LONGEST_PAUSE = 600.0
 
 
 class ImageStore:
-    """Only images that this run pulled or built are ever dropped. `pulled.txt` lists them across launches."""
+    """Only images that this run pulled or built are ever dropped. `pulled.txt` lists them across launches.
+
+    Where the engine has a cache, this machine's copy of any idle image may be evicted, which loses nothing.
+    """
 
     def __init__(self, engine: Engine, folder: Path, options: Options, cancellation: Cancellation) -> None:
         self._ledger = folder / "pulled.txt"
@@ -66,15 +70,19 @@ class ImageStore:
             self._holders[task.image] += 1
             self._upcoming.pop(task.image, None)
         try:
-            yield
+            with self._engine.using(task.image):
+                yield
         finally:
             with self._changed:
                 self._holders[task.image] -= 1
                 # A pool does not call `expect` for its jobs, so the count may be 0 already.
                 self._jobs_left[task.image] = max(0, self._jobs_left[task.image] - 1)
                 wanted = self._jobs_left[task.image] > 0 or self._holders[task.image]
-                if self._options.drop_images and task.image in self._pulled and not wanted:
-                    self._drop(task.image)
+                if self._options.drop_images and not wanted:
+                    if task.image in self._pulled:
+                        self._drop(task.image)
+                    else:
+                        self._engine.evict(SEALED, task.image)
                 self._changed.notify_all()
 
     def fetch(self, task: Task, cancellation: Cancellation) -> None:
@@ -95,7 +103,7 @@ class ImageStore:
         with self._changed:
             ahead = islice(self._upcoming.values(), min(self._options.concurrency, PULLS_AT_ONCE))
             for task in ahead:
-                if task.image not in self._fetches and not self._shortage(PULLS_AT_ONCE):
+                if task.image not in self._fetches and not self._shortage(task.image, PULLS_AT_ONCE):
                     self._begin_fetch(task)
 
     def _fetch(self, task: Task) -> None:
@@ -104,7 +112,7 @@ class ImageStore:
         with self._changed:
             self._short_of_room.add(task.image)
             try:
-                self._wait_for_room(pulls=0 if here else 1)
+                self._wait_for_room(task.image, pulls=0 if here else 1)
             finally:
                 self._short_of_room.remove(task.image)
             if here:
@@ -114,13 +122,13 @@ class ImageStore:
             log.info("%s %s", "Building" if task.build_context else "Pulling", task.image)
             if task.build_context:
                 build_image(self._engine, task)
-            elif not self._pull(task.image):
-                return
+            is_ours = bool(task.build_context) or self._pull(task.image)
             size = self._engine.required(task.image).size
             with self._changed:
                 self._largest = max(self._largest, size)
-                self._pulled.add(task.image)
-                self._save()
+                if is_ours:
+                    self._pulled.add(task.image)
+                    self._save()
         finally:
             with self._changed:
                 self._pulling -= 1
@@ -140,30 +148,46 @@ class ImageStore:
             self._cancellation.check()
             pause = min(3 * pause, _LONGEST_PAUSE)
 
-    def _wait_for_room(self, pulls: int) -> None:
+    def _wait_for_room(self, image: str, pulls: int) -> None:
         while True:
             self._cancellation.check()
-            shortage = self._shortage(pulls)
-            if not shortage and (not pulls or self._pulling < PULLS_AT_ONCE):
-                return
-            idle = [image for image in self._pulled if not self._holders[image]]
-            # An image whose job is not itself stuck here can be dropped when that job ends.
-            soon = self._pulling or self._pulled - self._short_of_room
-            if shortage and idle:
-                # One that was pulled ahead goes last, and can be pulled again.
-                self._drop(min(idle, key=self._jobs_left.__getitem__))
-            elif shortage and not soon:
-                raise shortage
-            else:
+            if shortage := self._shortage(image, pulls):
+                self._make_room(shortage)
+            elif pulls and self._pulling >= PULLS_AT_ONCE:
                 self._changed.wait(1)
+            else:
+                return
 
-    def _shortage(self, pulls: int) -> disk.DiskFull | None:
+    def _make_room(self, shortage: disk.DiskFull) -> None:
+        """Removes one image, or waits a moment if one will be idle later, or else raises."""
+
+        def is_short(folder: Path | None) -> bool:
+            return bool(folder and folder.exists() and disk.same_disk(folder, shortage.path))
+
+        shared = self._engine.shared_folder()
+        evicts = bool(shared) and is_short(self._image_folder)
+        ours = self._pulled if not shared or is_short(shared) else set()
+        if evicts and self._engine.evict(SEALED):
+            return
+        if idle := [image for image in ours if not self._holders[image]]:
+            # One that was pulled ahead goes last, and can be pulled again.
+            self._drop(min(idle, key=self._jobs_left.__getitem__))
+        # An image whose job is not itself stuck here can go when that job ends.
+        elif self._pulling or (set(+self._holders) if evicts else ours) - self._short_of_room:
+            self._changed.wait(1)
+        else:
+            raise shortage
+
+    def _shortage(self, image: str, pulls: int) -> disk.DiskFull | None:
         if not (reserve := self._options.min_free_disk * GIGABYTE):
             return None
         # While it is unpacked, an image's download is on the disk too.
-        one_pull = 1.5 * self._largest or FIRST_GUESS
+        with_pulls = reserve + (pulls and pulls + self._pulling) * (1.5 * self._largest or FIRST_GUESS)
+        shared = self._engine.shared_folder()
+        grows = shared and shared.exists() and not self._engine.is_cached(image)
         for path, needed in (
-            (self._image_folder, reserve + (pulls and pulls + self._pulling) * one_pull),
+            (self._image_folder, with_pulls),
+            (shared if grows else None, with_pulls),
             (self._ledger.parent, min(reserve, RUN_FOLDER_RESERVE)),
         ):
             if path and (free := disk.free_bytes(path)) < needed:

@@ -10,8 +10,9 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from confucius.errors import SetupError
-from confucius.host.bundle.cache import cache_root, digest, locked
+from confucius.host.bundle.cache import digest, locked
 from confucius.host.engines import SOURCE, Engine, Mount
+from confucius.host.engines.disk import node_cache
 from confucius.host.engines.mounts import bundle_mounts, bundled_git
 from confucius.host.store.task import History, TaskStart
 from confucius.host.tasks import guests, patterns
@@ -57,7 +58,7 @@ def sealed_image(
     name = f"{REPOSITORY}:{key}"
     if sealed := engine.image(name):
         return sealed.id
-    (lock := cache_root() / "sealing" / key).mkdir(parents=True, exist_ok=True)
+    (lock := node_cache() / "sealing" / key).mkdir(parents=True, exist_ok=True)
     with locked(lock):
         if sealed := engine.image(name):
             return sealed.id

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from confucius.errors import InfrastructureError, SetupError
-from tests.support import archives
+from tests.support import archives, images
 from tests.support.boxes import engine
 from tests.support.registry import push, real_registry, registry
 
@@ -81,6 +81,22 @@ def test_a_file_with_a_very_large_owner_is_pulled_or_gets_its_fix(address):
     else:
         with pytest.raises(SetupError, match=r"197609.*/etc/subuid.*--engine apptainer"):
             engine().pull(f"{address}/owned")
+
+
+@pytest.mark.release
+def test_an_untidy_image_of_many_layers_is_whole(tmp_path):
+    counted = [archives.layer_of(("count", 0o444, n, n, str(n))) for n in range(40)]
+    old = [("gone", 0o644, 7, 7, "x"), ("emptied/", 0o555, 7, 7), ("emptied/old", 0o400, 7, 7, "x")]
+    new = [(".wh.gone", 0, 0, 0, ""), ("emptied/.wh..wh..opq", 0, 0, 0, ""), ("emptied/new", 0o644, 8, 8, "")]
+    later = [archives.layer_of(*entries) for entries in (images.UNTIDY, old, new)]
+    engine().pull(
+        name := archives.write(tmp_path / "a.tar", layer(), {"User": "1000"}, later=counted + later)
+    )
+    script = """echo /gon* /emptied/*; cd /var/untidy; cat /count shut/unreadable
+        test -u setuid && test -g setgid && test linked -ef home/notes && echo kept"""
+    with engine().box(name) as box:
+        assert box.exec(script, user="0").output == "/gon* /emptied/new\n39shut\nkept\n"
+    engine().drop(name)
 
 
 def test_archives_that_claim_one_name_stay_apart_and_a_changed_one_is_read_again(tmp_path):

@@ -32,6 +32,7 @@ from confucius.host.engines.apptainer import inside, programs, storage
 from confucius.host.engines.apptainer.convert import size_of
 from confucius.host.engines.apptainer.stream import SocketStream
 from confucius.host.engines.box import FILE_LIMIT, HOSTNAME, HOSTS, IDLE, Box, Mount, State, is_root
+from confucius.host.engines.disk import local_folder
 from confucius.host.engines.limits import LIMITS
 from confucius.host.engines.stalls import awake
 from confucius.host.engines.stream import CHUNK, Clipped
@@ -61,7 +62,7 @@ def refuse_user(user: str | None) -> None:
 
 
 def every_box() -> Iterator[tuple["ApptainerBox", dict[str, Any]]]:
-    for file in storage.local_folder().glob("confucius-*/box.json"):
+    for file in local_folder().glob("confucius-*/box.json"):
         with suppress(FileNotFoundError):
             facts = json.loads(file.read_bytes())
             yield ApptainerBox(facts["image"]["id"], name=file.parent.name, labels=facts["labels"]), facts
@@ -72,8 +73,6 @@ def sweep() -> None:
     for box, facts in every_box():
         if not is_alive(facts["maker"]) and not (box.folder / "kept").exists():
             box.remove()
-    for folder in storage.local_folder().glob(".removed-*"):
-        programs.remove_tree(folder)
 
 
 class ApptainerBox(Box):
@@ -81,7 +80,7 @@ class ApptainerBox(Box):
 
     @property
     def folder(self) -> Path:
-        return storage.local_folder() / self.name
+        return local_folder() / self.name
 
     def __exit__(self, *details: object) -> None:
         if self.keep:
@@ -265,7 +264,7 @@ class ApptainerBox(Box):
             *("env", "-i", "/bin/sh", "-c", _GREET, "sh", *(self.command or IDLE)),
         ]
         self._save(facts)
-        lifeline, held = _lifeline(os.getpid()), storage.hold(image)
+        lifeline, held = _lifeline(os.getpid()), storage.hold(Path(image.layers[-1]).name)
         try:
             with stream.far, stream.far_errors:
                 self._keeper = subprocess.Popen(

@@ -4,13 +4,16 @@ import json
 import logging
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from confucius.errors import InfrastructureError, SetupError
-from confucius.host.engines.apptainer import storage
+from confucius.host.engines.apptainer import cache, storage
 from confucius.host.engines.apptainer.programs import ISOLATED, attempt, last_words, remove_tree, run
 from confucius.host.engines.box import is_root
+from confucius.host.engines.disk import LOCAL_DISK
 from confucius.host.engines.names import ARCHIVE, Reference, archived_config, fingerprint, path_of
 from confucius.host.engines.registries import pull_failure
 
@@ -20,24 +23,39 @@ log = logging.getLogger(__name__)
 PULL_SECONDS = 2 * 3600.0
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_AS_NOBODY = ("unshare", "--map-user=65534", "--map-group=65534")
 _APPTAINERS_OWN = re.compile(r"(APPTAINER|SINGULARITY)_\w*|PS1|PROMPT_COMMAND|PWD|HOME|SHLVL|_")
 
 
-def convert(name: str, mirror: str) -> bool:
-    """Puts the image in the cache, and says whether it was this call that did."""
-    folder = storage.images_folder() / storage.key_of(name)
-    try:
-        with storage.making(folder) as partial:
-            if partial:
+def bring(name: str, mirror: str) -> bool:
+    """Unpacks the image on this machine, and says whether it was this call that put it in the cache."""
+    folder = storage.copies_folder() / (key := storage.key_of(name))
+    with _writing(name, folder.parent, LOCAL_DISK), storage.making(folder) as partial:
+        if not partial:
+            return False
+        storage.every_image()  # which removes the snapshots of an earlier copy
+        os.close(storage.hold(key))  # as just used, it is the last to make way
+        with _writing(name, cache.folder(), "CONFUCIUS_IMAGE_CACHE"), cache.claim(key) as is_new:
+            if not is_new:
+                cache.unpack(key, partial)
+                return False
+            with _writing(name, folder.parent, LOCAL_DISK):
                 (scratch := partial / "scratch").mkdir()
                 config, digest = _unpack(name, mirror, partial / "root", scratch)
                 remove_tree(scratch)
                 _describe(name, folder, partial / "root", config, digest).save(partial)
-            return bool(partial)
+            cache.pack(partial, key)
+            return True
+
+
+@contextmanager
+def _writing(name: str, folder: Path, variable: str) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise SetupError(
-            f"Cannot keep {name} in {folder.parent}: {error.strerror}. "
-            "Free some space there, or set CONFUCIUS_IMAGE_CACHE to a folder that you can write."
+            f"Cannot keep {name} in {folder}: {error.strerror}. "
+            f"Free some space there, or set {variable} to a folder that you can write."
         ) from None
 
 
@@ -78,7 +96,11 @@ def _build(root: Path, scratch: Path, *arguments: str) -> str:
     environment = {**os.environ, "APPTAINER_TMPDIR": str(scratch), "APPTAINER_CACHEDIR": str(scratch)}
     environment.pop("APPTAINER_DISABLE_CACHE", None)
     *flags, source = arguments
-    line = ("apptainer", "--quiet", "build", "--sandbox", *flags, str(root), source)
+    line: tuple[str, ...] = ("apptainer", "--quiet", "build", "--sandbox", *flags, str(root), source)
+    if not os.geteuid():
+        # Apptainer restores owners unless the user outside its namespace is an ordinary one, whose logins it takes.
+        environment.setdefault("APPTAINER_CONFIGDIR", os.path.expanduser("~root/.apptainer"))
+        line = (*_AS_NOBODY, "unshare", "--map-root-user", "--mount", *line)
     done = attempt(*line, environment=environment, timeout=PULL_SECONDS)
     return last_words(done.stderr) if done.returncode else ""
 

@@ -4,12 +4,13 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from confucius.errors import SetupError
 from confucius.host.engines import disk
-from confucius.host.engines.apptainer import programs, storage
+from confucius.host.engines.apptainer import cache, programs, storage
 from confucius.host.engines.apptainer.box import (
     ApptainerBox,
     Process,
@@ -18,7 +19,7 @@ from confucius.host.engines.apptainer.box import (
     refuse_user,
     sweep,
 )
-from confucius.host.engines.apptainer.convert import convert
+from confucius.host.engines.apptainer.convert import bring
 from confucius.host.engines.base import SOURCE, Engine, Image
 from confucius.host.engines.box import Box
 from confucius.host.engines.limits import LIMITS
@@ -44,6 +45,7 @@ class Apptainer(Engine):
         if not self._fit:
             self._try_this_machine()
             sweep()
+            storage.sweep()
             self._fit = True
 
     def describe(self) -> str:
@@ -85,27 +87,52 @@ class Apptainer(Engine):
         return [image.name for image in storage.every_image() if image.name]
 
     def image_folder(self) -> Path | None:
-        storage.images_folder().mkdir(parents=True, exist_ok=True)
-        return disk.fullest(storage.images_folder(), storage.local_folder())
+        return disk.local_folder()
+
+    def shared_folder(self) -> Path | None:
+        return cache.folder()
+
+    def is_cached(self, image: str) -> bool:
+        return self.present(image) or ((key := _key(image)) != "" and cache.file_of(key).exists())
 
     def pull(self, image: str, mirror: str = "") -> bool:
         self.ping()
-        return not self.present(image) and convert(image, mirror)
+        return not self.present(image) and bring(image, mirror)
 
     def build(self, context: Path, image: str) -> None:
         if not self.present(image):
             self.refuse_unfit(image, builds=True)
 
     def drop(self, image: str) -> None:
-        if not self.present(image) or not (source := storage.look_up(image)):
-            return
-        images = storage.every_image()
-        used = {layer for _, facts in every_box() for layer in facts["image"]["layers"]}
-        for each in sorted(images, key=lambda each: -len(each.layers)):
-            if (each == source or each.labels.get(SOURCE) == source.id) and each.layers[0] not in used:
-                storage.discard(each)
-            else:
-                used.update(each.layers)
+        key = _key(image)
+        if self.present(image) and (source := storage.look_up(image)):
+            images, used, key = storage.every_image(), _layers_of_boxes(), source.folder.name
+            for each in sorted(images, key=lambda each: -len(each.layers)):
+                if (each == source or each.labels.get(SOURCE) == source.id) and each.layers[0] not in used:
+                    storage.discard([each])
+                else:
+                    used.update(each.layers)
+        if key and not (storage.copies_folder() / key).exists():
+            with suppress(OSError):  # the cache may be another user's
+                cache.file_of(key).unlink()
+
+    @contextmanager
+    def using(self, image: str) -> Iterator[None]:
+        with ExitStack() as stack:
+            with suppress(OSError, SetupError):  # the pull then says what is wrong
+                stack.callback(os.close, storage.hold(storage.key_of(image)))
+            yield
+
+    def evict(self, remade: str, image: str = "") -> bool:
+        images, used = storage.every_image(), _layers_of_boxes()
+        copies = [each for each in images if len(each.layers) == 1 and each.layers[0] not in used]
+        if image:
+            copies = [each for each in copies if each.folder.name == _key(image)]
+        for copy in sorted(copies, key=storage.last_used):
+            above = [each for each in images if copy.layers[0] in each.layers[1:]]
+            if all(each.name.startswith(f"{remade}:") for each in above) and storage.discard([*above, copy]):
+                return True
+        return False
 
     def find(self, labels: Mapping[str, str], running: bool | None = None) -> list[Box]:
         return [
@@ -120,7 +147,7 @@ class Apptainer(Engine):
 
     def _try_this_machine(self) -> None:
         """Raises unless a box can be made here."""
-        parent = storage.local_folder()
+        parent = disk.local_folder()
         if (done := programs.attempt("true")).returncode:
             raise SetupError(
                 f"This machine gives ordinary users no user namespaces ({programs.last_words(done.stderr)}). "
@@ -134,6 +161,15 @@ class Apptainer(Engine):
                 f"{parent} cannot hold a container's changes ({programs.last_words(done.stderr)}). "
                 "Set CONFUCIUS_LOCAL_DISK to a folder on a local ext4 or XFS disk. It takes Linux 5.11 or later."
             )
+
+
+def _key(image: str) -> str:
+    """Empty for a file that is not there."""
+    return "" if (path := path_of(image)) and not path.exists() else storage.key_of(image)
+
+
+def _layers_of_boxes() -> set[str]:
+    return {layer for _, facts in every_box() for layer in facts["image"]["layers"]}
 
 
 def _has_stopped(first: Process, keeper: Process) -> bool:

@@ -43,9 +43,16 @@ CAPABILITIES = {
 NO_FILE = 3  # the exit status of `get`
 _FAILED = 125
 _READ_ONLY, _REMOUNT, _BIND, _PLAIN = 1, 32, 4096, 2 | 4 | 8  # plain: no setuid, devices or programs
-_SET_DUMPABLE, _DROP_CAPABILITY, _NO_NEW_PRIVILEGES = 4, 24, 38
+_SET_DUMPABLE, _SET_SECCOMP, _DROP_CAPABILITY, _NO_NEW_PRIVILEGES = 4, 22, 24, 38
 _SET_INTERFACE_FLAGS = 0x8914
 _KEYCTL = {"x86_64": 250, "aarch64": 219}
+# By the kernel's number for each kind of program: setgroups, then each chown and where its two ids begin.
+_OWNER_CALLS = {
+    0xC000003E: (116, {92: 1, 93: 1, 94: 1, 260: 2}),  # x86-64
+    0x40000003: (206, {198: 1, 207: 1, 212: 1, 298: 2}),  # i386
+    0xC00000B7: (159, {55: 1, 54: 2}),  # Arm
+}
+_APT_SETTING = "/etc/apt/apt.conf.d/zz-one-user"
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -81,6 +88,9 @@ def keep(box: dict[str, Any], lifeline: int, command: tuple[str, ...]) -> int:
         os.chroot("root")  # so that a link in the image leads nowhere else
         os.chdir("/")
         _make_mount_points(box)
+        if os.path.isdir(os.path.dirname(_APT_SETTING)) and not os.path.lexists(_APT_SETTING):
+            with open(_APT_SETTING, "x") as file:
+                file.write('APT::Sandbox::User "root";\n')
         os._exit(0)
     if _status(child):
         return _FAILED
@@ -97,6 +107,7 @@ def keep(box: dict[str, Any], lifeline: int, command: tuple[str, ...]) -> int:
     signal.signal(signal.SIGCHLD, lambda *_: None)
     if not (child := os.fork()):
         os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+        _excuse_other_owners()
         _become(command, os.environ)
     while lifeline not in _readable(lifeline, woken):
         os.read(woken, 100)
@@ -131,6 +142,7 @@ def join(box: dict[str, Any]) -> None:
     _libc.prctl(_NO_NEW_PRIVILEGES, 1, 0, 0, 0)
     for number in set(range(64)) - set(CAPABILITIES.values()):
         _libc.prctl(_DROP_CAPABILITY, number, 0, 0, 0)
+    _excuse_other_owners()
 
 
 def put(path: str, mode: int) -> int:
@@ -236,6 +248,33 @@ def _relay(routes: dict[int, int], child: int) -> int:
             else:
                 unsent = data
     return _status(child)
+
+
+def _excuse_other_owners() -> None:
+    """A box has no id but root's. From now on, giving a file to another succeeds and does nothing.
+
+    So does setting the groups. dpkg, tar, useradd and su would all stop there. Becoming another user still fails.
+    """
+
+    def step(code: int, value: int, skip_if_equal: int = 0, skip_otherwise: int = 0) -> bytes:
+        return struct.pack("HBBI", code, skip_if_equal, skip_otherwise, value)
+
+    def when(value: int, steps: list[bytes]) -> list[bytes]:
+        return [step(compare, value, 0, len(steps)), *steps]
+
+    def unless_root(argument: int) -> list[bytes]:  # or -1, which leaves the id as it is
+        return [step(load, 16 + 8 * argument), step(compare, 0, 2), step(compare, 0xFFFFFFFF, 1), succeed]
+
+    load, compare, succeed, allow = 0x20, 0x15, step(6, 0x50000), step(6, 0x7FFF0000)
+    program = [step(load, 4)]
+    for kind, (setgroups, chowns) in _OWNER_CALLS.items():
+        rules = [step(load, 0), *when(setgroups, [succeed])]
+        for call, user in chowns.items():
+            rules += when(call, [*unless_root(user), *unless_root(user + 1), allow])
+        program += when(kind, [*rules, allow])
+    code = ctypes.create_string_buffer(b"".join([*program, allow]))
+    header = struct.pack("HP", len(program) + 1, ctypes.addressof(code))
+    _check(_libc.prctl(_SET_SECCOMP, 2, header, 0, 0), "filtering system calls")
 
 
 def _layers(box: dict[str, Any]) -> str:

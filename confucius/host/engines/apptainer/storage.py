@@ -1,47 +1,27 @@
-"""Where images and boxes are kept.
-
-Converted images are plain folders, so their cache can be on a network disk that many machines share. Boxes
-and snapshots are layers of an overlay, which need a local disk.
-"""
+"""What a machine keeps on its own disk: unpacked images, snapshots and boxes, which are layers of overlays."""
 
 import fcntl
 import hashlib
 import json
 import os
 import secrets
-import socket
-import tempfile
-import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from confucius.errors import SetupError
-from confucius.host.bundle.cache import cache_root, digest
+from confucius.host.bundle.cache import digest
 from confucius.host.engines.apptainer.programs import remove_tree
+from confucius.host.engines.disk import local_folder
 from confucius.host.engines.names import Reference, fingerprint, path_of
 
-_ABANDONED = 24 * 3600
+# An empty file that nothing reads, so a cleaner of old temporary files takes it no later than any other.
+_CANARY = "whole"
 _folders: dict[str, Path] = {}  # where each id was last seen
 
 
-def images_folder() -> Path:
-    return Path(os.environ.get("CONFUCIUS_IMAGE_CACHE") or cache_root() / "apptainer").absolute()
-
-
-def local_folder() -> Path:
-    """Only its owner may enter it."""
-    top = Path(os.environ.get("CONFUCIUS_LOCAL_DISK") or tempfile.gettempdir()).absolute()
-    folder = top / f"confucius-{os.geteuid()}-{socket.gethostname()}"
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if folder.lstat().st_uid != os.geteuid():
-            raise PermissionError(0, "it belongs to another user")
-    except OSError as error:
-        fix = "Set CONFUCIUS_LOCAL_DISK to a folder of yours on a local disk."
-        raise SetupError(f"Cannot use {folder}: {error.strerror}. {fix}") from None
-    return folder
+def copies_folder() -> Path:
+    return local_folder() / "images"
 
 
 def snapshots_folder() -> Path:
@@ -62,6 +42,7 @@ class StoredImage:
     health: list[str] = field(default_factory=list)
     digest: str = ""
     labels: dict[str, str] = field(default_factory=dict)
+    version: int = 1
 
     @property
     def folder(self) -> Path:
@@ -72,7 +53,7 @@ class StoredImage:
 
 
 def key_of(name: str) -> str:
-    """The name of the folder that holds an image."""
+    """The name of the folder that holds an image, and of its file in the cache."""
     return fingerprint(path) if (path := path_of(name)) else digest(str(Reference.parse(name)))
 
 
@@ -84,14 +65,14 @@ def id_of(description: bytes) -> str:
 def look_up(name: str) -> StoredImage | None:
     if not name.startswith("sha256:"):
         key = key_of(name)
-        return _read(snapshots_folder() / key) or _read(images_folder() / key)
+        return _read(snapshots_folder() / key) or _read(copies_folder() / key)
     if name in _folders and (image := _read(_folders[name])) and image.id == name:
         return image
     return next((image for image in every_image() if image.id == name), None)
 
 
 def every_image() -> list[StoredImage]:
-    folders = (folder for parent in (snapshots_folder(), images_folder()) for folder in parent.glob("[!.]*"))
+    folders = (folder for parent in (snapshots_folder(), copies_folder()) for folder in parent.glob("[!.]*"))
     return list(filter(None, map(_read, folders)))
 
 
@@ -100,9 +81,9 @@ def _read(folder: Path) -> StoredImage | None:
         facts = json.loads((folder / "image.json").read_bytes())
     except (FileNotFoundError, NotADirectoryError):
         return None
-    image = StoredImage(**{**facts, "layers": [str(folder), *facts["layers"]]})
-    if not os.path.exists(image.layers[-1]):  # a snapshot, whose base another machine or the user has removed
-        discard(image)
+    image = StoredImage(**{"version": 0, **facts, "layers": [str(folder), *facts["layers"]]})
+    if not all(Path(layer, _CANARY if image.version else "").exists() for layer in image.layers):
+        _remove(folder)
         return None
     _folders[image.id] = folder
     return image
@@ -110,48 +91,63 @@ def _read(folder: Path) -> StoredImage | None:
 
 @contextmanager
 def making(folder: Path) -> Iterator[Path | None]:
-    """An empty folder that becomes `folder` whole or not at all, or None if someone else has made it.
-
-    The lock only saves work. Where a network disk has no locks, the first to finish wins.
-    """
-    (parent := folder.parent).mkdir(parents=True, exist_ok=True)
-    with (parent / f".{folder.name}.lock").open("a") as lock:
-        with suppress(OSError):
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        if folder.exists():
+    """A new folder that becomes `folder` whole or not at all, or None if someone else has made it."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with _lock_file("making", folder.name).open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if _read(folder):
             yield None
             return
-        for left in parent.glob(".partial-*"):
-            with suppress(FileNotFoundError):
-                if time.time() - left.stat().st_mtime > _ABANDONED:
-                    remove_tree(left)
-        (partial := parent / f".partial-{secrets.token_hex(8)}").mkdir()
+        _remove(folder)
+        _remove(partial := folder.with_name(f".partial-{folder.name}"))
+        partial.mkdir()
         try:
+            (partial / _CANARY).touch()
             yield partial
-            try:
-                partial.rename(folder)
-            except OSError:
-                if not folder.exists():
-                    raise
+            partial.rename(folder)
         finally:
-            if partial.exists():
-                remove_tree(partial)
+            _remove(partial)
 
 
-def hold(image: StoredImage) -> int:
-    """A descriptor. While any process has it open, no job on any machine discards the image's files."""
-    descriptor = os.open(Path(image.layers[-1], "image.json"), os.O_RDONLY)
-    with suppress(OSError):
-        fcntl.flock(descriptor, fcntl.LOCK_SH)
+def sweep() -> None:
+    """Removes what a killed process had half made."""
+    for partial in local_folder().glob("*/.partial-*"):
+        with suppress(OSError), _lock_file("making", partial.name.rpartition("-")[2]).open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _remove(partial)
+    for folder in local_folder().glob(".removed-*"):
+        remove_tree(folder)
+
+
+def hold(key: str) -> int:
+    """A descriptor. While any process has it open, the image is not discarded. It need not be here yet."""
+    descriptor = os.open(_lock_file("using", key), os.O_RDWR | os.O_CREAT, 0o600)
+    fcntl.flock(descriptor, fcntl.LOCK_SH)
+    os.utime(descriptor)
     return descriptor
 
 
-def discard(image: StoredImage) -> None:
-    """Removes an image unless it is held, or the disk has no locks to tell by."""
-    gone = image.folder.with_name(f".partial-{secrets.token_hex(8)}")
+def last_used(image: StoredImage) -> float:
+    with suppress(FileNotFoundError):
+        return _lock_file("using", image.folder.name).stat().st_mtime
+    return 0
+
+
+def discard(images: Sequence[StoredImage]) -> bool:
+    """Removes them in order, unless the last is held."""
+    with suppress(OSError), _lock_file("using", images[-1].folder.name).open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        for image in images:
+            _remove(image.folder)
+        return not images[-1].folder.exists()
+    return False
+
+
+def _remove(folder: Path) -> None:
     with suppress(OSError):
-        with (image.folder / "image.json").open("r+") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            image.folder.rename(gone)
-        image.folder.with_name(f".{image.folder.name}.lock").unlink(missing_ok=True)
-        remove_tree(gone)
+        remove_tree(folder.rename(local_folder() / f".removed-{secrets.token_hex(8)}"))
+
+
+def _lock_file(purpose: str, key: str) -> Path:
+    (folder := local_folder() / "locks").mkdir(exist_ok=True)
+    return folder / f"{key}.{purpose}"
