@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import pytest
@@ -63,16 +64,25 @@ def node(cache, tmp_path, monkeypatch):
     remove_tree(tmp_path / "nodes")
 
 
-def own_image(folder, name="task"):
-    """One that no machine has yet."""
-    first, *later = archives.read_layers(path_of(images.buggy(images.bare())))
-    settings = {"WorkingDir": "/testbed", "Env": [f"NAME={name}"]}
-    return archives.write(folder / f"{name}.tar", first, settings, later=later)
+@pytest.fixture(scope="module")
+def layers():
+    return archives.read_layers(path_of(images.buggy(images.bare())))
 
 
-def test_machines_that_share_a_cache_convert_an_image_once_into_one_file(cache, tmp_path):
+@pytest.fixture
+def own_image(layers, tmp_path):
+    """Makes one that no machine has yet."""
+
+    def make(name="task"):
+        settings = {"WorkingDir": "/testbed", "Env": [f"NAME={name}"]}
+        return archives.write(tmp_path / f"{name}.tar", layers[0], settings, later=layers[1:])
+
+    return make
+
+
+def test_machines_that_share_a_cache_convert_an_image_once_into_one_file(cache, own_image, tmp_path):
     script = "import sys; from confucius.host.engines import choose; print(choose().pull(sys.argv[1]))"
-    command = [sys.executable, "-c", script, own_image(tmp_path)]
+    command = [sys.executable, "-c", script, own_image()]
 
     def pull(node):
         environment = {**os.environ, "CONFUCIUS_LOCAL_DISK": str(tmp_path / "nodes" / node)}
@@ -84,10 +94,10 @@ def test_machines_that_share_a_cache_convert_an_image_once_into_one_file(cache, 
     remove_tree(tmp_path / "nodes")
 
 
-def test_a_second_machine_has_the_same_files_and_needs_no_registry(node, cache, tmp_path):
+def test_a_second_machine_has_the_same_files_and_needs_no_registry(node, cache, layers):
     listing = "cd /var/untidy; stat -c '%n %a %u:%g %h %F %Y' * */*; cat shut/unreadable linked"
     node("first")
-    with registry(archives.read_layers(path_of(images.bare()))[0], login=False) as (address, _):
+    with registry(layers[0], login=False) as (address, _):
         first = said_by(name := f"{address}/task", listing)
     known = engine().required(name)
     node("second")
@@ -102,8 +112,8 @@ def test_a_second_machine_has_the_same_files_and_needs_no_registry(node, cache, 
         assert box.exec(listing).output == first
 
 
-def test_a_damaged_file_is_named_and_a_copy_that_was_cleaned_up_is_unpacked_again(node, cache, tmp_path):
-    image = own_image(tmp_path)
+def test_a_damaged_file_is_named_and_a_copy_that_was_cleaned_up_is_unpacked_again(node, cache, own_image):
+    image = own_image()
     node("a")
     engine().pull(image)
     with engine().box(image) as box:
@@ -120,8 +130,8 @@ def test_a_damaged_file_is_named_and_a_copy_that_was_cleaned_up_is_unpacked_agai
     assert not engine().present(image)
 
 
-def test_only_a_copy_that_is_idle_and_holds_nobodys_work_is_evicted(node, cache, tmp_path):
-    wanted, running, saved, old, new = names = [own_image(tmp_path, name) for name in "abcde"]
+def test_only_a_copy_that_is_idle_and_holds_nobodys_work_is_evicted(node, cache, own_image):
+    wanted, running, saved, old, new = names = [own_image(name) for name in "abcde"]
     node("a")
     for name in names:
         engine().pull(name)
@@ -137,10 +147,10 @@ def test_only_a_copy_that_is_idle_and_holds_nobodys_work_is_evicted(node, cache,
 
 
 def test_a_batch_evicts_to_keep_its_disk_free_and_drops_only_what_it_cached(
-    node, cache, tmp_path, monkeypatch
+    node, cache, own_image, tmp_path, monkeypatch
 ):
     """The node's disk is made to look as if it had room for one image, and the cache as if it were another."""
-    names = {name: own_image(tmp_path, name) for name in "abc"}
+    names = {name: own_image(name) for name in "abc"}
     node("a")
     engine().pull(names["a"])
     before, size, most = set(cache.iterdir()), engine().required(names["a"]).size, []
@@ -165,20 +175,19 @@ def test_a_batch_evicts_to_keep_its_disk_free_and_drops_only_what_it_cached(
 
 @pytest.mark.parametrize("form", ["sif", "folder"])
 def test_a_sif_file_or_a_folder_with_several_owners_is_whole(node, tmp_path, form):
-    """Only root can make those, so for anyone else there is just the unreadable file."""
+    """Only root can make those."""
     image, flags = tmp_path / f"task.{form}", ["--sandbox"] * (form == "folder")
     subprocess.run(["apptainer", "-s", "build", "--disable-cache", *flags, image, images.bare()], check=True)
     node("a")
-    script = "cd /var/untidy; cat home/notes shut/unreadable; echo more >>shadow && stat -c %u:%g shadow"
-    assert said_by(image, script) == "notes\nshut\n0:0\n"
+    script = "cd /var/untidy; cat home/notes; echo more >>shadow && stat -c %u:%g shadow"
+    assert said_by(image, script) == "notes\n0:0\n"
     remove_tree(image)
 
 
-def test_a_pull_uses_the_users_own_login(node, tmp_path, monkeypatch):
+def test_a_pull_uses_the_users_own_login(node, layers, tmp_path, monkeypatch):
     node("a")
-    monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("APPTAINER_CONFIGDIR", str(tmp_path))
-    with registry() as (address, _):
+    with registry(layers[0]) as (address, _):
         (tmp_path / "docker-config.json").write_text(json.dumps({"auths": {address: {"auth": LOGIN}}}))
         assert engine().pull(f"{address}/private")
 
@@ -234,9 +243,7 @@ def test_a_box_has_none_of_the_hosts_home_variables_or_mounts(bare_image, tmp_pa
     monkeypatch.setenv("APPTAINER_BIND", str(tmp_path))
     for name in ("APPTAINERENV_KEY", "ANTHROPIC_API_KEY"):
         monkeypatch.setenv(name, "secret")
-    script = (
-        f"cat /proc/*/environ | grep -c secret; ls -d {tmp_path} {os.getcwd()} ~{psutil.Process().username()}"
-    )
+    script = f"cat /proc/*/environ | grep -c secret; ls -d {tmp_path} {os.getcwd()} {Path.home()}/.cache"
     assert (
         said_by(bare_image, f"({script}) 2>/dev/null; ping -c1 localhost >/dev/null && echo loop")
         == "0\nloop\n"

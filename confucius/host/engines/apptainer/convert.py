@@ -4,13 +4,15 @@ import json
 import logging
 import os
 import re
+import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from confucius.errors import InfrastructureError, SetupError
-from confucius.host.engines.apptainer import cache, storage
+from confucius.host.engines.apptainer import cache, inside, storage
 from confucius.host.engines.apptainer.programs import ISOLATED, attempt, last_words, remove_tree, run
 from confucius.host.engines.box import is_root
 from confucius.host.engines.disk import LOCAL_DISK
@@ -84,6 +86,12 @@ def _unpack(name: str, mirror: str, root: Path, scratch: Path) -> tuple[bytes, s
     source_name = f"{ARCHIVE}{scratch / 'source'}" if is_archive else str(path.resolve())
     if not (is_archive or path.is_dir() or not attempt("apptainer", "sif", "header", path).returncode):
         raise SetupError(f"{path} is not a .sif file. If `docker save` made it, write {ARCHIVE}{path}.")
+    if path.is_dir() and not os.geteuid():
+        # In a user namespace, root could not read the private files of other owners.
+        source_name = str(scratch / "copy")
+        line = ("cp", "-a", "--no-preserve=ownership", path.resolve(), source_name)
+        if (copied := subprocess.run(line, capture_output=True, errors="replace")).returncode:
+            raise OSError(0, last_words(copied.stderr))
     if said := _build(root, scratch, "--disable-cache", source_name):
         if "no space left" in said.lower():
             raise InfrastructureError(f"Apptainer could not unpack {path}: {said}")
@@ -97,7 +105,9 @@ def _build(root: Path, scratch: Path, *arguments: str) -> str:
     environment.pop("APPTAINER_DISABLE_CACHE", None)
     *flags, source = arguments
     line: tuple[str, ...] = ("apptainer", "--quiet", "build", "--sandbox", *flags, str(root), source)
-    if not os.geteuid():
+    if not source.startswith(("docker://", ARCHIVE)):
+        line = (sys.executable, "-I", "-S", inside.__file__, ".", "alone", *line)
+    elif not os.geteuid():
         # Apptainer restores owners unless the user outside its namespace is an ordinary one, whose logins it takes.
         environment.setdefault("APPTAINER_CONFIGDIR", os.path.expanduser("~root/.apptainer"))
         line = (*_AS_NOBODY, "unshare", "--map-root-user", "--mount", *line)

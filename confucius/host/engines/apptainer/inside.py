@@ -6,6 +6,7 @@
     inside.py FOLDER put PATH MODE               write stdin to a file of the box
     inside.py FOLDER get PATH LIMIT              print a file of the box
     inside.py FOLDER recover PATH LIMIT          the same once the box has stopped
+    inside.py FOLDER alone COMMAND...            with no box, run a command that may restore files' owners
 
 A failure of its own is a line on stderr.
 """
@@ -59,6 +60,9 @@ _libc = ctypes.CDLL(None, use_errno=True)
 def main(folder: str, action: str, *arguments: str) -> int:
     os.chdir(folder)
     os.umask(0o022)
+    if action == "alone":
+        _excuse_other_owners()
+        _become(arguments, os.environ)
     # The session's keyring holds Kerberos tickets on many clusters. This joins an empty one.
     _libc.syscall(_KEYCTL.get(os.uname().machine, -1), 1, None)
     with open("box.json", "rb") as file:
