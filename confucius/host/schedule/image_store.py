@@ -96,7 +96,11 @@ class ImageStore:
         self._pull_ahead()
 
     def _begin_fetch(self, task: Task) -> Future[None]:
-        self._fetches[task.image] = in_background(lambda: self._fetch(task))
+        def fetch() -> None:
+            with self._engine.using(task.image):
+                self._fetch(task)
+
+        self._fetches[task.image] = in_background(fetch)
         return self._fetches[task.image]
 
     def _pull_ahead(self) -> None:

@@ -139,6 +139,9 @@ def discard(images: Sequence[StoredImage]) -> bool:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         for image in images:
             _remove(image.folder)
+            if len(image.layers) > 1:  # a run makes snapshots without end
+                for purpose in ("making", "using"):
+                    _lock_file(purpose, image.folder.name).unlink(missing_ok=True)
         return not images[-1].folder.exists()
     return False
 
