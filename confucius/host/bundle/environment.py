@@ -65,7 +65,7 @@ def _make(folder: Path) -> None:
 
     logging.getLogger(__name__).info("Building %s (once for these pins)", ARCHIVE)
     full, prefix = folder / "full", folder / "prefix"
-    conda.install(full)
+    conda.install("the bundle's packages", conda.LOCK, full, conda.NOMINAL_PREFIX)
     for name, source in _kept(full):
         _write(prefix / name, elf.stripped(source.read_bytes()), executable=source.stat().st_mode & 0o100 > 0)
     for path, edit in {"glibc/ld.so": elf.isolated_loader, "glibc/libc.so.6": elf.hosts_file_first}.items():

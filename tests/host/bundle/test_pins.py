@@ -3,10 +3,11 @@ import tomllib
 from importlib.metadata import requires
 from pathlib import Path
 
+import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from confucius.host.bundle import conda, inputs
+from confucius.host.bundle import inputs
 from confucius.host.bundle.programs import BUILD_TOOLS
 from scripts import pin_conda
 
@@ -42,9 +43,10 @@ def test_tests_run_on_the_versions_that_are_bundled():
     assert {"uv", *BUILD_TOOLS.values()} <= set(dict(constraints))
 
 
-def test_every_conda_package_is_pinned_by_hash_and_names_no_host():
-    lines = conda.LOCK.read_text().splitlines()[1:]
-    wanted = [spec.split("=")[0] for spec in pin_conda.WANTED] + pin_conda.LIBRARIES.split()
+@pytest.mark.parametrize("lock", pin_conda.LOCKS, ids=lambda lock: lock.parent.name)
+def test_every_conda_package_is_pinned_by_hash_and_names_no_host(lock):
+    lines = lock.read_text().splitlines()[1:]
+    wanted = [spec.split("=")[0] for spec in " ".join(pin_conda.LOCKS[lock]).split()]
     assert [line.split()[0] for line in lines] == sorted(wanted)
     for line in lines:
         assert re.fullmatch(r"[\w-]+ [\w.]+ \w+ (linux-64|noarch) \.(conda|tar\.bz2) [0-9a-f]{64}", line)

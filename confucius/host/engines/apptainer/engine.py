@@ -1,15 +1,13 @@
 """Apptainer's images and boxes, which are folders."""
 
 import os
-import shutil
-import subprocess
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
 from confucius.errors import SetupError
 from confucius.host.engines import disk
-from confucius.host.engines.apptainer import programs, storage
+from confucius.host.engines.apptainer import machine, pinned, programs, storage
 from confucius.host.engines.apptainer.box import (
     ApptainerBox,
     Process,
@@ -37,18 +35,17 @@ class Apptainer(Engine):
     _fit = False
 
     def ping(self) -> None:
-        for program in ("apptainer", "unshare", "setpriv"):
-            if not shutil.which(program):
-                package = "Apptainer, or load its module" if program == "apptainer" else "util-linux"
-                raise SetupError(f"There is no `{program}` on PATH. Install {package}.")
         if not self._fit:
+            machine.refuse_unfit()
             self._try_this_machine()
             sweep()
             self._fit = True
+        if pinned.is_needed():
+            pinned.install()
 
     def describe(self) -> str:
         self.ping()
-        version = subprocess.run(["apptainer", "--version"], capture_output=True, text=True).stdout
+        version = programs.run("give its version", "apptainer", "--version")
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         return self._summary(
             version.rpartition(" ")[2].strip(), os.uname().machine, os.cpu_count() or 1, memory
@@ -121,11 +118,6 @@ class Apptainer(Engine):
     def _try_this_machine(self) -> None:
         """Raises unless a box can be made here."""
         parent = storage.local_folder()
-        if (done := programs.attempt("true")).returncode:
-            raise SetupError(
-                f"This machine gives ordinary users no user namespaces ({programs.last_words(done.stderr)}). "
-                "Ask its administrators to allow them: see docs/engines.md."
-            )
         trial = Path(tempfile.mkdtemp(prefix=".trial-", dir=parent))
         done = programs.attempt("sh", "-c", _TRY_AN_OVERLAY, trial)
         programs.remove_tree(trial)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from confucius.errors import InfrastructureError
+from confucius.host.engines.apptainer.pinned import search_path
 
 # No home, no working folder, no /tmp, and none of the site's own mounts, such as its scratch disks.
 ISOLATED = ("--containall", "--no-mount", "home,cwd,tmp,bind-paths,hostfs", "--no-eval", "--no-umask")
@@ -13,7 +14,8 @@ ISOLATED = ("--containall", "--no-mount", "home,cwd,tmp,bind-paths,hostfs", "--n
 
 def bare_environment() -> dict[str, str]:
     """Without the user's APPTAINER_* variables, which can add mounts and pass on keys."""
-    return {name: os.environ[name] for name in ("PATH", "HOME", "LD_LIBRARY_PATH") if name in os.environ}
+    kept = {name: os.environ[name] for name in ("HOME", "LD_LIBRARY_PATH") if name in os.environ}
+    return {**kept, "PATH": search_path()}
 
 
 def attempt(
@@ -23,7 +25,7 @@ def attempt(
     try:
         return subprocess.run(
             ["unshare", "--map-root-user", "--mount", "setpriv", "--pdeathsig", "KILL", *command],
-            env=environment or bare_environment(),
+            env={**environment, "PATH": search_path()} if environment else bare_environment(),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
