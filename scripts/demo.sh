@@ -1,15 +1,10 @@
 #!/bin/sh
-# Builds the bundle, lets the agent fix a small example task, and shows the patch and its tests.
-# Usage: scripts/demo.sh [WORKSPACE]    (default: workspace/)
+# Lets the agent fix a small example task in a sealed container, grades its patch, and shows the reward.
+# Usage: scripts/demo.sh [RUN]    (the folder for the run; by default a new one in the cache)
 set -eu
-workspace=${1:-$(dirname "$0")/../workspace}
-case $workspace in /*) ;; *) workspace=$PWD/$workspace ;; esac
+case ${1:-/} in /*) ;; *) set -- "$PWD/$1" ;; esac
 cd "$(dirname "$0")/.."
 . scripts/setup.sh
 
-./build.sh "$workspace"
-if [ -z "${DOCKER_HOST:-}" ] && ! engine_answers && ! command -v podman >/dev/null &&
-    ! command -v apptainer >/dev/null && can_start_engine; then
-    start_engine
-fi
-"$python" -m scripts.demo "$workspace"
+use_venv host
+exec python -m scripts.demo "$@"

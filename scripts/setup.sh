@@ -1,18 +1,22 @@
 # Sourced by test.sh and demo.sh, after they have changed to the top of the checkout.
 . scripts/find_python.sh
 
-# Makes .venv, with the pinned versions, and activates it.
+# Makes .venv, with the pinned versions of the named extra, and activates it. `dev` includes every other.
 use_venv() {
     stamp=$({ pwd && cat pyproject.toml constraints.txt; } | cksum)
-    if [ "$stamp" != "$(cat .venv/stamp 2>/dev/null)" ]; then
+    if ! grep -qsxF -e "$stamp $1" -e "$stamp dev" .venv/stamp; then
         echo "Setting up .venv"
         if [ ! -x .venv/bin/uv ]; then
-            "$python" -c 'import ensurepip' 2>/dev/null || need_packages python3-venv
+            "$python" -c 'import ensurepip' 2>/dev/null || need_packages python3-venv 2>/dev/null
+            "$python" -c 'import ensurepip' 2>/dev/null || {
+                echo "${0##*/}: $python cannot make a virtual environment. Run: sudo apt-get install python3-venv" >&2
+                exit 1
+            }
             "$python" -m venv .venv
             .venv/bin/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
         fi
-        UV_SYSTEM_CERTS=1 .venv/bin/uv pip install --quiet --python .venv --constraint constraints.txt -e '.[dev]'
-        echo "$stamp" >.venv/stamp
+        UV_SYSTEM_CERTS=1 .venv/bin/uv pip install --quiet --python .venv --constraint constraints.txt -e ".[$1]"
+        echo "$stamp $1" >.venv/stamp
     fi
     export VIRTUAL_ENV="$PWD/.venv" PATH="$PWD/.venv/bin:$PATH"
 }

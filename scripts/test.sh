@@ -18,7 +18,7 @@ git
 musl
 "
 
-use_venv
+use_venv dev
 unset PYTHONDONTWRITEBYTECODE # Tests start hundreds of Pythons.
 ruff check
 ruff format --check

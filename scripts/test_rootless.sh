@@ -16,7 +16,7 @@ engines=/opt/confucius-engines
 }
 
 need_packages busybox-static docker-registry python3 uidmap
-[ -x $engines/bin/podman ] || micromamba create -q -y -p $engines -c conda-forge apptainer=1.4.5 podman=5.8.2
+[ -x $engines/bin/podman ] || micromamba create -q -y -p $engines -c conda-forge podman=5.8.2
 id $tester >/dev/null 2>&1 || useradd --create-home $tester
 home=$(getent passwd $tester | cut -d: -f6)
 
@@ -31,13 +31,15 @@ if ! cat pyproject.toml constraints.txt | cmp -s - "$home/venv/stamp"; then
     UV_SYSTEM_CERTS=1 uv pip install -q --python "$home/venv" --constraint constraints.txt -e "$copy[dev]"
     cat pyproject.toml constraints.txt >"$home/venv/stamp"
 fi
-# It has no network, so it also gets the bundle and what that is built from.
+# It has no network, so it also gets the pinned Apptainer, the bundle and what that is built from.
 python -c '
 from confucius.host.bundle import application, ensure_bundle, environment
-print(ensure_bundle(), environment.environment(), application.dependencies(), sep="\n")' | while read -r built; do
-    shelf=$home/.cache/confucius/$(basename "${built%/*}")
-    [ -d "$shelf/${built##*/}" ] || { mkdir -p "$shelf" && cp -a "$built" "$shelf" && chown -R $tester: "$shelf"; }
-done
+from confucius.host.engines.apptainer import pinned
+print(pinned.install(), ensure_bundle(), environment.environment(), application.dependencies(), sep="\n")' |
+    while read -r built; do
+        shelf=$home/.cache/confucius/$(basename "${built%/*}")
+        [ -d "$shelf/${built##*/}" ] || { mkdir -p "$shelf" && cp -a "$built" "$shelf" && chown -R $tester: "$shelf"; }
+    done
 CONFUCIUS_TEST_ARCHIVES=$home/.cache/confucius/test-archives python -m tests.support.archives
 
 # What Podman needs on a machine with no systemd.
@@ -54,12 +56,14 @@ echo '{"default": [{"type": "insecureAcceptAnything"}]}' >"$home/.config/contain
 printf '[[registry]]\nlocation = "127.0.0.1"\ninsecure = true\n' >"$home/.config/containers/registries.conf"
 chown -R $tester: "$home/work" "$home/.config" "$home/.cache/confucius/test-archives"
 chown $tester: "$home/.cache" "$home/.cache/confucius"
+# On PATH, since some tests call it themselves, or start with an empty cache.
+apptainer=$(XDG_CACHE_HOME=$home/.cache python -c 'from confucius.host.engines.apptainer import pinned; print(pinned.prefix())')
 
 as_tester() {
     # With loopback alone, since Ray would ask the network which cloud it is in.
     (cd "$copy" && exec unshare --net sh -c 'busybox ip link set lo up && exec "$@"' sh \
         setpriv --reuid $tester --regid $tester --clear-groups env -i \
-        HOME="$home" USER=$tester LANG=C.UTF-8 PATH="$home/venv/bin:$engines/bin:/usr/bin:/bin" \
+        HOME="$home" USER=$tester LANG=C.UTF-8 PATH="$home/venv/bin:$apptainer/bin:$engines/bin:/usr/bin:/bin" \
         PYTHONPYCACHEPREFIX="$home/.cache/python" CI="${CI:-}" CONFUCIUS_ALL_TASKS="${CONFUCIUS_ALL_TASKS:-}" \
         "$@")
 }

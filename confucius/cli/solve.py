@@ -84,6 +84,7 @@ def solve(
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the set-up's container is removed
     with heartbeat(lambda: "Still getting the container ready."):
         options = replace(options, engine=(engine := choose(options.engine)).name)  # which has the image
+        engine.ping()
         task = with_image(engine, task, project, setup.strip(), limits_for(options, Limits()), options.mirror)
         with launch([task], settings, out, options, source=str(project.path)) as batch:
             follow(batch)

@@ -46,6 +46,7 @@ def open_shell(rollout: RolloutFolder, step: int | None = None, command: str | N
     engine, arguments = engine_of(RunFolder.of(rollout)), [] if command is None else ["-c", command]
     if step is None and (running := _container(engine, rollout, running=True)):
         return _in_running(engine, rollout, running, arguments)
+    engine.ping()
     events = _events(rollout) if step is None else cut(_events(rollout), step)
     if step is None and (kept := _container(engine, rollout, running=False)):
         copy = copies.copy_of(engine, rollout, kept)

@@ -1,5 +1,5 @@
 """Building the PEX and the conda env, and a workspace that holds them unpacked."""
 
-from confucius.host.bundle.workspace import build, ensure_bundle
+from confucius.host.bundle.workspace import build, bundled_git, ensure_bundle
 
-__all__ = ["build", "ensure_bundle"]
+__all__ = ["build", "bundled_git", "ensure_bundle"]

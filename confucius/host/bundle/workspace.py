@@ -61,6 +61,12 @@ def ensure_bundle() -> Path:
     return cached("bundle", digest(*files, *files.values()), build)
 
 
+def bundled_git() -> Path:
+    """For a machine that has no git."""
+    _check_machine()
+    return environment() / "prefix/tools/git/git"
+
+
 def _check_machine() -> None:
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         raise SetupError(

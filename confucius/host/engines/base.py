@@ -33,7 +33,7 @@ class Engine(ABC):
 
     @abstractmethod
     def ping(self) -> None:
-        """Raises unless the engine answers."""
+        """Raises unless the engine answers. One that Confucius can install is installed first."""
 
     @abstractmethod
     def describe(self) -> str:

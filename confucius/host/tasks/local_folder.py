@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from confucius.errors import SetupError
+from confucius.host.bundle import bundled_git
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +76,8 @@ class LocalFolder:
         return Path(found.removesuffix("\n")) if found else None
 
     def apply_command(self, patch: Path) -> str:
-        return shlex.join(["git", "-C", str(self.top() or self.path), *self._apply(patch)])
+        git = "git" if shutil.which("git") else self.git
+        return shlex.join([git, "-C", str(self.top() or self.path), *self._apply(patch)])
 
     def accepts(self, patch: Path) -> bool:
         return self._ask(self.top() or self.path, *self._apply(patch), "--check") is not None
@@ -136,8 +138,7 @@ def _is_secret(path: Path, name: str) -> bool:
 def open_folder(path: Path) -> LocalFolder:
     if not path.is_dir():
         raise SetupError(f"There is no folder {path}. Name the root of your project.")
-    if not (git := shutil.which("git")):
-        raise SetupError("`confucius solve` needs git on this machine, to copy the folder. Install it.")
+    git = shutil.which("git") or str(bundled_git())
     if not (folder := LocalFolder(path.resolve(), git)).files():
         raise SetupError(
             f"{path} holds no files, apart from any that git ignores. Name the root of your project."

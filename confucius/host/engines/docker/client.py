@@ -10,6 +10,7 @@ from typing import Any
 
 import docker
 import requests
+from docker.context.config import get_current_context_name
 from docker.errors import APIError, DockerException
 from docker.transport import UnixHTTPAdapter
 from docker.utils import kwargs_from_env
@@ -72,6 +73,12 @@ class Connection:
 
 
 DOCKER = Connection("Docker", client, lambda: "docker")
+
+
+def is_configured() -> bool:
+    """Whether the user has said where Docker is. Docker Desktop does so by a context."""
+    context = os.environ.get("DOCKER_CONTEXT") or get_current_context_name()
+    return bool(os.environ.get("DOCKER_HOST")) or context != "default"
 
 
 def is_podman(api: Any) -> bool:
