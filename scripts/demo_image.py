@@ -77,4 +77,6 @@ def _add(
 
 
 def _owned_by_root(entry: tarfile.TarInfo) -> tarfile.TarInfo:
-    return entry.replace(uid=0, gid=0, uname="", gname="")
+    entry.uid = entry.gid = 0
+    entry.uname = entry.gname = ""
+    return entry

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 import sys
 import sysconfig
 import venv
@@ -10,36 +9,16 @@ import venv
 import pytest
 
 from tests.cli.batches import replay, rewards, rows
+from tests.support.checkout import call, copy_checkout
 from tests.support.images import FIX_COMMAND
-from tests.support.runs import CHECKOUT
 
 pytestmark = pytest.mark.container
 
 
-def call(*command, **options):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-@pytest.fixture
-def repository(tmp_path):
-    """A git repository of the working tree as it is."""
-    copy = tmp_path / "source"
-    for name in call(
-        "git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=CHECKOUT
-    ).split("\0"):
-        if (CHECKOUT / name).is_file():
-            (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(CHECKOUT / name, copy / name)
-    git = "git init -q && git add -A && git -c user.name=test -c user.email=test@localhost commit -qm All"
-    call("sh", "-c", git, cwd=copy)
-    return copy
-
-
 @pytest.mark.parametrize("source", ["wheel", "git"])
 @pytest.mark.release_cases("git")
-def test_an_installed_confucius_builds_its_bundle_and_grades_a_task(tmp_path, repository, source):
+def test_an_installed_confucius_builds_its_bundle_and_grades_a_task(tmp_path, source):
+    repository = copy_checkout(tmp_path / "source")
     wanted = f"git+file://{repository}"
     uv = [sys.executable, "-m", "uv"]
     if source == "wheel":

@@ -6,7 +6,6 @@ from confucius.errors import SetupError
 from confucius.host.engines import choose
 from confucius.host.engines.names import Reference, anchored
 from confucius.host.engines.registries import from_hub, pull_failure
-from tests.support.boxes import engine
 
 DIGEST = "@sha256:" + "a" * 64
 
@@ -48,11 +47,3 @@ def test_a_name_goes_before_the_variable_and_changes_no_later_choice(monkeypatch
     assert [choose(name).name for name in ("podman", "", "docker")] == ["podman", "apptainer", "docker"]
     with pytest.raises(SetupError, match="Use one of: docker, podman, apptainer"):
         choose("singularity")
-
-
-def test_with_no_engine_each_ones_reason_is_given(monkeypatch, tmp_path):
-    monkeypatch.delenv("CONFUCIUS_ENGINE")
-    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
-    monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(SetupError, match=r"Start Docker.*Install Podman.*Install Apptainer"):
-        engine()

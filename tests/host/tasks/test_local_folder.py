@@ -54,6 +54,17 @@ def test_each_kind_of_folder_is_copied(tmp_path, script, files, history):
     assert (found, log.splitlines()[1:]) == (files, ["Old"] * history)
 
 
+@pytest.mark.slow
+def test_with_no_git_on_the_machine_the_bundles_copies_and_applies(tmp_path, bundle, monkeypatch):
+    sh(f"mkdir p; cd p; echo 1 >a; {COMMIT} Old; echo 2 >a; git diff >../patch; echo 1 >a; touch b", tmp_path)
+    with monkeypatch.context() as no_git:
+        no_git.setenv("PATH", str(tmp_path))
+        (folder := open_folder(tmp_path / "p")).copy_to(tmp_path / "copy")
+        sh(folder.apply_command(tmp_path / "patch"), tmp_path)
+    assert sh("git ls-files; git log -1 --format=%s HEAD^", tmp_path / "copy") == "a\nb\nOld\n"
+    assert (tmp_path / "p/a").read_text() == "2\n"
+
+
 def test_modes_and_links_are_kept_and_the_same_files_give_the_same_commit(tmp_path):
     sh("mkdir p; cd p; touch run; chmod +x run; ln -s /etc out", tmp_path)
     folder = open_folder(tmp_path / "p")
