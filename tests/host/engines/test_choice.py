@@ -12,6 +12,7 @@ import pytest
 from confucius.errors import SetupError
 from confucius.host.engines.apptainer import machine, pinned
 from tests.cli.batches import replay
+from tests.support.images import unavailable
 from tests.support.runs import CHECKOUT
 
 # Whatever Docker this machine has at the usual socket is out of sight.
@@ -26,6 +27,8 @@ docker.context.api.ContextAPI.DEFAULT_CONTEXT.endpoints["docker"]["Host"] = "uni
 
 @pytest.fixture
 def python(tmp_path):
+    if subprocess.run(["unshare", "--map-root-user", "true"]).returncode:
+        unavailable("This machine forbids user namespaces.")
     (tmp_path / "bin").mkdir()
     for name in ("unshare", "setpriv", "true", "sh", "mount", "mkdir", "rm", "touch"):
         (tmp_path / "bin" / name).symlink_to(shutil.which(name))
@@ -36,7 +39,7 @@ def python(tmp_path):
     def run(code, within=(), **variables):
         line, pipes = (
             [*within, sys.executable, "-c", START + code],
-            {"stdout": -1, "stderr": subprocess.STDOUT},
+            {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT},
         )
         return subprocess.run(line, cwd=CHECKOUT, env=bare | variables, text=True, **pipes).stdout
 
