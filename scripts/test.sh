@@ -1,7 +1,7 @@
 #!/bin/sh
 # Sets everything up, then runs the linters and the tests.
 #   scripts/test.sh                       every guard of the reward, and one real path through each part
-#   scripts/test.sh --release             also the soaks, the whole corpus, outside programs and the rootless engines
+#   scripts/test.sh --release             also the soaks, the whole corpus, outside programs, rootless engines and cgroup v2
 #   scripts/test.sh --fast                only the tests that need no container and build nothing large
 #   scripts/test.sh [TIER] ARGS           ARGS go to pytest
 set -eu
@@ -50,4 +50,5 @@ pytest -n $workers --dist worksteal --durations 15 -r fEs -m "$marks" "$@" || st
 wait $typing || status=$?
 cat .venv/mypy.log
 [ $tier != release ] || [ $# -gt 0 ] || scripts/test_rootless.sh || status=$?
+[ $tier != release ] || [ $# -gt 0 ] || scripts/test_cgroup2.sh || status=$?
 exit $status

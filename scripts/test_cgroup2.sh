@@ -21,14 +21,16 @@ trap 'rm -rf --one-file-system "$work"' EXIT
 guest=${XDG_CACHE_HOME:-$HOME/.cache}/confucius/guest-$(cksum <scripts/guest/build.sh | cut -d' ' -f1)
 [ -d "$guest" ] || scripts/guest/build.sh "$work" "$guest"
 
-# The guest reads this checkout, its Python and the engines where they are. Compiling is too slow there.
+# The guest reads this checkout, its Python, the bundle and the engines where they are. Compiling is too slow there.
 python -m compileall -q confucius tests/support
 mkdir -m 755 "$work/job"
 python - "$work/job" "$@" <<'PYTHON'
 import os, shlex, sys
+from confucius.host.bundle import ensure_bundle
 job, chosen, *arguments = sys.argv[1:] + ["docker podman apptainer"] * (len(sys.argv) < 3)
-arguments = arguments or ["tests/host/engines/test_conformance.py", "tests/host/engines/test_shortage.py"]
+arguments = arguments or [f"tests/host/engines/{name}.py" for name in ("test_conformance", "test_shortage", "in_guest")]
 values = {"chosen": chosen, "checkout": os.getcwd(), "venv": sys.prefix, "python": sys.base_prefix}
+values["bundle"] = str(ensure_bundle())
 with open(f"{job}/settings", "w") as file:
     print(*(f"{name}={shlex.quote(value)}" for name, value in values.items()), file=file)
     print("set --", shlex.join(arguments), file=file)
@@ -36,11 +38,11 @@ PYTHON
 cp scripts/guest/run.sh "$work/job"
 . "$work/job/settings"
 set --
-for share in "job=$work/job" "checkout=$checkout" "venv=$venv" "python=$python" engines=$engines; do
+for share in "job=$work/job" "checkout=$checkout" "venv=$venv" "python=$python" "bundle=$bundle" engines=$engines; do
     set -- "$@" -virtfs "local,mount_tag=${share%%=*},path=${share#*=},security_model=none,readonly=on,multidevs=remap"
 done
 
-qemu-system-x86_64 -accel tcg -cpu qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt -smp 1 -m 3G -nodefaults -nic none \
+qemu-system-x86_64 -accel tcg -cpu qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt -smp 1 -m 1536M -nodefaults -nic none \
     -display none -serial stdio -no-reboot -device virtio-rng-pci "$@" \
     -drive "file=$guest/disk,format=raw,if=virtio,snapshot=on" -kernel "$guest/kernel" -initrd "$guest/initrd" \
     -append 'console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off' </dev/null | tee "$work/log"

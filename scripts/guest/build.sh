@@ -5,8 +5,8 @@ cd "$1"
 mkdir -p made initrd/bin initrd/new initrd/dev
 
 mmdebstrap --quiet --variant=essential --dpkgopt=force-unsafe-io \
-    --include=busybox-static,dbus-user-session,docker.io,kmod,libpam-systemd,libsqlite3-0,systemd-sysv,uidmap \
-    --include=libffi8,libexpat1,libreadline8,mount,passwd bookworm root
+    --include=busybox-static,dbus-user-session,docker.io,kmod,libpam-systemd,systemd-sysv,uidmap \
+    --include=apparmor,git,mount,passwd,python3 bookworm root
 # Unpacked and not installed, since Debian's own initrd is slow to make and to boot.
 apt-get -qq -o APT::Sandbox::User=root download "$(apt-cache depends linux-image-amd64 | sed -n 's/.*Depends: //p')"
 dpkg -x linux-image-*.deb kernel

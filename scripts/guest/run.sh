@@ -10,12 +10,14 @@ share() {
 share checkout "$checkout"
 share venv "$venv"
 share engines $engines
-[ "$python" = /usr ] && share python /mnt && cp -an /mnt/bin/python3* /usr/bin && cp -an /mnt/lib/python3* /usr/lib ||
-    share python "$python"
+share bundle /bundle
+[ "$python" = /usr ] || share python "$python" # The guest has Debian's own.
 
-mkdir -p /etc/containers
-echo '{"default": [{"type": "insecureAcceptAnything"}]}' >/etc/containers/policy.json # as Debian ships it
-printf '[network]\nnetwork_config_dir = "/home/tester/networks"\n' >/etc/containers/containers.conf
+# Podman's cgroups are left as it has them by default.
+mkdir -p "${config:=/home/tester/.config/containers}"
+echo '{"default": [{"type": "insecureAcceptAnything"}]}' >$config/policy.json # as Debian ships it
+printf '[network]\nnetwork_config_dir = "%s/networks"\n' $config >$config/containers.conf
+chown -R tester: /home/tester
 echo "Linux $(uname -r), $(systemctl --version | head -n 1), $(stat -f -c %T /sys/fs/cgroup)"
 
 status=0
@@ -26,7 +28,7 @@ for engine in $chosen; do
     # A login, as over ssh: a session of its own, and the user's own systemd.
     runuser --login $user -c 'cd "$0" && exec env "$@"' -- "$checkout" CI=true CONFUCIUS_ENGINE="$engine" \
         PATH="$path" PYTHONPATH="$checkout" PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
-        "$venv/bin/python" -m pytest -p pytest_timeout -p no:cacheprovider -v --tb=short "$@" </dev/null 2>&1 || status=1
+        "$venv/bin/python" -m pytest -p pytest_timeout -p no:cacheprovider -v --tb=short --color=no "$@" </dev/null 2>&1 || status=1
 done
 [ $status != 0 ] || echo "Every engine passed"
 sleep 1 # for the last lines to leave the serial port

@@ -41,7 +41,7 @@ class Sandbox:
         engine: str = "",
     ) -> None:
         self._workspace = Path(workspace or ensure_bundle())
-        self._how = {"limits": limits or Limits(), "workdir": workdir}
+        self._how = {"limits": limits or Limits(), "workdir": workdir, "judged": False}
         self._environment = {**(environment or {}), "CONFUCIUS_REPO": "none"}
         self._shell: Mapping[str, str] = {}
         self._engine, both = choose(engine), ExitStack()

@@ -68,7 +68,9 @@ def _container(
     engine: Engine, rollout: RolloutFolder, image: str, environment: dict[str, str], user: str = ""
 ) -> Box:
     limits = Limits(network=bool(RunFolder.of(rollout).info().sandbox.get("network")))
-    return tools_box(engine, image, _workspace(rollout), environment, limits=limits, labels=LABELS, user=user)
+    return tools_box(
+        engine, image, _workspace(rollout), environment, limits=limits, labels=LABELS, user=user, judged=False
+    )
 
 
 def _workspace(rollout: RolloutFolder) -> Path:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from confucius.errors import InfrastructureError
+from confucius.host.engines import memory_kills
 from confucius.host.engines.limit_watcher import LimitWatcher, announce
 from confucius.host.engines.limits import Limits as Limits
 from confucius.host.engines.stream import Clipped, Stream
@@ -18,6 +19,10 @@ HOSTS = f"127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0
 FILE_LIMIT = 64 << 20
 # As PID 1, a shell that waits also reaps orphans.
 IDLE = ("/bin/sh", "-c", "while :; do sleep 2147483647 & wait; done")
+SHORT_OF_MEMORY = (
+    "The machine, or the job that the launcher runs in, ran short of memory, and the kernel killed a process "
+    "before the container reached its own limit. Lower --workers or --memory, or give it more memory."
+)
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ class Executed:
 class State:
     running: bool
     exit_code: int
-    oom_killed: bool  # some process was killed at the memory limit
+    oom_killed: bool  # some process was killed at the box's own memory limit
 
 
 def is_root(user: str) -> bool:
@@ -55,6 +60,9 @@ class Box(ABC):
     """Started on entering a `with` block and removed on leaving it. The image needs only /bin/sh.
 
     With no `command` it idles, for `exec`. With one, `stream` is that command's stdin and output.
+
+    What a box did is worthless once a shortage of memory outside it has cost it a process. Then `exec` and
+    the end of the block raise InfrastructureError, in place of any other result or error.
     """
 
     image: str
@@ -68,18 +76,21 @@ class Box(ABC):
     workdir: str | None = None
     name: str = field(default_factory=lambda: f"confucius-{secrets.token_hex(8)}")
     keep: bool = False  # set it to leave the box in place at the end of the block
+    judged: bool = True  # False if no result depends on it, so that a shortage of memory is no error
     stream: Stream = field(init=False, repr=False)
     _watcher: LimitWatcher | None = field(default=None, init=False, repr=False)
+    _kills: memory_kills.Kills = field(default_factory=memory_kills.Kills, init=False, repr=False)
 
     def __enter__(self) -> Self:
         try:
             self._start()
-        except BaseException:
-            self.__exit__()
+        except BaseException as error:
+            self.__exit__(type(error))
             raise
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None = None, *_: object) -> None:
+        self._kills.close()
         if hasattr(self, "stream"):
             self.stream.close()
         if self._watcher:
@@ -88,17 +99,34 @@ class Box(ABC):
             # Finished work must not be lost to a failed clean-up. `reap` gets what is left.
             with suppress(InfrastructureError):
                 self.remove()
+        if issubclass(kind or Exception, Exception) and self.judged and self._kills.starved:
+            raise InfrastructureError(SHORT_OF_MEMORY)
 
-    def _hold_to(self, names: Collection[str], pid: int, engine: str) -> None:
-        """Has a `LimitWatcher` enforce these limits, which the engine does not. `pid` is the box's first process."""
+    def check_for_shortage(self) -> None:
+        """Raises if a shortage of memory outside the box has cost it a process."""
+        with suppress(OSError):
+            self._kills.look()
+        if self.judged and self._kills.starved:
+            raise InfrastructureError(SHORT_OF_MEMORY)
+
+    def _watch(self, pid: int, cgroup: str, names: Collection[str], engine: str) -> None:
+        """Counts the kernel's kills, and has a `LimitWatcher` enforce the limits `names`, which the engine does not.
+
+        `pid` is the box's first process. `cgroup` is part of the name of its own cgroup, if it has one.
+        """
+        self._kills = memory_kills.watch(pid, cgroup, or_shared="memory" in names)
         if asked := [name for name in names if getattr(self.limits, name)]:
             announce(engine, asked)
             with suppress(FileNotFoundError, ProcessLookupError):  # it has ended already
-                self._watcher = LimitWatcher(pid, self.limits, asked)
+                self._watcher = LimitWatcher(pid, self.limits, asked, self._kills.excuse)
 
-    @property
-    def _was_out_of_memory(self) -> bool:
-        return bool(self._watcher and self._watcher.oom_killed)
+    def _state(self, running: bool, exit_code: int, engine_saw_a_kill: bool = False) -> State:
+        """An engine tells of a kill whatever its cause, and can miss the one that ends the box."""
+        with suppress(OSError):
+            self._kills.look()
+        kills, by_us = self._kills, bool(self._watcher and self._watcher.oom_killed)
+        last = engine_saw_a_kill or (exit_code == 137 and kills.may_have_ended_at_limit)
+        return State(running, exit_code, by_us or kills.at_limit or (last and not kills.starved))
 
     @abstractmethod
     def _start(self) -> None:
@@ -130,6 +158,7 @@ class Box(ABC):
         arguments = ["/bin/sh", "-c", command] if isinstance(command, str) else command
         output = Clipped(output_limit)
         code = self._exec(arguments, output, timeout, user=user, workdir=workdir, environment=environment)
+        self.check_for_shortage()
         return Executed(code, output.text(), output.cut)
 
     @abstractmethod

@@ -10,21 +10,20 @@ import os
 import random
 import signal
 import threading
-import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
 from confucius.host.engines.limits import LIMITS, Limits
+from confucius.host.engines.polling import Poller
 
 log = logging.getLogger(__name__)
 
 # For each engine, the limits that this process has asked for and the engine has not enforced.
 _announced: dict[str, set[str]] = defaultdict(set)
 
-_INTERVAL = 0.1
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _PIDFD_SEND_SIGNAL = 424  # conda's Python lacks signal.pidfd_send_signal
 _REMEDIES = {
@@ -33,9 +32,8 @@ _REMEDIES = {
     "cpus": "confines a container to whole cores for --cpus",
 }
 
-_lock = threading.RLock()
-_watched: set["LimitWatcher"] = set()
-_polling: set[int] = set()  # process ids, since a fork has no threads
+_lock = threading.Lock()
+_poller = Poller["LimitWatcher"](0.1)
 
 
 def announce(engine: str, names: Collection[str], *, watched: bool = True) -> None:
@@ -71,20 +69,20 @@ class _Process(NamedTuple):
 class LimitWatcher:
     """Holds one box to those of its `limits` that `names` lists. `pid` is the box's first process, on the host."""
 
-    def __init__(self, pid: int, limits: Limits, names: Collection[str]) -> None:
+    def __init__(
+        self, pid: int, limits: Limits, names: Collection[str], over_memory: Callable[[], None]
+    ) -> None:
         self.oom_killed = False
+        self._over_memory = over_memory
         self._memory = limits.memory if "memory" in names else 0
         self._pids = limits.pids if "pids" in names else 0
         self._cores: list[int] = []
         # The box's own /proc lists its processes and no others.
         self._root = os.open(f"/proc/{pid}/root", os.O_PATH)
-        with _lock:
+        with _poller.lock:
             if "cpus" in names:
                 self._cores = _quiet_cores(math.ceil(limits.cpus))
-            _watched.add(self)
-            if os.getpid() not in _polling:
-                _polling.add(os.getpid())
-                threading.Thread(target=_poll, name="watcher", daemon=True).start()
+            _poller.add(self)
         self.confine(pid)
 
     def confine(self, pid: int) -> None:
@@ -94,10 +92,8 @@ class LimitWatcher:
                 os.sched_setaffinity(int(thread), self._cores)
 
     def close(self) -> None:
-        with _lock:
-            if self in _watched:
-                _watched.remove(self)
-                os.close(self._root)
+        if _poller.remove(self):
+            os.close(self._root)
 
     def look(self) -> None:
         with self._opened("proc") as folder:
@@ -124,6 +120,7 @@ class LimitWatcher:
         own, shared = map(sum, zip(*exact.values(), strict=True))
         if own + max(files, shared) > self._memory:
             self.oom_killed = True
+            self._over_memory()
             self._kill(max(exact, key=lambda pid: (sum(exact[pid]), pid)))
 
     def _process(self, pid: int) -> _Process | None:
@@ -169,17 +166,5 @@ class LimitWatcher:
 
 def _quiet_cores(count: int) -> list[int]:
     """The cores with the fewest boxes. Ties are broken by chance, since other launchers choose too."""
-    load = Counter(core for watcher in _watched for core in watcher._cores)
+    load = Counter(core for watcher in _poller.watchers for core in watcher._cores)
     return sorted(os.sched_getaffinity(0), key=lambda core: (load[core], random.random()))[:count]
-
-
-def _poll() -> None:
-    while True:
-        time.sleep(_INTERVAL)
-        with _lock:
-            if not (watchers := list(_watched)):
-                return _polling.remove(os.getpid())
-        for watcher in watchers:
-            with _lock, suppress(OSError):  # the box has just stopped
-                if watcher in _watched:
-                    watcher.look()

@@ -18,5 +18,10 @@ class Limits:
     network: bool = False
 
 
+# What a probe asks for: values that no machine has by chance. And what the kernel's files then show.
+PROBED = Limits(memory=123 << 20, cpus=1.23, pids=123)
+SHOWN = {"memory": str(PROBED.memory), "pids": "123", "cpus": "123000"}
+
+
 def without(limits: Limits, names: Collection[str]) -> Limits:
     return replace(limits, **dict.fromkeys(names, 0))  # type: ignore[arg-type]

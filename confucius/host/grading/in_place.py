@@ -67,6 +67,7 @@ class Place:
         try:  # once more, in case the fault was the engine's
             return attempt()
         except (SetupError, InfrastructureError) as error:
+            self.box.check_for_shortage()
             if not self.box.state().running or self.box.was_signalled():
                 raise InfrastructureError(
                     f"The container of {self.runs.task.id} was stopped from outside."

@@ -267,6 +267,7 @@ class Runs:
         if not (result.passed or result.reward) and may_stop and trial.ran_out_of_memory():
             detail = f"The tests used up their {self.limits.memory >> 20} MiB of memory."
             result = TrialResult("out_of_memory", detail, result.failing)
+        trial.check_for_shortage()
         missed = not (result.passed or online) and bool(seen.missed_network or _OFFLINE_ERROR.search(output))
         reported = {} if result.tests or seen.tests else _reported(output)
         return Run(result, seen, output, online, self.watched, missed, reported, texts)

@@ -91,6 +91,7 @@ class _Rollout:
             container = self._container(image, session.name)
             ended = (self._run_outside if spec.agent_outside else self._run_inside)(container, session, stack)
             ending = self._judge(ended, session)
+            container.check_for_shortage()
             if spec.afterwards and ending.status != "failed":
                 self._restore_mounts()
                 with self.cancellation.calling(container.kill):

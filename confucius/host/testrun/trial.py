@@ -243,6 +243,9 @@ class Trial:
         self._box.wait()
         return self._box.state().oom_killed
 
+    def check_for_shortage(self) -> None:
+        self._box.check_for_shortage()
+
     @property
     def was_stopped_from_outside(self) -> bool:
         with suppress(InfrastructureError):

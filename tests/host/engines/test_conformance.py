@@ -9,6 +9,7 @@ import pytest
 
 from confucius.errors import InfrastructureError, SetupError
 from confucius.host.engines import SOURCE, Limits, Mount
+from confucius.host.engines.apptainer.slices import Slice
 from tests.support import images
 from tests.support.boxes import engine, find, present, reap
 
@@ -186,6 +187,8 @@ def test_a_box_gets_no_more_than_its_share_of_the_cores(bare_image):
     script = "cd /sys/fs/cgroup; cat cpu.max cpu/cpu.cfs_quota_us 2>/dev/null; nproc"
     with engine().box(bare_image, limits=Limits(cpus=1)) as box:
         shown = box.exec(script).output.split()
+        if (file := Slice(box.name).folder / "cpu.max").exists():  # Apptainer shows a box no cgroups
+            shown = file.read_text().split()
     assert shown[-1] == "1" if "cpus" in engine().unenforced(bare_image) else shown[0] == "100000"
 
 

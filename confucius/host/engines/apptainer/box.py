@@ -28,7 +28,7 @@ from pathlib import Path
 from typing import Any
 
 from confucius.errors import InfrastructureError, SetupError
-from confucius.host.engines.apptainer import inside, programs, storage
+from confucius.host.engines.apptainer import inside, programs, slices, storage
 from confucius.host.engines.apptainer.convert import size_of
 from confucius.host.engines.apptainer.stream import SocketStream
 from confucius.host.engines.box import FILE_LIMIT, HOSTNAME, HOSTS, IDLE, Box, Mount, State, is_root
@@ -82,7 +82,11 @@ class ApptainerBox(Box):
     def folder(self) -> Path:
         return local_folder() / self.name
 
-    def __exit__(self, *details: object) -> None:
+    @property
+    def _slice(self) -> slices.Slice:
+        return slices.Slice(self.name)
+
+    def __exit__(self, *details: Any) -> None:
         if self.keep:
             with suppress(OSError):
                 (self.folder / "kept").touch()
@@ -106,7 +110,7 @@ class ApptainerBox(Box):
             self._save({**facts, "first": _identify(pid)})
             if facts["most_processes"]:
                 resource.prlimit(pid, resource.RLIMIT_NPROC, (facts["most_processes"],) * 2)
-            self._hold_to(LIMITS, pid, "Apptainer")
+            self._watch(pid, self._slice.name, slices.unenforced(), "Apptainer")
             stream.write(b"\n")
 
     def remove(self) -> None:
@@ -122,16 +126,17 @@ class ApptainerBox(Box):
         if self._keeper:
             self._keeper.kill()
             self._keeper.wait()
+        self._slice.remove()
         with self._errors(f"remove container {self.name}"), suppress(FileNotFoundError):
             programs.remove_tree(self.folder.rename(self.folder.with_name(f".removed-{self.name}")))
 
     def state(self) -> State:
         if is_alive(self._facts()["keeper"]):
-            return State(True, 0, self._was_out_of_memory)
+            return self._state(True, 0)
         code = 137
         with suppress(FileNotFoundError, ValueError):
             code = int((self.folder / "exit").read_text())
-        return State(False, code, self._was_out_of_memory)
+        return self._state(False, code)
 
     def wait(self) -> int:
         if self._keeper:
@@ -162,6 +167,12 @@ class ApptainerBox(Box):
                 return None
             finally:
                 helper.terminate()
+            if (
+                helper.returncode == -signals.SIGKILL
+                and self._slice.folder.exists()
+                and self.state().oom_killed
+            ):
+                return 137  # in a slice, the helper shares the command's limit
             if failure or helper.returncode < 0:  # then the status is not the command's
                 raise OSError(failure.decode(errors="replace").strip() or "it was stopped from outside")
             return helper.returncode
@@ -264,11 +275,14 @@ class ApptainerBox(Box):
             *("env", "-i", "/bin/sh", "-c", _GREET, "sh", *(self.command or IDLE)),
         ]
         self._save(facts)
+        if limited := slices.unenforced() != LIMITS:
+            self._slice.make(self.limits)
         lifeline, held = _lifeline(os.getpid()), storage.hold(Path(image.layers[-1]).name)
         try:
             with stream.far, stream.far_errors:
                 self._keeper = subprocess.Popen(
                     [
+                        *(self._slice.entrance() if limited else ()),
                         "unshare",
                         *namespaces,
                         *["--net"] * (not facts["network"]),
@@ -311,6 +325,8 @@ class ApptainerBox(Box):
 
     def _inside(self, action: str) -> list[str]:
         apart = ["unshare", "--map-root-user", "--mount"] if action == "recover" else []
+        if action in ("exec", "visit", "terminal") and os.path.exists(self._slice.folder):
+            apart = self._slice.entrance()
         return [*apart, sys.executable, "-I", "-S", inside.__file__, str(self.folder), action]
 
     def _facts(self) -> dict[str, Any]:

@@ -67,7 +67,7 @@ def _unpack(name: str, mirror: str, root: Path, scratch: Path) -> tuple[bytes, s
         reference = Reference.parse(name)
         source = reference.through(mirror)
         plain = ["--no-https"] if source != reference and mirror.startswith("http://") else []
-        if said := _build(root, scratch, *plain, f"docker://{source}"):
+        if said := _build(root, scratch, *plain, "--arch=amd64", f"docker://{source}"):
             raise pull_failure(name, said, "apptainer registry login")
 
         def blob(entry: dict[str, str]) -> bytes:

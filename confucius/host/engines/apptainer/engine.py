@@ -8,7 +8,7 @@ from pathlib import Path
 
 from confucius.errors import SetupError
 from confucius.host.engines import disk
-from confucius.host.engines.apptainer import cache, machine, pinned, programs, storage
+from confucius.host.engines.apptainer import cache, machine, pinned, programs, slices, storage
 from confucius.host.engines.apptainer.box import (
     ApptainerBox,
     Process,
@@ -20,7 +20,6 @@ from confucius.host.engines.apptainer.box import (
 from confucius.host.engines.apptainer.convert import bring
 from confucius.host.engines.base import SOURCE, Engine, Image
 from confucius.host.engines.box import Box
-from confucius.host.engines.limits import LIMITS
 from confucius.host.engines.names import path_of
 
 # What every rollout does: it removes a folder that came with the image, and makes another in its place.
@@ -62,7 +61,7 @@ class Apptainer(Engine):
             )
 
     def unenforced(self, image: str) -> tuple[str, ...]:
-        return LIMITS
+        return slices.unenforced()
 
     def shares_sockets(self) -> bool:
         return True

@@ -49,10 +49,9 @@ class DockerBox(Box):
                 streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
                 self.stream = DockerStream(api.client().attach_socket(self.name, streams))
             api.client().start(self.name)
-            if unenforced and watched:
-                self._hold_to(
-                    unenforced, api.client().inspect_container(self.name)["State"]["Pid"], api.title
-                )
+            if watched:
+                found = api.client().inspect_container(self.name)
+                self._watch(found["State"]["Pid"], found["Id"], unenforced, api.title)
             else:
                 announce(api.title, [name for name in unenforced if getattr(limits, name)], watched=False)
 
@@ -128,10 +127,12 @@ class DockerBox(Box):
     def state(self) -> State:
         with self.api.errors(f"inspect {self.name}"):
             state = self.api.client().inspect_container(self.name)["State"]
-        return State(state["Running"], state["ExitCode"], state["OOMKilled"] or self._was_out_of_memory)
+        return self._state(state["Running"], state["ExitCode"], state["OOMKilled"])
 
     def kill(self, signal: str = "SIGKILL") -> None:
         with self.api.errors(f"stop {self.name}"):
+            if signal == "SIGKILL":
+                self._kills.close()  # this end is not the kernel's doing
             try:
                 self.api.client().kill(self.name, signal)
             except APIError as error:

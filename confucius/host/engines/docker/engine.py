@@ -107,8 +107,10 @@ class Docker(Engine):
             if self.present(image):
                 return
             net, last = os.environ.get("CONFUCIUS_DOCKER_NETWORK"), ""
+            # Only where it is not the engine's own, since a named platform can make it pull a base again.
+            platform = None if self.api.info()["Architecture"] in ("x86_64", "amd64") else pulling.PLATFORM
             steps = self.api.client().build(
-                str(context), image, rm=True, forcerm=True, decode=True, network_mode=net
+                str(context), image, rm=True, forcerm=True, decode=True, network_mode=net, platform=platform
             )
             for event in steps:
                 last = (last + event.get("stream", ""))[-300:]

@@ -11,11 +11,8 @@ from confucius.errors import InfrastructureError, SetupError
 from confucius.host.bundle.cache import cache_root, digest
 from confucius.host.engines.box import Box
 from confucius.host.engines.docker.client import Connection
-from confucius.host.engines.limits import LIMITS, Limits, without
+from confucius.host.engines.limits import LIMITS, PROBED, SHOWN, without
 
-# Values that no machine has by chance, and what the kernel's files then show.
-_ASKED = Limits(memory=123 << 20, cpus=1.23, pids=123)
-_SHOWN = {"memory": str(_ASKED.memory), "pids": "123", "cpus": "123000"}
 _READ = """
 read -r _; cd /sys/fs/cgroup || exit 0
 for file in memory.max memory/memory.limit_in_bytes pids.max pids/pids.max cpu.max cpu/cpu.cfs_quota_us; do
@@ -71,13 +68,13 @@ def _holds(api: Connection, box: Callable[..., Box], image: str, name: str) -> b
 
 
 def _ignored(api: Connection, box: Callable[..., Box], image: str, names: tuple[str, ...]) -> tuple[str, ...]:
-    probe = box(image, ["/bin/sh", "-c", _READ], limits=without(_ASKED, set(LIMITS) - set(names)))
+    probe = box(image, ["/bin/sh", "-c", _READ], limits=without(PROBED, set(LIMITS) - set(names)))
     with probe, api.errors("look at a container's limits"):
         probe.stream.write(b"\n")
         shown = probe.stream.readall().decode(errors="replace").split()
         if status := probe.wait():
             raise InfrastructureError(f"{api.title} could not run a shell in {image} (status {status}).")
-    return tuple(name for name in names if _SHOWN[name] not in shown)
+    return tuple(name for name in names if SHOWN[name] not in shown)
 
 
 def _circumstances(api: Connection) -> str:

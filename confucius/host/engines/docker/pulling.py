@@ -19,6 +19,7 @@ from confucius.host.engines.registries import pull_failure
 
 # A pull reports all the time, except while it waits its turn behind other pulls' layers.
 PULL_SILENCE = 900.0
+PLATFORM = "linux/amd64"  # the bundle's, whatever the machine's is
 
 
 def local_name(image: str) -> str:
@@ -59,7 +60,7 @@ def _pull_errors(api: Any, repository: str, tag: str) -> str:
     login = get_config_header(api, resolve_repository_name(repository)[0])
     with api.post(
         f"{api.base_url}/v{api.api_version}/images/create",
-        params={"fromImage": repository, "tag": tag},
+        params={"fromImage": repository, "tag": tag, "platform": PLATFORM},
         headers={"X-Registry-Auth": login} if login else {},
         stream=True,
         timeout=PULL_SILENCE,
