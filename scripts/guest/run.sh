@@ -13,10 +13,10 @@ share engines $engines
 share bundle /bundle
 [ "$python" = /usr ] || share python "$python" # The guest has Debian's own.
 
-# Podman's cgroups are left as it has them by default.
+# A distribution's Podman asks systemd for its cgroups. conda-forge's has to be told to.
 mkdir -p "${config:=/home/tester/.config/containers}"
 echo '{"default": [{"type": "insecureAcceptAnything"}]}' >$config/policy.json # as Debian ships it
-printf '[network]\nnetwork_config_dir = "%s/networks"\n' $config >$config/containers.conf
+printf '[engine]\ncgroup_manager = "systemd"\n[network]\nnetwork_config_dir = "%s/networks"\n' $config >$config/containers.conf
 chown -R tester: /home/tester
 echo "Linux $(uname -r), $(systemctl --version | head -n 1), $(stat -f -c %T /sys/fs/cgroup)"
 

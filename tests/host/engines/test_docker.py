@@ -37,6 +37,15 @@ def test_a_pull_uses_the_login_and_happens_once(served, tmp_path):
 
 
 @container
+def test_a_pull_names_the_platform(served, monkeypatch):
+    asked = []
+    monkeypatch.setitem(client().hooks, "response", [lambda answer, **_: asked.append(answer.url)])
+    engine().pull(name := f"{served[0]}/team/platform")
+    engine().drop(name)
+    assert ["platform=linux%2Famd64" in url for url in asked if "/images/create" in url] == [True]
+
+
+@container
 def test_a_mirror_stands_in_for_docker_hub(served, monkeypatch):
     address, paths = served
     download = pulling._download

@@ -6,6 +6,7 @@ Each of the box's commands starts in a scope of that slice. The slice outlasts t
 import os
 import secrets
 import subprocess
+import threading
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -16,6 +17,7 @@ from confucius.host.engines.memory_kills import CGROUPS, memory_cgroups
 PARENT = "confucius"
 _PATIENCE = 120
 _MANAGER = ("org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager")
+_probing = threading.Lock()
 
 
 class Slice:
@@ -45,9 +47,15 @@ class Slice:
                 _run(*_as_user("systemctl"), "stop", "--no-block", self.name)
 
 
-@cache
 def unenforced() -> tuple[str, ...]:
-    """The limits that a slice does not hold here. systemd accepts a limit whose controller it lacks."""
+    """The limits that a slice does not hold here. Every thread gets the same answer."""
+    with _probing:
+        return _probe()
+
+
+@cache
+def _probe() -> tuple[str, ...]:
+    """systemd accepts a limit whose controller it lacks."""
     shown: list[str] = []
     probe = Slice(secrets.token_hex(8))
     with suppress(OSError):
