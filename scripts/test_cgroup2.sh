@@ -3,14 +3,14 @@
 # that has no network.
 #   scripts/test_cgroup2.sh                   Docker, Podman and Apptainer
 #   scripts/test_cgroup2.sh ENGINES [ARGS]    ENGINES is one argument, such as "docker podman"; ARGS go to pytest
-# It needs root, and the engines that scripts/test_rootless.sh installs. scripts/test.sh --release calls both.
+# It needs root, and the Podman that scripts/test_rootless.sh installs. scripts/test.sh --release calls both.
 set -eu
 cd "$(dirname "$0")/.."
 . scripts/setup.sh
 
 engines=/opt/confucius-engines
 [ "$(id -u)" = 0 ] && [ -x $engines/bin/podman ] || {
-    echo "The tests of cgroup v2 need root, and the engines that scripts/test_rootless.sh installs." >&2
+    echo "The tests of cgroup v2 need root, and the Podman that scripts/test_rootless.sh installs." >&2
     [ -z "${CI:-}" ]
     exit
 }
@@ -27,10 +27,11 @@ mkdir -m 755 "$work/job"
 python - "$work/job" "$@" <<'PYTHON'
 import os, shlex, sys
 from confucius.host.bundle import ensure_bundle
+from confucius.host.engines.apptainer import pinned
 job, chosen, *arguments = sys.argv[1:] + ["docker podman apptainer"] * (len(sys.argv) < 3)
 arguments = arguments or [f"tests/host/engines/{name}.py" for name in ("test_conformance", "test_shortage", "in_guest")]
 values = {"chosen": chosen, "checkout": os.getcwd(), "venv": sys.prefix, "python": sys.base_prefix}
-values["bundle"] = str(ensure_bundle())
+values |= {"bundle": str(ensure_bundle()), "apptainer": str(pinned.install())}
 with open(f"{job}/settings", "w") as file:
     print(*(f"{name}={shlex.quote(value)}" for name, value in values.items()), file=file)
     print("set --", shlex.join(arguments), file=file)
@@ -38,7 +39,8 @@ PYTHON
 cp scripts/guest/run.sh "$work/job"
 . "$work/job/settings"
 set --
-for share in "job=$work/job" "checkout=$checkout" "venv=$venv" "python=$python" "bundle=$bundle" engines=$engines; do
+for share in "job=$work/job" "checkout=$checkout" "venv=$venv" "python=$python" "bundle=$bundle" \
+    "apptainer=$apptainer" engines=$engines; do
     set -- "$@" -virtfs "local,mount_tag=${share%%=*},path=${share#*=},security_model=none,readonly=on,multidevs=remap"
 done
 

@@ -10,6 +10,7 @@ share() {
 share checkout "$checkout"
 share venv "$venv"
 share engines $engines
+share apptainer "$apptainer"
 share bundle /bundle
 [ "$python" = /usr ] || share python "$python" # The guest has Debian's own.
 
@@ -23,7 +24,7 @@ echo "Linux $(uname -r), $(systemctl --version | head -n 1), $(stat -f -c %T /sy
 status=0
 for engine in $chosen; do
     echo "On $engine"
-    user=tester path=$engines/bin:/usr/bin:/usr/sbin
+    user=tester path=$apptainer/bin:$engines/bin:/usr/bin:/usr/sbin
     [ "$engine" != docker ] || { user=root path=/usr/bin:/usr/sbin && systemctl start docker; }
     # A login, as over ssh: a session of its own, and the user's own systemd.
     runuser --login $user -c 'cd "$0" && exec env "$@"' -- "$checkout" CI=true CONFUCIUS_ENGINE="$engine" \
