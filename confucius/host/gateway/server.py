@@ -4,7 +4,7 @@ import io
 import os
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,9 @@ from confucius.models.base import ContextOverflow
 from confucius.models.gateway import ERRORS, GREETING, MAX_BYTES, TOO_LARGE, frame, read_frame, write_all
 
 _MAX_SOCKET_PATH = 100
+
+# `Front.serve`, which answers another agent's program in place of `serve`.
+Serve = Callable[[IO[bytes], IO[bytes]], None]
 
 
 def serve(session: Session, reader: IO[bytes], writer: IO[bytes]) -> None:
@@ -60,18 +63,18 @@ def serve(session: Session, reader: IO[bytes], writer: IO[bytes]) -> None:
                 send({"reply": reply, "excused": session.clock.excused()})
 
 
-def serve_stdio(session: Session, stream: Stream) -> None:
+def serve_stdio(session: Session, stream: Stream, front: Serve | None = None) -> None:
     """Serves a container over its own stdin and stdout, past whatever it prints before its greeting."""
     reader = io.BufferedReader(stream)
     while line := reader.readline(1 << 16):
         if line.endswith(GREETING):
-            serve(session, reader, cast(IO[bytes], stream))
+            (front or partial(serve, session))(reader, cast(IO[bytes], stream))
             break
     reader.detach()
 
 
 @contextmanager
-def listening(session: Session, path: Path) -> Iterator[None]:
+def listening(session: Session, path: Path, front: Serve | None = None) -> Iterator[None]:
     """Serves the first connection to a socket at `path`, and no other.
 
     Anyone who can reach the path may connect, since the container's user is unknown: put it in a private
@@ -88,7 +91,7 @@ def listening(session: Session, path: Path) -> Iterator[None]:
             path.unlink(missing_ok=True)
             with connection, connection.makefile("rb") as reader, connection.makefile("wb") as writer:
                 if reader.read(len(GREETING)) == GREETING:
-                    serve(session, reader, writer)
+                    (front or partial(serve, session))(reader, writer)
                 else:
                     session.refused = "The bundle speaks another version of the gateway. Build it again."
 
