@@ -55,7 +55,12 @@ def is_shallow(value: Any, levels: int) -> bool:
 
 
 def _plain(value: object) -> Json:
-    return {"type": type(value).__name__.lower(), **vars(value)} if isinstance(value, Event) else vars(value)
+    if not isinstance(value, Event):
+        return vars(value)
+    data = {"type": type(value).__name__.lower(), **vars(value)}
+    if data.get("pictures") == []:  # release 0.2.0 takes a field that it does not know for damage
+        del data["pictures"]
+    return data
 
 
 _ENCODER = json.JSONEncoder(default=_plain, separators=(",", ":"))

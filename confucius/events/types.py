@@ -87,7 +87,10 @@ class Message(Event):
     """Text for the model in the user's turn. The first one is the task."""
 
     text: str
-    source: Literal["task", "harness", "user", "summary"] = "harness"
+    # "system": another agent's system or developer message in the middle of a conversation.
+    source: Literal["task", "harness", "user", "summary", "system"] = "harness"
+    # As data URLs. Only other agents send any, and an empty list is not stored.
+    pictures: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -123,6 +126,7 @@ class Result(Event):
     is_error: bool = False
     exit_code: int | None = None
     seconds: float = 0.0
+    pictures: list[str] = field(default_factory=list)  # as in a Message
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,7 @@ _SHORTEST_ID = 16
 # Servers parse the history's arguments, and their parsers give up on deep nesting long before ours.
 _DEEPEST = 32
 _BYTES_PER_TOKEN = 3.5
+_TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _CACHE_READS = ("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")
 _CACHE_WRITES = ("cache_write_tokens", "cache_creation_input_tokens")
 # Compaction cannot help once the system prompt, the tools and the task take this share of a size.
@@ -280,6 +281,14 @@ def portable_id(call_id: str) -> str:
 def portable_name(tool: str) -> str:
     """A model can make up a tool's name that the API would not take back."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", tool)[:64] or "unnamed"
+
+
+def tool_name(name: str, namespace: str = "") -> str:
+    """A name for another agent's tool that every API takes, and that no other name becomes."""
+    whole = f"{namespace}__{name}" if namespace else name
+    if _TOOL_NAME.fullmatch(whole):
+        return whole
+    return f"_{portable_name(whole[:54])}_{sha256(encode(whole)).hexdigest()[:8]}"
 
 
 def never_blank(text: str) -> str:

@@ -1,12 +1,21 @@
 """What the loop asks of a model, whichever provider serves it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from confucius.events.types import Reply, ToolSpec, Turn
+from confucius.events.types import Json, Reply, ToolSpec, Turn
 
 OnText = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What another agent asks for besides its turns and tools. The user's settings come first."""
+
+    # By wire protocol: fields of its request, such as thinking and native tools, which only that adapter uses.
+    fields: dict[str, Json] = field(default_factory=dict)
+    no_calls: bool = False
 
 
 @dataclass(frozen=True)
@@ -21,6 +30,8 @@ class Request:
     edited: int = 0
     # A "summary" goes to `summary_model`, may not call tools, and is no part of the conversation.
     purpose: Literal["step", "summary"] = "step"
+    # None for our own agent.
+    wishes: Wishes | None = None
 
 
 class Model(Protocol):

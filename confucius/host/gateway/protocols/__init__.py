@@ -1,0 +1,22 @@
+"""The protocols that other agents speak. A request is rebuilt in our own terms, and never forwarded.
+
+exchange = exchange_for(path)        # one for each HTTP request; None is a 404
+request = exchange.read(body)        # or BadRequest, whatever the bytes
+exchange.keep_alive()                # any number of these, and then one of:
+exchange.answer(reply)
+exchange.error(failure)
+"""
+
+from confucius.host.gateway.protocols.base import Exchange
+from confucius.host.gateway.protocols.chat import Chat
+from confucius.host.gateway.protocols.checked import BadRequest
+
+__all__ = ["BadRequest", "Exchange", "exchange_for"]
+
+_PATHS: dict[str, type[Exchange]] = {"/chat/completions": Chat}
+
+
+def exchange_for(path: str) -> Exchange | None:
+    """For a POST to this path, which may have a query."""
+    kind = _PATHS.get(path.partition("?")[0].rstrip("/").removeprefix("/v1"))
+    return kind() if kind else None

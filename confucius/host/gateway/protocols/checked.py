@@ -1,0 +1,101 @@
+"""JSON from a container. Anything may have written it, so each value is checked as it is taken."""
+
+import json
+import math
+from typing import Any, TypeVar
+
+from confucius.events.types import Json
+from confucius.models.base import ContextOverflow
+from confucius.models.gateway import MAX_BYTES, TOO_LARGE
+from confucius.text import well_formed
+
+T = TypeVar("T")
+
+# Parsing takes some hundred bytes for each value, however short it is.
+_MOST_VALUES = 1_000_000
+# Servers parse arguments and schemas, and their parsers give up on deep nesting long before ours.
+_DEEPEST = 32
+_KINDS = {str: "text", int: "an integer", bool: "true or false", list: "a list", dict: "an object"}
+
+
+class BadRequest(Exception):
+    """The agent gets a 400. That is its own doing, and no fault of the rollout's set-up."""
+
+
+class TooLarge(BadRequest, ContextOverflow):
+    pass
+
+
+def parse(body: bytes) -> Json:
+    if len(body) > MAX_BYTES:
+        raise TooLarge(TOO_LARGE)
+    if len(body) > _MOST_VALUES and sum(map(body.count, b",[{")) > _MOST_VALUES:
+        raise TooLarge(f"The request has over {_MOST_VALUES:,} values.")
+    try:
+        parsed = json.loads(body.decode(errors="replace"))
+    except (ValueError, RecursionError) as error:
+        raise BadRequest(f"The request is not valid JSON: {error}") from None
+    if type(parsed) is not dict:
+        raise BadRequest("The request must be a JSON object.")
+    return parsed
+
+
+def take(source: Json, key: str, kind: type[T], default: T | None = None) -> T:
+    """A field, which is required unless it has a default. Null is the same as missing."""
+    value = source.get(key)
+    if type(value) is kind:
+        return _mended(value) if isinstance(value, str) else value  # type: ignore[return-value]
+    if value is None and default is not None:
+        return default
+    raise BadRequest(f"`{key}` must be {_KINDS[kind]}.")
+
+
+def objects(source: Json, key: str) -> list[Json]:
+    items = take(source, key, list, [])
+    if not {dict}.issuperset(map(type, items)):
+        raise BadRequest(f"`{key}` must be a list of objects.")
+    return items
+
+
+def parts(source: Json, key: str) -> list[Json]:
+    """Content, which is text or a list of parts."""
+    return [{"type": "text", "text": text}] if type(text := source.get(key)) is str else objects(source, key)
+
+
+def chosen(source: Json, **allowed: Any) -> Json:
+    """Those of the named fields that hold an allowed value: one of a tuple, or any of a type."""
+    return {
+        key: plain(value)
+        for key, wanted in allowed.items()
+        if (value := source.get(key)) is not None
+        and (value in wanted if isinstance(wanted, tuple) else type(value) is wanted)
+    }
+
+
+def plain(value: Any, levels: int = _DEEPEST) -> Any:
+    """A copy of free-form JSON that every server and every log can take."""
+    if not levels:
+        raise BadRequest(f"A tool's schema or arguments have over {_DEEPEST} levels.")
+    if type(value) is str:
+        return _mended(value)
+    if type(value) is dict:
+        return {_mended(key): plain(each, levels - 1) for key, each in value.items()}
+    if type(value) is list:
+        return [plain(each, levels - 1) for each in value]
+    if type(value) is float and not math.isfinite(value):
+        raise BadRequest(f"{value} is not a JSON number.")
+    return value
+
+
+def unsupported(what: str, kind: object) -> BadRequest:
+    return BadRequest(f"The gateway takes no {what} of the type {kind!a:.60}. Leave it out.")
+
+
+def _mended(text: str) -> str:
+    """JavaScript leaves half a surrogate pair where it cuts a text. Encoding finds one faster than a search."""
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            return well_formed(text)
+    return text
