@@ -23,6 +23,7 @@ Code = Literal[
     "stream_cut",
     "connection",
     "provider_error",
+    "rejected",  # for what one request holds
 ]
 
 

@@ -21,6 +21,11 @@ class TokenChain:
     def __init__(self) -> None:
         self._last: list[int] = []
 
+    def copy(self) -> "TokenChain":
+        other = TokenChain()
+        other._last = self._last.copy()
+        return other
+
     def unpack(self, tokens: Tokens) -> Tokens:
         prompt = self._last[: tokens.shared] + tokens.prompt
         self._last = prompt + tokens.sampled

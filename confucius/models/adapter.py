@@ -144,7 +144,7 @@ class Adapter(ABC):
             cost = self._cost_so_far()
         except Rejected as error:
             if request.edited or any(isinstance(turn, Reply) for turn in request.turns):
-                raise InfrastructureError(str(error), code="provider_error") from None
+                raise InfrastructureError(str(error), code="rejected") from None
             # A first request is little more than the settings, so every task would meet this.
             raise SetupError(
                 f"{error} Check the model's name, `effort`, `max_tokens` and `sampling`."

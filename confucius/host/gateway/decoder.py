@@ -1,5 +1,6 @@
 """Rebuilding whole model requests from their changes, trusting nothing about them."""
 
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +21,11 @@ class RequestDecoder:
     def size(self) -> int:
         """The bytes of all the turns that are held."""
         return self._sizes[-1] if self._sizes else 0
+
+    def copy(self) -> "RequestDecoder":
+        other = copy(self)
+        other._turns, other._sizes = self._turns.copy(), self._sizes.copy()
+        return other
 
     def apply(self, changes: Json) -> Request:
         """Raises ValueError, and changes nothing, unless `changes` describes a well-formed request."""

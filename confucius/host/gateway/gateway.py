@@ -3,8 +3,9 @@
 import logging
 import os
 import threading
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -104,10 +105,7 @@ class Gateway:
     def open(
         self, settings: Settings, record: Path, on_call: OnCall | None = None, task_id: str = ""
     ) -> "Session":
-        closed = Cancellation()
-        model = self._model(settings, task_id, closed, lambda text: session.note_retry(text), record)
-        session: Session = Session(self, model, settings, record, on_call, closed)
-        return session
+        return Session(self, partial(self._model, settings, task_id), settings, record, on_call)
 
     def charge(self, cost: float) -> None:
         with self._lock:
@@ -176,18 +174,30 @@ class Gateway:
         return HeldForUpdates(model, self.weights, label, cancel)
 
 
+@dataclass
+class _Conversation:
+    model: Model
+    cancel: Cancellation
+    # The last call's `edited` and length in tokens.
+    row: tuple[int, int] = (0, 0)
+
+
 class Session:
     """One rollout's model, behind its limits. Its attributes are evidence that no container can alter."""
 
     def __init__(
         self,
         gateway: Gateway,
-        model: Model,
+        open_model: Callable[[Cancellation, OnText, Path], Model],
         settings: Settings,
         record: Path,
         on_call: OnCall | None,
-        closed: Cancellation,
     ) -> None:
+        self._open_model, self._path = open_model, record
+        self._conversations: dict[int, _Conversation] = {}
+        self._closed = False
+        self._lock = threading.Lock()
+        model = self._conversation(0).model
         self.name = model.name
         self.window = model.window
         self.settings = settings
@@ -197,8 +207,8 @@ class Session:
         self.acted = False
         # Why the last step went wrong, if that was no doing of the rollout's.
         self.fault: SetupError | InfrastructureError | None = None
-        # The agent can do without a summary, but a trainer must not score steps that its own fault made worse.
-        self._summary_fault: SetupError | InfrastructureError | None = None
+        # One that no later step clears.
+        self._lasting_fault: SetupError | InfrastructureError | None = None
         # Why the gateway hung up on its client.
         self.refused = ""
         # Whoever keeps the rollout's log sets this.
@@ -206,106 +216,147 @@ class Session:
         # Told on the agent's own connection, since the model's commands could write them in the log.
         self.steered = False
         self.clock, self._shared_clock = RolloutClock(gateway.now), gateway.shared_clock(settings)
-        self._gateway, self._model, self._on_call = gateway, model, on_call
-        self._record = RecordWriter(record, model.name)
-        self._requests = 0
+        self._gateway, self._on_call = gateway, on_call
+        self.record = RecordWriter(record, model.name)
+        self._requests, self._under_way = 0, set[int]()
         # Where the gateway reads the calls itself, the server is not to blame for a broken one.
         self._tools = ToolSupport("" if settings.tokenizer else model.name, gateway.servers_that_call)
-        self._unannounced: Path | None = record
-        # The tokens of all its training rows, and the last call's `edited` and length.
-        self._total_tokens, self._row = 0, (0, 0)
-        self._closed = closed
-        self._lock = threading.Lock()
+        self._announced = False
+        # The tokens of all its training rows.
+        self._total_tokens = 0
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
-            self._closed.cancel()  # which also abandons a call under way
-            self._record.close()
+            self._closed = True
+            for conversation in self._conversations.values():
+                conversation.cancel.cancel()  # which also abandons a call under way
+            self.record.close()
 
-    def note_retry(self, text: str) -> None:
-        self.clock.call_is_retried()
+    def note_retry(self, text: str, conversation: int = 0) -> None:
+        self.clock.call_is_retried(conversation)
         self.on_retry(text)
 
     def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
-        """As `Model.complete`. The reply's token ids go to the record alone."""
-        if record := self._unannounced:
-            self._unannounced = None
-            self._gateway.on_first_call(record)
-        self._check_limits(request)
-        self._requests += 1
+        """As `Model.complete`, for our own agent."""
         try:
-            if self._summary_fault:
-                raise self._summary_fault
-            with self.clock.held():  # a Ray node may have to wait for word from the launcher
-                self._gateway.check_budget()
-            reply = self._keep(request, whole := self._ask(request, on_text))
-        except (ContextOverflow, LimitReached):
-            raise
-        except Exception as error:
-            unforeseen = InfrastructureError(f"The gateway failed: {error!r}")
-            fault = error if isinstance(error, SetupError | InfrastructureError) else unforeseen
+            return self.answer(request, on_text)
+        except (SetupError, InfrastructureError) as fault:
             if request.purpose == "step":
                 self.fault = fault
-            elif is_callers(self.settings):
-                self._summary_fault = fault
-            if fault is error:
-                raise
-            raise fault from error
-        if request.purpose == "step":
-            self.last_step, self._requests = reply, 0
-            self.fault = self._tools.fault_after(Call(request, whole))
-            self.acted = self.acted or bool(reply.calls)
-        return reply
+            elif is_callers(self.settings):  # a trainer must not score steps that its own fault made worse
+                self._lasting_fault = fault
+            raise
 
-    def limit_reached(self) -> LimitReached | None:
+    def answer(self, request: Request, on_text: OnText | None = None, conversation: int = 0) -> Reply:
+        """Conversations may call at the same time. The reply's token ids go to the record alone."""
+        with _only_foreseen(), self._admitted(request, conversation):
+            if self._lasting_fault:
+                raise self._lasting_fault
+            with self.clock.held(conversation):  # a Ray node may have to wait for word from the launcher
+                self._gateway.check_budget()
+                own = self._conversation(conversation)
+            reply = self._ask(own.model, request, on_text, conversation)
+            return self._keep(Call(request, reply, conversation), own)
+
+    def fail(self, fault: SetupError | InfrastructureError) -> None:
+        """No call is made after this, and none under way can clear the fault."""
+        with self._lock:
+            self.fault = self._lasting_fault = fault
+
+    def forget(self, conversation: int) -> None:
+        """Frees the model of a conversation that will not go on."""
+        with self._lock:
+            if own := self._conversations.pop(conversation, None):
+                own.cancel.cancel()
+
+    def limit_reached(self, under_way: int = 0) -> LimitReached | None:
         steps, cost = self.settings.max_steps, self.settings.max_cost
         if 0 < cost <= self.totals.known_cost:
             return LimitReached("max_cost", f"The rollout reached its limit of ${cost:,.2f}.")
         if 0 < (tokens := self.settings.max_total_tokens) <= self._total_tokens:
             return LimitReached("max_total_tokens", f"The rollout reached its limit of {tokens:,} tokens.")
-        if 0 < steps <= self.totals.steps:
+        if 0 < steps <= self.totals.steps + under_way:
             return LimitReached("max_steps", f"The rollout reached its limit of {steps} steps.")
         return None
 
-    def _check_limits(self, request: Request) -> None:
-        limit = self.limit_reached()
-        if limit and (request.purpose == "step" or limit.reason != "max_steps"):
-            raise limit
-        if self._requests >= MOST_REQUESTS:
-            raise LimitReached("context", f"The rollout made {MOST_REQUESTS} requests without taking a step.")
-        if request.purpose != "step" and 0 < 2 * self.settings.max_steps <= self.totals.summaries:
-            raise LimitReached("max_steps", "The rollout asked for more than two summaries a step.")
+    @contextmanager
+    def _admitted(self, request: Request, conversation: int) -> Iterator[None]:
+        with self._lock:
+            announced, self._announced = self._announced, True
+        if not announced:
+            self._gateway.on_first_call(self._path)
+        with self._lock:
+            limit = self.limit_reached(len(self._under_way))
+            if limit and (request.purpose == "step" or limit.reason != "max_steps"):
+                raise limit
+            if self._requests >= MOST_REQUESTS:
+                raise LimitReached("context", f"The rollout made {MOST_REQUESTS} requests without taking a step.")
+            if request.purpose != "step" and 0 < 2 * self.settings.max_steps <= self.totals.summaries:
+                raise LimitReached("max_steps", "The rollout asked for more than two summaries a step.")
+            self._requests += 1
+            self._under_way.add(conversation)
+        try:
+            yield
+        finally:
+            self._under_way.discard(conversation)
 
-    def _ask(self, request: Request, on_text: OnText | None) -> Reply:
+    def _conversation(self, number: int) -> _Conversation:
+        """Each has a model of its own, which holds its history, its token ids and its seeds."""
+        if own := self._conversations.get(number):
+            return own
+        cancel, place = Cancellation(), self._path / str(number) if number else self._path
+        model = self._open_model(cancel, partial(self.note_retry, conversation=number), place)
+        with self._lock:
+            own = self._conversations[number] = _Conversation(model, cancel)
+            if self._closed:
+                cancel.cancel()
+        return own
+
+    def _ask(self, model: Model, request: Request, on_text: OnText | None, conversation: int) -> Reply:
         if is_callers(self.settings):  # a trainer may hold a call for its batch, or for a training step
-            with self.clock.held(), self._shared_clock.held():
-                return self._model.complete(request, on_text)
-        self.clock.call_begins()
+            with self.clock.held(conversation), self._shared_clock.held():
+                return model.complete(request, on_text)
+        self.clock.call_begins(conversation)
         reply = None
         try:
-            return (reply := self._model.complete(request, on_text))
+            return (reply := model.complete(request, on_text))
         finally:
-            self.clock.call_ends(reply.seconds if reply else 0.0)
+            self.clock.call_ends(reply.seconds if reply else 0.0, conversation)
 
-    def _count_tokens(self, request: Request, reply: Reply) -> None:
+    def _count_tokens(self, call: Call, own: _Conversation) -> None:
         """A call that goes on from the last one adds only what is new."""
-        edited, length = self._row
-        extends = edited == request.edited and length <= reply.usage.prompt
-        self._row = request.edited, reply.usage.prompt + reply.usage.output
-        self._total_tokens += self._row[1] - (length if extends else 0)
+        (edited, length), usage = own.row, call.reply.usage
+        extends = edited == call.request.edited and length <= usage.prompt
+        own.row = call.request.edited, usage.prompt + usage.output
+        self._total_tokens += own.row[1] - (length if extends else 0)
 
-    def _keep(self, request: Request, reply: Reply) -> Reply:
+    def _keep(self, call: Call, own: _Conversation) -> Reply:
+        request, reply = call.request, call.reply
         self._gateway.charge(reply.cost or 0.0)
         with self._lock:
-            if self._closed.cancelled:
+            self._under_way.discard(call.conversation)
+            if self._closed:
                 raise InfrastructureError("The rollout ended before the model answered.")
-            call = Call(request, reply)
             self.totals = self.totals.plus(request.purpose, reply, slip=call.slipped)
-            self._count_tokens(request, reply)
-            turn = self._record.append(request, reply)
+            self._count_tokens(call, own)
+            turn = self.record.append(request, reply, call.conversation)
             if self._on_call:
                 self._on_call(call)
+            if request.purpose == "step":
+                self.last_step, self._requests = turn, 0
+                self.fault = self._lasting_fault or self._tools.fault_after(call)
+                self.acted = self.acted or bool(reply.calls)
         return turn
+
+
+@contextmanager
+def _only_foreseen() -> Iterator[None]:
+    try:
+        yield
+    except (ContextOverflow, LimitReached, SetupError, InfrastructureError):
+        raise
+    except Exception as error:
+        raise InfrastructureError(f"The gateway failed: {error!r}") from error

@@ -2,11 +2,15 @@
 
 One JSON object a line: a header, then one line for each answered call, holding what changed in the request
 and the reply. So the file grows linearly with the run.
+
+In version 2, calls belong to conversations, and the changes are from the last call of the same `conversation`.
+The first call of one starts `from` another's, and may let the reader `forget` a third.
 """
 
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -21,7 +25,9 @@ from confucius.models.base import Request
 from confucius.models.gateway import RequestEncoder
 from confucius.versions import check_version
 
-RECORD_VERSION = 1
+RECORD_VERSION = 2
+# How many conversations a reader has to hold.
+_REMEMBERED = 32
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,8 @@ class Call:
 
     request: Request
     reply: Reply
+    # Our own agent has one. Another agent's are numbered as they begin, and their calls may interleave.
+    conversation: int = 0
 
     @property
     def slipped(self) -> bool:
@@ -67,15 +75,25 @@ class Totals:
 class RecordWriter:
     def __init__(self, path: Path, model: str) -> None:
         self._file = path.open("wb")
-        self._encoder = RequestEncoder()
-        self._chain = TokenChain()
-        self._write({"format": "confucius.gateway", "version": RECORD_VERSION, "model": model})
+        # The least recently used comes first.
+        self._conversations = {0: (RequestEncoder(), TokenChain())}
+        self._header = {"format": "confucius.gateway", "version": 1, "model": model}
+        self._write(self._header)
 
-    def append(self, request: Request, reply: Reply) -> Reply:
+    def allow_conversations(self) -> None:
+        """Before the first call. Without it the record stays at the version that every release reads."""
+        self._file.seek(0)
+        self._write(self._header | {"version": RECORD_VERSION})
+
+    def append(self, request: Request, reply: Reply, conversation: int = 0) -> Reply:
         """Stores the call, and returns the reply as later requests will hold it."""
-        line = {**self._encoder.changes(request), "reply": reply}
+        line: Json = {"conversation": conversation} if conversation else {}
+        if conversation not in self._conversations:
+            line |= self._begin(conversation, request)
+        encoder, chain = self._conversations[conversation] = self._conversations.pop(conversation)
+        line |= {**encoder.changes(request), "reply": reply}
         if reply.tokens:
-            packed: Json = vars(self._chain.pack(reply.tokens)) | {
+            packed: Json = vars(chain.pack(reply.tokens)) | {
                 "routed_experts": reply.tokens.routed_experts
             }
             # Beside the reply, since release 0.2.0 takes a reply with a new field for damage.
@@ -83,12 +101,25 @@ class RecordWriter:
                 line["sampling"] = sampling
             line["reply"] = replace(reply, tokens=Tokens(**packed))
         self._write(line)
-        self._encoder.advance(request, turn := without_tokens(reply))
+        encoder.advance(request, turn := without_tokens(reply))
         return turn
 
     def close(self) -> None:
         with suppress(OSError):
             self._file.close()
+
+    def _begin(self, conversation: int, request: Request) -> Json:
+        def shared(other: int) -> tuple[int, bool, bool]:
+            changes = self._conversations[other][0].changes(request)
+            return changes["keep"], "system" not in changes, "tools" not in changes
+
+        fields = {"from": max(reversed(self._conversations), key=shared)}
+        encoder, chain = self._conversations[fields["from"]]
+        self._conversations[conversation] = copy(encoder), chain.copy()
+        if len(self._conversations) > _REMEMBERED:
+            fields["forget"] = next(iter(self._conversations))
+            del self._conversations[fields["forget"]]
+        return fields
 
     def _write(self, line: Json) -> None:
         try:
@@ -100,10 +131,16 @@ class RecordWriter:
 
 
 def read_calls(path: Path) -> Iterator[Call]:
-    """Each call in turn, holding one conversation in memory. A torn last line is left out."""
-    decoder, chain = RequestDecoder(), TokenChain()
+    """Each call in turn, holding only the latest of each conversation in memory. A torn last line is left out."""
+    conversations = {0: (RequestDecoder(), TokenChain())}
     for number, line in _lines(path):
         with _reading(path, number):
+            conversation = line.get("conversation", 0)
+            if "from" in line:
+                decoder, chain = conversations[line["from"]]
+                conversations[conversation] = decoder.copy(), chain.copy()
+            conversations.pop(line.get("forget", -1), None)
+            decoder, chain = conversations[conversation]
             request, reply = decoder.apply(line), _reply(line)
             decoder.add(without_tokens(reply))
             if reply.tokens:
@@ -111,7 +148,7 @@ def read_calls(path: Path) -> Iterator[Call]:
                 reply = replace(
                     reply, tokens=stated(tokens, dict(line["sampling"])) if "sampling" in line else tokens
                 )
-        yield Call(request, reply)
+        yield Call(request, reply, conversation)
 
 
 def paid(path: Path) -> float:

@@ -25,7 +25,7 @@ class ToolSupport:
             self._proven.add(server)
         if not (self._flags and call.reply.server) or server in self._proven:
             return None
-        if slip_of(call.reply) == "leaked_call":
+        if call.request.tools and slip_of(call.reply) == "leaked_call":
             self._sign = "the model's calls arrive as text"
         elif call.request.tools and 0 < call.reply.usage.prompt < _least_tokens(call):
             self._sign = (

@@ -67,7 +67,8 @@ class ChatFormat:
             with self._lock:
                 return list(self._tokenizer.apply_chat_template(shown, tools or None, **options | how))
         except Exception as error:
-            raise _TemplateFailed(f"The chat template of {self.name} failed: {error!r}.") from error
+            said = f"The chat template of {self.name} failed: {error!r}."
+            raise _TemplateFailed(said, code="rejected") from error
 
     def continuation(self, last_id: int, reply: Json, messages: Sequence[Json], options: Json) -> list[int]:
         """The ids between a reply that ended in `last_id` and the next one, which show these messages."""

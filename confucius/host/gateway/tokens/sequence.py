@@ -76,7 +76,8 @@ class TokenSequence:
             known, fresh = [], self._form.render(messages, _tools(request), self._options)
         ids, limit = known + fresh, self._settings.max_total_tokens
         left = limit - self._used - len(fresh) if limit else window
-        if min(left, window - len(ids)) <= 0 and not any(isinstance(turn, Reply) for turn in request.turns):
+        first = not (request.edited or any(isinstance(turn, Reply) for turn in request.turns))
+        if min(left, window - len(ids)) <= 0 and first:
             raise SetupError(
                 f"The first prompt has {len(ids):,} tokens, which leaves the model none. "
                 f"Raise {'max_total_tokens' if left <= 0 else 'the window'}, or shorten the prompt."

@@ -35,6 +35,7 @@ _BY_CODE = {
     "stream_cut": "ApiConnectionClosedError",
     "connection": "ApiConnectionError",
     "provider_error": "UnknownApiError",
+    "rejected": "UnknownApiError",
 }
 
 
