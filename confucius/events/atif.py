@@ -15,10 +15,14 @@ def trajectory(events: Iterable[Event], extra: Json | None = None) -> Json:
     assert history.start, "a log begins with Start"
     steps: list[Json] = []
     ending: Json = {}
+    callers: dict[str, Json] = {}
     for event in history.events:
         if isinstance(event, Result):
             result = {"source_call_id": event.call_id, "content": event.output}
-            asked = next(step for step in reversed(steps) if step["source"] == "agent")
+            # Not always the last step: another agent's conversations may interleave.
+            asked = callers.get(event.call_id) or next(
+                step for step in reversed(steps) if step["source"] == "agent"
+            )
             asked.setdefault("observation", {"results": []})["results"].append(result)
         elif isinstance(event, End):
             ending = {"status": event.status, "reason": event.reason, "detail": event.detail}
@@ -27,6 +31,7 @@ def trajectory(events: Iterable[Event], extra: Json | None = None) -> Json:
             steps.append(
                 {"step_id": len(steps) + 1, "timestamp": f"{stamp}.{int(event.time % 1 * 1000):03}Z", **step}
             )
+            callers |= {call["tool_call_id"]: steps[-1] for call in step.get("tool_calls", ())}
     totals = {f"total_{name}": value for name, value in _metrics(history.usage, history.cost).items()}
     return {
         "schema_version": SCHEMA_VERSION,

@@ -173,7 +173,7 @@ class End(Event):
 
     status: Literal["finished", "limit", "failed"]
     # finished: done, refusal. limit: max_steps, max_cost, max_total_tokens, timeout, slips, context, disk,
-    # memory, damage.
+    # memory, damage, crash.
     # failed: setup, infrastructure, signal.
     reason: str
     detail: str = ""

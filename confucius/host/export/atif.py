@@ -1,5 +1,6 @@
 """Trajectories in Harbor's format, rebuilt from the gateway's record, with token ids and the reward."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -38,25 +39,31 @@ def write_atif(run: RunFolder, results: Sequence[RolloutResult], out: Path) -> i
 def rebuilt_trajectory(run: RunFolder, result: RolloutResult, version: str) -> Json:
     blank = Start(result.task_id, result.model, "", [], None, {}, version, time=result.started)
     parts = [
-        (each.role, _conversation(each.calls, blank)) for each in conversations(run.rollout(*result.key))
+        (each.role, part)
+        for each in conversations(run.rollout(*result.key))
+        for part in _conversations(each.calls, blank)
     ]
     whole = parts[0][1] if [role for role, _ in parts] == [single.ROLE] else _team(parts, blank)
     facts = {key: getattr(result, key) for key in _FACTS} | {"group": group(result)}
     return whole | {"session_id": rollout_name(*result.key), "extra": facts}
 
 
-def _conversation(calls: Iterable[Call], blank: Start) -> Json:
-    transcript = _Transcript(blank)
-    whole = trajectory([event for call in calls for event in transcript.add(call)] or [blank])
-    # What a fork was given belongs to its parent's trajectory.
-    for step in [step for step in whole["steps"] if step["source"] == "agent"][: transcript.copied]:
-        step["is_copied_context"] = True
-        del step["metrics"]
-    return whole
+def _conversations(calls: Iterable[Call], blank: Start) -> Iterator[Json]:
+    told: defaultdict[int, tuple[_Transcript, list[Event]]] = defaultdict(lambda: (_Transcript(blank), []))
+    for call in calls:
+        transcript, events = told[call.conversation]
+        events += transcript.add(call)
+    for transcript, events in list(told.values()) or [told[0]]:
+        whole = trajectory(events or [blank])
+        # What a fork was given belongs to its parent's trajectory.
+        for step in [step for step in whole["steps"] if step["source"] == "agent"][: transcript.copied]:
+            step["is_copied_context"] = True
+            del step["metrics"]
+        yield whole
 
 
 def _team(turns: Sequence[tuple[str, Json]], blank: Start) -> Json:
-    """Each turn is a sub-agent's trajectory, which a step of the root points to."""
+    """Each turn, or each of another agent's conversations, is a sub-agent's trajectory, which a step of the root points to."""
     whole = trajectory([blank])
     embedded = [turn | {"trajectory_id": f"{n}-{role}"} for n, (role, turn) in enumerate(turns, 1)]
     steps = [

@@ -171,18 +171,18 @@ def _distribution(tokens: Tokens) -> Json:
 
 
 def _segments(calls: Iterable[Call], gaps: list[str]) -> Iterator[_Segment]:
-    segment = None
+    growing: dict[int, _Segment] = {}
     for call in calls:
         if not (tokens := call.reply.tokens):
             gaps.append(call.reply.model)
             continue
+        segment = growing.get(call.conversation)
         if segment and not (segment.model == call.reply.model and segment.leads_to(tokens.prompt)):
             yield segment
             segment = None
-        segment = segment or _Segment(call.reply.model, tokens.prompt)
+        growing[call.conversation] = segment = segment or _Segment(call.reply.model, tokens.prompt)
         segment.add(call)
-    if segment:
-        yield segment
+    yield from growing.values()
 
 
 def _columns(arrow: Any) -> Json:

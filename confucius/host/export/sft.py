@@ -1,6 +1,8 @@
 """Chat rows with tools, for supervised training. Each holds a conversation as the model saw it."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -41,24 +43,27 @@ def write_sft(run: RunFolder, results: Sequence[RolloutResult], out: Path) -> in
 
 
 def _chats(calls: Iterable[Call]) -> Iterator[Json]:
-    """A new one begins wherever a request does not extend the last one and its reply."""
-    first = last = None
+    """A new one begins wherever a request does not extend its conversation's last one and that one's reply."""
+    growing: dict[int, tuple[Call, Call]] = {}
     for call in calls:
         if call.reply.stop == "refusal":  # its text may be ours, not the model's
             continue
-        if first and last and not _extends(call, last):
+        call = replace(call, reply=without_tokens(call.reply))
+        first, last = growing.get(call.conversation, (call, None))
+        if last and not _extends(call, last):
             yield _chat(first, last)
-            first = None
-        first, last = first or call, call
-    if first and last:
-        yield _chat(first, last)
+            first = call
+        growing[call.conversation] = first, call
+    yield from starmap(_chat, growing.values())
 
 
 def _extends(call: Call, last: Call) -> bool:
     now, before = call.request, last.request
-    turns = [*before.turns, without_tokens(last.reply)]
+    turns = [*before.turns, last.reply]
     same_start = now.system == before.system and list(now.tools) == list(before.tools)
-    return same_start and list(now.turns[: len(turns)]) == turns
+    # Another agent may put words in the model's mouth, which are not to be trained on.
+    foreign = any(isinstance(turn, Reply) for turn in now.turns[len(turns) :])
+    return same_start and not foreign and list(now.turns[: len(turns)]) == turns
 
 
 def _chat(first: Call, last: Call) -> Json:

@@ -22,7 +22,9 @@ MOST_DELIVERIES = 10
 
 _DAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}"
-_DATE = re.compile(rf"\b(?:{_DAY}(?:{_MONTH} \d\d?,? |\d\d? {_MONTH} |\d\d?/\d\d?/)\d{{4}}|{_DAY}\d{{4}}-\d\d-\d\d)")
+_DATE = re.compile(
+    rf"\b(?:{_DAY}(?:{_MONTH} \d\d?,? |\d\d? {_MONTH} |\d\d?/\d\d?/)\d{{4}}|{_DAY}\d{{4}}-\d\d-\d\d)"
+)
 
 
 @dataclass(eq=False)

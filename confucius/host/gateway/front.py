@@ -162,7 +162,8 @@ class Front:
         if not impatience:
             wait(under_way)  # they are paid for, and one may show that the provider is dead
         with self._lock:
-            self._stop(impatience or self._referee.at_exit(status, said))
+            if not self._end:
+                self._stop(impatience or self._referee.at_exit(status, said))
 
     def _stop(self, why: End | Exception) -> None:
         """The first ending stands, unless a fault follows before the container is told."""

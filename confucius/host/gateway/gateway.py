@@ -293,7 +293,9 @@ class Session:
             if limit and (request.purpose == "step" or limit.reason != "max_steps"):
                 raise limit
             if self._requests >= MOST_REQUESTS:
-                raise LimitReached("context", f"The rollout made {MOST_REQUESTS} requests without taking a step.")
+                raise LimitReached(
+                    "context", f"The rollout made {MOST_REQUESTS} requests without taking a step."
+                )
             if request.purpose != "step" and 0 < 2 * self.settings.max_steps <= self.totals.summaries:
                 raise LimitReached("max_steps", "The rollout asked for more than two summaries a step.")
             self._requests += 1

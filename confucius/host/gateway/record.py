@@ -93,9 +93,7 @@ class RecordWriter:
         encoder, chain = self._conversations[conversation] = self._conversations.pop(conversation)
         line |= {**encoder.changes(request), "reply": reply}
         if reply.tokens:
-            packed: Json = vars(chain.pack(reply.tokens)) | {
-                "routed_experts": reply.tokens.routed_experts
-            }
+            packed: Json = vars(chain.pack(reply.tokens)) | {"routed_experts": reply.tokens.routed_experts}
             # Beside the reply, since release 0.2.0 takes a reply with a new field for damage.
             if (sampling := packed.pop("sampling", None)) is not None:
                 line["sampling"] = sampling

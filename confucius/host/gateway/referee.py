@@ -104,7 +104,9 @@ class Referee:
         if reply.stop == "refusal":
             return End("finished", "refusal", "The model refused to go on.")
         if self._slips and not reply.calls:
-            return LimitReached("slips", f"The last reply was neither a call nor an answer ({slip_of(reply)}).")
+            return LimitReached(
+                "slips", f"The last reply was neither a call nor an answer ({slip_of(reply)})."
+            )
         # Some agents end on a call that submits the work, and one with no tools on any reply.
         answered = self._main and self._main.tools and not reply.calls
         if self._asked and self._asked.reply is reply and (answered or status == 0):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
+from confucius.events.commands import command_of, lookup_of
 from confucius.events.types import Reply
 from confucius.host import diffs
 from confucius.host.store.logs import LogReader
@@ -55,7 +56,7 @@ _PROSE = re.compile(r"\.(md|rst|txt)$")
 def of_rollout(rollout: RolloutFolder) -> set[str]:
     events = (event for each in (rollout, *rollout.turns()) for event in LogReader(each.path).read())
     calls = (call for event in events if isinstance(event, Reply) for call in event.calls)
-    return of_commands(str(call.arguments.get("command", "")) for call in calls)
+    return of_commands(text for call in calls for text in (command_of(call), lookup_of(call)))
 
 
 def of_commands(commands: Iterable[str]) -> set[str]:

@@ -53,9 +53,15 @@ def failure(error: BaseException) -> Ending:
 
 
 def judge(
-    ended: Exit, session: Session, claimed: End | None, patch_problem: str = "", obstructed: bool = False
+    ended: Exit,
+    session: Session,
+    claimed: End | None,
+    patch_problem: str = "",
+    obstructed: bool = False,
+    decided: End | None = None,
 ) -> Ending:
-    ending = _after_clean_exit(session, claimed) if ended.code == 0 else _after_bad_exit(ended, session)
+    """`decided` is the gateway's word on another agent's program."""
+    ending = _after_bad_exit(ended, session) if ended.code else _after_clean_exit(session, claimed, decided)
     if session.fault and ending != CANCELLED:
         return failure(session.fault)
     if ending.reason == "timeout" and 0 < session.settings.timeout < 2 * session.clock.silence():
@@ -71,8 +77,12 @@ def judge(
     return ending
 
 
-def _after_clean_exit(session: Session, claimed: End | None) -> Ending:
-    if claimed and claimed.status == "limit" and claimed.reason in _LIMITS:
+def _after_clean_exit(session: Session, claimed: End | None, decided: End | None) -> Ending:
+    limited = claimed and claimed.status == "limit" and claimed.reason in _LIMITS
+    # Of a crash, the container may know the cause: the time was up, say, or the disk was full.
+    if decided and not (decided.reason == "crash" and limited):
+        return Ending(decided.status, decided.reason, decided.detail)
+    if claimed and limited:
         return Ending("limit", claimed.reason, claimed.detail[:500])
     if (last := session.last_step) and not last.calls and (slip := slip_of(last)):
         return Ending("limit", "slips", f"The last reply was neither a call nor an answer ({slip}).")

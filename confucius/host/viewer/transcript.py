@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
+from confucius.events.commands import SHELLS, command_of
 from confucius.events.mistakes import slip_of
 from confucius.events.types import (
     Changes,
@@ -104,7 +105,7 @@ class _Transcript:
         for kind, text in (("reasoning", reply.reasoning), ("text", reply.text)):
             if text.strip():
                 self._item(kind, text=clip(text))
-        self._unanswered = {
+        self._unanswered |= {
             call.id: self._item("call", tool=call.name, headline=headline(call), input=_input(call))
             for call in reply.calls
         }
@@ -119,8 +120,8 @@ def headline(call: ToolCall) -> str:
     """A call in one short line."""
     if call.malformed is not None:
         words = [call.name, call.malformed]
-    elif call.name == "bash" and "command" in call.arguments:
-        words = [_as_text(call.arguments["command"])]
+    elif call.name in SHELLS and (command := command_of(call)):
+        words = [command]
     elif {"command", "path"} <= call.arguments.keys():
         words = [_as_text(call.arguments[name]) for name in ("command", "path")]
     else:
