@@ -222,7 +222,7 @@ def test_a_request_of_the_agent_that_we_cannot_read_gives_no_reward(record, step
     ("entry", "status", "patience", "ending"),
     [
         ("pwd", 1, 240, ("limit", "crash")),
-        (None, 137, 0, ("limit", "crash")),
+        ("pwd", 137, 0, ("limit", "crash")),
         (DEAD, 137, 240, ("failed", "infrastructure")),
         ("pwd", 1, 0, ("failed", "infrastructure")),
     ],
