@@ -16,6 +16,7 @@ from confucius.events.codec import is_shallow
 from confucius.events.types import Json, Reply, ToolCall, Turn, Usage
 from confucius.models import catalog, terms
 from confucius.models.base import ContextOverflow, OnText, Request
+from confucius.models.concessions import Concessions, pictures_in
 from confucius.models.endings import ending_of
 from confucius.models.failures import Garbled, Refused, Rejected, StaleReasoning, is_overflow, speaks_of_size
 from confucius.models.history import History
@@ -35,6 +36,7 @@ _SHORTEST_ID = 16
 # Servers parse the history's arguments, and their parsers give up on deep nesting long before ours.
 _DEEPEST = 32
 _BYTES_PER_TOKEN = 3.5
+_PICTURE_BYTES = 5000
 _TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _CACHE_READS = ("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")
 _CACHE_WRITES = ("cache_write_tokens", "cache_creation_input_tokens")
@@ -47,6 +49,8 @@ _SERVER_FAULTS = ("connection", "stalled", "stream_cut", "server_error", "overlo
 class Adapter(ABC):
     """Makes one attempt at each call, and raises `Transient` where another is worth making."""
 
+    # Its key in `Wishes.fields`.
+    protocol: str
     binds_reasoning = False
 
     def __init__(
@@ -62,6 +66,7 @@ class Adapter(ABC):
         _check_sampling(settings.sampling)
         self._rates = catalog.given_rates(name, settings, main=name == main)
         self._history = History(self)
+        self._concessions = Concessions(blind=not self.takes_pictures())
         self._call_ids: set[str] = set()
         # What the provider has reported of the attempt under way, which is billed even if it fails.
         self.reported = Usage()
@@ -83,6 +88,9 @@ class Adapter(ABC):
     @property
     def priced(self) -> bool:
         return catalog.cost(self.name, Usage(), self._rates, terms=self.asked_terms()) is not None
+
+    def takes_pictures(self) -> bool:
+        return True
 
     def asked_terms(self) -> terms.Terms:
         return terms.asked(self.settings.sampling, self.transport.address)
@@ -128,7 +136,7 @@ class Adapter(ABC):
             )
         try:
             with self.transport.naming_proxy():
-                reply = self._attempt(
+                reply = (self._concede if request.wishes else self._attempt)(
                     request, (lambda text: on_text(well_formed(text))) if on_text else _ignore
                 )
             cost = self._cost(reply.usage)
@@ -195,6 +203,29 @@ class Adapter(ABC):
     def cut_short(self) -> Transient:
         return Transient(f"{self.name} ended its stream before the reply was complete.", "stream_cut")
 
+    def _concede(self, request: Request, on_text: OnText) -> Reply:
+        """Sends another agent's request, ever plainer. A concession is kept only if it brought an answer."""
+        concessions, first = self._concessions, None
+        while True:
+            sent = concessions.applied(request, self.protocol)
+            try:
+                reply = self._attempt(sent, on_text)
+                break
+            except (ContextOverflow, Rejected, Transient) as failure:
+                more = concessions.over_pictures(sent, failure)
+                if not (more or isinstance(failure, Rejected)):
+                    raise
+                first = first or failure
+                if not (more := more or concessions.over_anything(sent, self.protocol, failure)):
+                    raise
+                concessions = more
+        if first:
+            import logging
+
+            logging.getLogger(__name__).warning("%s The agent goes on without: %s.", first, concessions)
+        self._concessions = concessions.after_answer(sent)
+        return reply
+
     def _attempt(self, request: Request, on_text: OnText) -> Reply:
         history = self._history.update(request.turns, request.edited)
         try:
@@ -251,7 +282,10 @@ class Adapter(ABC):
         return self._cost(self.reported) if self.reported.prompt else 0.0
 
     def _size(self, request: Request, history: list[bytes]) -> int:
-        return len(request.system) + len(self._describe_tools([*request.tools])) + sum(map(len, history))
+        size = sum(map(len, history))
+        if request.wishes:  # a picture's tokens have little to do with its bytes
+            size = max(size - sum(len(each) - _PICTURE_BYTES for each in pictures_in(request)), 0)
+        return len(request.system) + len(self._describe_tools([*request.tools])) + size
 
 
 class _LastAnswer(Generic[T]):

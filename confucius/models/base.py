@@ -33,6 +33,13 @@ class Request:
     # None for our own agent.
     wishes: Wishes | None = None
 
+    @property
+    def forbids_calls(self) -> bool:
+        return self.purpose == "summary" or bool(self.wishes and self.wishes.no_calls)
+
+    def wished(self, protocol: str) -> Json:
+        return self.wishes.fields.get(protocol, {}) if self.wishes else {}
+
 
 class Model(Protocol):
     """Serves one rollout, one call at a time."""

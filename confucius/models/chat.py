@@ -17,11 +17,17 @@ from confucius.models.base import OnText, Request
 from confucius.models.deltas import add_delta, as_text, is_json, reasoning_of, text_of, to_send_back
 from confucius.models.endings import ending_of
 
+# Between a converted turn and its pictures, which `join` moves. JSON never holds this byte.
+_BEFORE_PICTURES = b"\0"
+
 
 class Chat(Adapter):
     """Whatever reasoning and content a server returns go back in the shape that they came in."""
 
+    protocol = "chat"
     limit_field = "max_tokens"
+    # A server of the user's own samples only as the user says. For `chat/`, only its list of models tells.
+    self_hosted = False
     # Some templates show a call's id to the model, which must see it as it sampled it, even if it repeats.
     keeps_ids = False
     takes_blank_replies = False
@@ -42,29 +48,36 @@ class Chat(Adapter):
 
     def convert(self, turn: Turn, native: Json | None) -> tuple[str, bytes]:
         if isinstance(turn, Message):
-            return "user", encode(never_blank(turn.text))[1:-1]
+            return "user", encode(never_blank(turn.text))[1:-1] + _pictures(turn)
         if isinstance(turn, Result):
             call_id = self._wire_ids.get(turn.call_id) or portable_id(turn.call_id)
-            return "tool", encode(
-                {"role": "tool", "tool_call_id": call_id, "content": never_blank(turn.output)}
-            )
+            result = {"role": "tool", "tool_call_id": call_id, "content": never_blank(turn.output)}
+            return "tool", encode(result) + _pictures(turn)
         message = self.assistant(turn, native)
         pairs = zip(turn.calls, message.get("tool_calls", ()), strict=False)
         self._wire_ids = {call.id: sent["id"] for call, sent in pairs}
         return "assistant", encode(message)
 
     def join(self, role: str, turns: list[bytes]) -> bytes:
+        split = [turn.partition(_BEFORE_PICTURES) for turn in turns]
+        turns, pictures = [each[0] for each in split], b",".join(each[2] for each in split if each[2])
+        if role != "user":
+            # A tool's message takes no picture.
+            return b",".join(turns + ([b'{"role":"user","content":[%s]}' % pictures] if pictures else []))
         # Many chat templates refuse two user messages in a row.
-        return (
-            b'{"role":"user","content":"%s"}' % rb"\n\n".join(turns) if role == "user" else b",".join(turns)
-        )
+        text = rb"\n\n".join(turns)
+        if pictures:
+            return b'{"role":"user","content":[{"type":"text","text":"%s"},%s]}' % (text, pictures)
+        return b'{"role":"user","content":"%s"}' % text
 
     def fields(self, request: Request) -> Json:
-        fields: Json = {"model": self.model}
+        fields: Json = {"model": self.model, **({} if self.self_hosted else request.wished(self.protocol))}
         if request.tools:
             fields["tools"] = [{"type": "function", "function": vars(tool)} for tool in request.tools]
-            if request.purpose == "summary":
+            if request.forbids_calls:
                 fields["tool_choice"] = "none"
+        else:
+            fields.pop("parallel_tool_calls", None)
         if self.settings.max_tokens:
             fields[self.limit_field] = self.settings.max_tokens
         if self.settings.effort:
@@ -145,13 +158,16 @@ class OpenAIChat(Chat):
 
 
 class DeepSeek(Chat):
+    def takes_pictures(self) -> bool:
+        return False
+
     def assistant(self, reply: Reply, native: Json | None) -> Json:
         # Every assistant message must have this field, even one that another model wrote.
         return {"reasoning_content": " ", **super().assistant(reply, native)}
 
     def fields(self, request: Request) -> Json:
         fields = super().fields(request)
-        if self.settings.effort == "none":
+        if fields.get("reasoning_effort") == "none":
             del fields["reasoning_effort"]
             fields["thinking"] = {"type": "disabled"}
         return fields
@@ -168,6 +184,11 @@ class Gemini(Chat):
             first, *rest = message["tool_calls"]
             message["tool_calls"] = [first | unsigned, *rest]
         return message
+
+
+def _pictures(turn: Message | Result) -> bytes:
+    parts = [{"type": "image_url", "image_url": {"url": each}} for each in turn.pictures]
+    return _BEFORE_PICTURES + encode(parts)[1:-1] if parts else b""
 
 
 def _finish_reason(choice: Json) -> str | None:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -23,8 +24,6 @@ _MARK = {"cache_control": {"type": "ephemeral"}}
 
 class Compatible(Chat):
     keeps_ids = True
-    # For `chat/`, only the list tells a server of the user's own from a provider's.
-    self_hosted = False
     _length: int | None = None
     _asked = False
 
@@ -36,8 +35,13 @@ class Compatible(Chat):
                 self._ask_length()
         return self._length and self._length - min(self.settings.max_tokens, self._length // 2)
 
+    def takes_pictures(self) -> bool:
+        """Few of these models do, and a training row could not hold one."""
+        return False
+
     def fields(self, request: Request) -> Json:
-        fields, window = super().fields(request), self.window
+        window = self.window  # which also finds out `self_hosted`
+        fields = super().fields(request)
         if self.self_hosted and "max_completion_tokens" not in self.settings.sampling:
             # A quarter is what compaction leaves free.
             fields.setdefault("max_tokens", min(window // 4, LONGEST_REPLY) if window else LONGEST_REPLY // 2)
@@ -64,6 +68,9 @@ class Compatible(Chat):
 
 class Router(Compatible):
     """OpenRouter and LiteLLM's proxy. They pass cache marks on to Claude, and can say what a call cost."""
+
+    def takes_pictures(self) -> bool:
+        return bool(re.search(r"claude|gemini|gpt-(?!oss|3)", self.model.lower()))
 
     def messages(self, request: Request, history: list[bytes]) -> list[bytes]:
         messages = list(super().messages(request, history))
@@ -135,5 +142,7 @@ def _first_count(values: Any) -> int | None:
 def _marked(run: bytes) -> bytes:
     """Neighbouring messages of one role, with a cache mark on the last."""
     *others, last = json.loads(b"[%s]" % run)
-    last["content"] = [{"type": "text", "text": last["content"], **_MARK}]
+    if isinstance(last["content"], str):
+        last["content"] = [{"type": "text", "text": last["content"]}]
+    last["content"][-1] |= _MARK
     return encode([*others, last])[1:-1]

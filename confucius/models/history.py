@@ -41,6 +41,7 @@ class History:
         self._stale, self._edited = stale, edited
         for turn in turns[len(self._turns) :]:
             self._append(turn)
+        self._join_run()
         return self._messages.copy()
 
     def drop_reasoning(self) -> bool:
@@ -66,10 +67,14 @@ class History:
             return
         if role == self._role:
             self._run.append(data)
-            self._messages.pop()
         else:
+            self._join_run()
             self._role, self._run = role, [data]
-        self._messages.append(self._wire.join(role, self._run))
+            self._messages.append(b"")
+
+    def _join_run(self) -> None:
+        if self._run:
+            self._messages[-1] = self._wire.join(self._role, self._run)
 
     def _ends_reasoning(self, turn: Turn) -> bool:
         if not isinstance(turn, Reply) or turn.native is None:

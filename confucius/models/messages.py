@@ -28,9 +28,14 @@ _DELTA_FIELDS = {
 }
 _BUDGETS = {"low": 2_000, "medium": 8_000, "high": 16_000}
 _MAX_TOKENS = 32_000
+# The longest reply that the models before each generation take.
+_MOST_TOKENS = (((3, 7), 8_192), ((4, 5), 32_000), ((4, 7), 64_000))
+_INTERLEAVED = "interleaved-thinking-2025-05-14"
+_USER, _SYSTEM, _ASSISTANT = (b'{"role":"%s"' % role for role in (b"user", b"system", b"assistant"))
 
 
 class Messages(Adapter):
+    protocol = "messages"
     binds_reasoning = True
 
     @cached_property
@@ -42,9 +47,12 @@ class Messages(Adapter):
     def convert(self, turn: Turn, native: Json | None) -> tuple[str, bytes]:
         blocks: list[Json]
         if isinstance(turn, Message):
-            blocks = [{"type": "text", "text": never_blank(turn.text)}]
+            blocks = _content(turn.text, turn.pictures)
+            if turn.source == "system":
+                return "system", encode(blocks)[1:-1]
         elif isinstance(turn, Result):
-            result = {"tool_use_id": portable_id(turn.call_id), "content": never_blank(turn.output)}
+            content = _content(turn.output, turn.pictures) if turn.pictures else never_blank(turn.output)
+            result = {"tool_use_id": portable_id(turn.call_id), "content": content}
             blocks = [{"type": "tool_result", **result, **({"is_error": True} if turn.is_error else {})}]
         elif native:
             blocks = native["content"]
@@ -57,17 +65,27 @@ class Messages(Adapter):
         return b'{"role":"%s","content":[%s]}' % (role.encode(), b",".join(turns))
 
     def exchange(self, request: Request, history: list[bytes], on_text: OnText) -> Reply:
+        wished = request.wished(self.protocol)
+        mark = {"cache_control": {"type": "ephemeral", "ttl": wished["ttl"]}} if "ttl" in wished else _MARK
+        fields = self._fields(request, mark if self.settings.cache else {})
+        if request.wishes:
+            # Only an agent that speaks this protocol has placed its system messages for Claude.
+            _place_system_messages(history, allowed="system" in wished and (self.generation or ()) >= (4, 8))
         # A summary's `tool_choice` keeps it from the conversation's cache, and nothing would read its own.
         if self.settings.cache and request.purpose == "step":
-            _mark_for_cache(history)
-        return self._read(self.send(self._fields(request), history), on_text)
+            _mark_for_cache(history, mark, sum("cache_control" in each for each in fields.get("system", ())))
+        # With a budget, Claude thinks between calls only under this beta, which its own agents turn on.
+        interleaved = "thinking" in wished and "budget_tokens" in fields.get("thinking", ())
+        return self._read(self.send(fields, history, _INTERLEAVED if interleaved else ""), on_text)
 
-    def send(self, fields: Json, messages: list[bytes]) -> Iterator[Json]:
+    def send(self, fields: Json, messages: list[bytes], beta: str) -> Iterator[Json]:
         # The current version of the API refuses temperature and the like, even for models that have them.
         samples = self.settings.sampling.keys() & {"temperature", "top_p", "top_k"}
         body = self.body({"model": self.model, "stream": True, **fields}, "messages", messages)
         return self.transport.stream(
-            "/v1/messages", body, {"anthropic-version": "2023-06-01"} if samples else {}
+            "/v1/messages",
+            body,
+            ({"anthropic-version": "2023-06-01"} if samples else {}) | _beta_header(beta),
         )
 
     def cloud_body(self, fields: Json, messages: list[bytes], old_version: str) -> bytes:
@@ -75,31 +93,50 @@ class Messages(Adapter):
         version = "2026-10-21" if self.generation and self.generation >= (4, 7) else old_version
         return self.body({"anthropic_version": version, **fields}, "messages", messages)
 
-    def _fields(self, request: Request) -> Json:
-        settings, generation = self.settings, self.generation
-        limit = settings.max_tokens or (8_192 if generation and generation < (3, 7) else _MAX_TOKENS)
+    def _fields(self, request: Request, mark: Json) -> Json:
+        wished, generation = request.wished(self.protocol), self.generation
+        most = next((most for before, most in _MOST_TOKENS if generation and generation < before), 128_000)
+        limit = self.settings.max_tokens or min(wished.get("max_tokens", _MAX_TOKENS), most)
         fields: Json = {"max_tokens": limit}
         if request.system.strip():
-            fields["system"] = [{"type": "text", "text": request.system, **(_MARK if settings.cache else {})}]
+            fields["system"] = _system(request.system, wished.get("system", []), mark)
         if request.tools:
-            fields["tools"] = [
+            fields["tools"] = wished.get("tools") or [
                 {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
                 for tool in request.tools
             ]
-            if request.purpose == "summary":
+            if request.forbids_calls:
                 fields["tool_choice"] = {"type": "none"}
-        if settings.effort == "none":
+        fields |= {key: wished[key] for key in ("tool_choice", "stop_sequences") if key in wished}
+        config = dict(wished.get("output_config", {}))
+        effort = self.settings.effort or config.get("effort", "")
+        config.pop("effort", None)
+        if effort not in ("", "none") and not (generation and generation < (4, 6)):
+            config["effort"] = effort
+        asked = None if self.settings.effort else wished.get("thinking")
+        thinking = self._thinking(effort, limit) if asked is None else self._as_asked(asked, effort, limit)
+        return fields | {
+            key: value for key, value in (("thinking", thinking), ("output_config", config)) if value
+        }
+
+    def _thinking(self, effort: str, limit: int) -> Json:
+        if effort == "none":
             # Sonnet 5.5 rejects "disabled", and has a word of its own.
-            fields["thinking"] = {"type": "between_tools" if "sonnet-5-5" in self.model else "disabled"}
-        elif generation and generation < (4, 6):
-            if settings.effort:
-                budget = min(_BUDGETS.get(settings.effort, 24_000), max(limit * 3 // 4, 1024))
-                fields["thinking"] = {"type": "enabled", "budget_tokens": budget}
-        elif generation or settings.effort:
-            fields["thinking"] = {"type": "adaptive", "display": "summarized"}
-            if settings.effort:
-                fields["output_config"] = {"effort": settings.effort}
-        return fields
+            return {"type": "between_tools" if "sonnet-5-5" in self.model else "disabled"}
+        if self.generation and self.generation < (4, 6):
+            budget = min(_BUDGETS.get(effort, 24_000), max(limit * 3 // 4, 1024))
+            return {"type": "enabled", "budget_tokens": budget} if effort else {}
+        return {"type": "adaptive", "display": "summarized"} if self.generation or effort else {}
+
+    def _as_asked(self, asked: Json, effort: str, limit: int) -> Json:
+        """Another agent's `thinking` in this model's terms, since the agent may have had another in mind."""
+        kind, generation = asked.get("type"), self.generation or (4, 6)
+        if kind not in ("enabled", "adaptive"):
+            return self._thinking("none", limit) if kind else {}
+        if "budget_tokens" in asked and generation <= (4, 6):
+            return {"type": "enabled", "budget_tokens": min(asked["budget_tokens"], limit - 1)}
+        thinking = self._thinking(effort or "high", limit)
+        return thinking | {key: asked[key] for key in thinking.keys() & asked.keys() & {"display"}}
 
     def _read(self, events: Iterator[Json], on_text: OnText) -> Reply:
         blocks: dict[int, Json] = {}
@@ -158,20 +195,23 @@ class Messages(Adapter):
 
 
 class Bedrock(Messages):
-    def send(self, fields: Json, messages: list[bytes]) -> Iterator[Json]:
-        body = self.cloud_body(fields, messages, "bedrock-2023-05-31")
+    def send(self, fields: Json, messages: list[bytes], beta: str) -> Iterator[Json]:
+        body = self.cloud_body(
+            fields | ({"anthropic_beta": [beta]} if beta else {}), messages, "bedrock-2023-05-31"
+        )
         return self.transport.stream(
             f"/model/{quote(self.model, safe=':')}/invoke-with-response-stream", body
         )
 
 
 class Vertex(Messages):
-    def send(self, fields: Json, messages: list[bytes]) -> Iterator[Json]:
+    def send(self, fields: Json, messages: list[bytes], beta: str) -> Iterator[Json]:
         project = quote(self.environ["ANTHROPIC_VERTEX_PROJECT_ID"].strip(), safe=":")
         model = f"publishers/anthropic/models/{quote(self.model, safe='@')}"
         return self.transport.stream(
             f"/projects/{project}/locations/{quote(self._region)}/{model}:streamRawPredict",
             self.cloud_body({"stream": True, **fields}, messages, "vertex-2023-10-16"),
+            _beta_header(beta),
         )
 
     def asked_terms(self) -> Terms:
@@ -200,12 +240,45 @@ def _tool_use(call: ToolCall) -> Json:
     }
 
 
-def _mark_for_cache(messages: list[bytes]) -> None:
-    """With the system prompt's, the four marks allowed.
+def _content(text: str, pictures: list[str]) -> list[Json]:
+    blocks: list[Json] = [{"type": "text", "text": never_blank(text)}] if text.strip() or not pictures else []
+    for picture in pictures:
+        kind, _, data = picture.removeprefix("data:").partition(";base64,")
+        blocks.append({"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}})
+    return blocks
+
+
+def _beta_header(beta: str) -> dict[str, str]:
+    return {"anthropic-beta": beta} if beta else {}
+
+
+def _system(text: str, parts: list[tuple[str, bool]], mark: Json) -> list[Json]:
+    """In another agent's own parts, with its last two marks: by those, its rollouts share a prefix."""
+    if "\n\n".join(part for part, _ in parts) != text:
+        parts = [(text, True)]
+    marked = [index for index, (_, is_marked) in enumerate(parts) if is_marked][-2:] or [len(parts) - 1]
+    return [
+        {"type": "text", "text": part, **(mark if n in marked else {})} for n, (part, _) in enumerate(parts)
+    ]
+
+
+def _place_system_messages(messages: list[bytes], *, allowed: bool) -> None:
+    """Claude takes one only between the user's turn and its own. Any other becomes the user's."""
+    for index, message in enumerate(messages):
+        if message.startswith(_SYSTEM):
+            follows_user = index and messages[index - 1].startswith(_USER)
+            precedes_reply = all(each.startswith(_ASSISTANT) for each in messages[index + 1 : index + 2])
+            if not (allowed and follows_user and precedes_reply):
+                messages[index] = _USER + message.removeprefix(_SYSTEM)
+
+
+def _mark_for_cache(messages: list[bytes], mark: Json, used: int) -> None:
+    """With those `used` in the system prompt, the four marks allowed.
 
     The task's survives compaction. The end's is what the next request reads. The previous request's end
     is marked again because a mark looks only 20 blocks back, and a reply may have more calls than that.
     """
     last = len(messages) - 1
-    for index in {0, max(last - 2, 0), last}:
-        messages[index] = b"%s,%s]}" % (messages[index].removesuffix(b"}]}"), encode(_MARK)[1:])
+    previous = next((n - 1 for n in range(last, 0, -1) if messages[n].startswith(_ASSISTANT)), 0)
+    for index in {previous, last} | ({0} if used < 2 else set()):
+        messages[index] = b"%s,%s]}" % (messages[index].removesuffix(b"}]}"), encode(mark)[1:])

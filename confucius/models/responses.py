@@ -1,6 +1,9 @@
 """OpenAI's Responses API, also on Azure. Nothing is stored on the server: each request holds the history."""
 
-from confucius.events.types import Json, Message, Reply, Result, Turn, Usage
+import json
+from collections.abc import Mapping
+
+from confucius.events.types import Json, Message, Reply, Result, ToolCall, Turn, Usage
 from confucius.models.adapter import (
     Adapter,
     cache_key,
@@ -9,19 +12,30 @@ from confucius.models.adapter import (
     never_blank,
     portable_id,
     portable_name,
+    tool_name,
 )
 from confucius.models.base import OnText, Request
 from confucius.models.providers import CHAT_ERA
 
+# The calls of the tools that OpenAI defines and an agent runs, each with the field that holds its arguments.
+DEFINED = {"shell_call": "action", "apply_patch_call": "operation"}
+CALLS = ("function_call", "custom_tool_call", *DEFINED)
+
 
 class Responses(Adapter):
+    protocol = "responses"
+    # For the reply that was converted last: each call's id -> its type, which its result's must match.
+    _kinds: Mapping[str, str] = {}
+
     def convert(self, turn: Turn, native: Json | None) -> tuple[str, bytes]:
         items: list[Json]
         if isinstance(turn, Message):
-            items = [{"role": "user", "content": never_blank(turn.text)}]
+            role = "developer" if turn.source == "system" else "user"
+            items = [{"role": role, "content": _content(turn.text, turn.pictures)}]
         elif isinstance(turn, Result):
-            output = never_blank(turn.output)
-            items = [{"type": "function_call_output", "call_id": portable_id(turn.call_id), "output": output}]
+            call_id = portable_id(turn.call_id)
+            kind = self._kinds.get(call_id, "function_call")
+            items = [{"type": f"{kind}_output", "call_id": call_id, **_output(kind, turn)}]
         elif native:
             items = native["output"]
         else:
@@ -35,6 +49,8 @@ class Responses(Adapter):
                 }
                 for call in turn.calls
             ]
+        if isinstance(turn, Reply):
+            self._kinds = {item["call_id"]: item["type"] for item in items if "call_id" in item}
         return "assistant" if isinstance(turn, Reply) else "user", encode(items)[1:-1]
 
     def exchange(self, request: Request, history: list[bytes], on_text: OnText) -> Reply:
@@ -67,16 +83,19 @@ class Responses(Adapter):
         if request.tools:
             # Strict mode would make every optional input a required one.
             fields["tools"] = [{"type": "function", **vars(tool), "strict": False} for tool in request.tools]
-            if request.purpose == "summary":
+            if request.forbids_calls:
                 fields["tool_choice"] = "none"
+        fields |= request.wished(self.protocol)
         if not self.model.startswith(CHAT_ERA):
             fields["include"] = ["reasoning.encrypted_content"]
         if settings.effort:
-            fields["reasoning"] = {"effort": settings.effort}
+            fields["reasoning"] = fields.get("reasoning", {}) | {"effort": settings.effort}
         if settings.max_tokens:
             fields["max_output_tokens"] = settings.max_tokens
         if settings.cache:
             fields["prompt_cache_key"] = cache_key(request)
+        else:
+            fields.pop("prompt_cache_options", None)
         return fields
 
     def _reply(self, items: list[Json], response: Json) -> Reply:
@@ -87,10 +106,12 @@ class Responses(Adapter):
             return Reply(refusal or f"{self.name} refused to answer ({reason}).", stop="refusal", usage=usage)
         calls, output = [], []
         for item in items:
-            if item["type"] == "function_call":
-                call = self.call(item.get("call_id"), item.get("name"), item.get("arguments") or "")
-                calls.append(call)
-                output.append({**item, "call_id": portable_id(call.id), "name": portable_name(call.name)})
+            if item["type"] in CALLS:
+                calls.append(call := self._call(item))
+                named = (
+                    {} if item["type"] in DEFINED else {"name": portable_name(str(item.get("name") or ""))}
+                )
+                output.append({**item, "call_id": portable_id(call.id), **named})
             elif item["type"] != "message" or _text(item).strip():
                 output.append(item)
         # The API takes no reasoning without the item that it led to.
@@ -109,6 +130,49 @@ class Responses(Adapter):
             usage=usage,
             native={"output": output},
         )
+
+    def _call(self, item: Json) -> ToolCall:
+        kind, name, arguments = item["type"], item.get("name"), item.get("arguments") or ""
+        if kind in DEFINED:
+            name, arguments = kind.removesuffix("_call"), json.dumps(item[DEFINED[kind]])
+        elif kind == "custom_tool_call":
+            arguments = json.dumps({"input": item.get("input") or ""})
+        if namespace := item.get("namespace"):
+            name = tool_name(str(name), namespace)
+        return self.call(item.get("call_id"), name, arguments)
+
+
+def _content(text: str, pictures: list[str]) -> str | list[Json]:
+    if not pictures:
+        return never_blank(text)
+    said = [{"type": "input_text", "text": text}] if text.strip() else []
+    return said + [{"type": "input_image", "image_url": each} for each in pictures]
+
+
+def _output(kind: str, result: Result) -> Json:
+    if kind == "apply_patch_call":
+        return {"status": "failed" if result.is_error else "completed", "output": result.output}
+    if kind != "shell_call":
+        return {"output": _content(result.output, result.pictures)}
+    return {"output": _shell_outputs(result.output)}
+
+
+def _shell_outputs(text: str) -> list[Json]:
+    """The gateway writes them as JSON, but an agent may have answered with any text."""
+    try:
+        given = [
+            (each["stdout"], each["stderr"], each["outcome"].get("exit_code")) for each in json.loads(text)
+        ]
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
+        given = [(text, "", 0)]
+    return [
+        {
+            "stdout": str(out),
+            "stderr": str(errors),
+            "outcome": {"type": "exit", "exit_code": code} if type(code) is int else {"type": "timeout"},
+        }
+        for out, errors, code in given
+    ]
 
 
 def _usage(response: Json) -> Usage:

@@ -10,10 +10,18 @@ exchange.error(failure)
 from confucius.host.gateway.protocols.base import Exchange
 from confucius.host.gateway.protocols.chat import Chat
 from confucius.host.gateway.protocols.checked import BadRequest
+from confucius.host.gateway.protocols.messages import Messages, MessagesCount
+from confucius.host.gateway.protocols.responses import Responses, ResponsesCount
 
 __all__ = ["BadRequest", "Exchange", "exchange_for"]
 
-_PATHS: dict[str, type[Exchange]] = {"/chat/completions": Chat}
+_PATHS: dict[str, type[Exchange]] = {
+    "/chat/completions": Chat,
+    "/messages": Messages,
+    "/messages/count_tokens": MessagesCount,
+    "/responses": Responses,
+    "/responses/input_tokens": ResponsesCount,
+}
 
 
 def exchange_for(path: str) -> Exchange | None:

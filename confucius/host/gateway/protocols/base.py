@@ -4,6 +4,7 @@ import json
 import os
 import time
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import ClassVar, Literal
 
 from confucius.errors import LimitReached
@@ -50,20 +51,23 @@ class Exchange(ABC):
         """
         fields, transcript = parse(body), Transcript()
         self.stream, self._model = take(fields, "stream", bool, False), take(fields, "model", str, "")[:200]
-        wishes = self._read(fields, transcript)
+        wished = self._read(fields, transcript)
+        for protocol, choice in self._tools.forced().items():
+            wished.setdefault(protocol, {})["tool_choice"] = choice
+        wishes = Wishes(wished, self._tools.no_calls)
         self._request = Request(transcript.system, self._tools.specs(), transcript.turns(), wishes=wishes)
         return self._request
 
     def keep_alive(self) -> bytes:
         """More of a body with status 200, which keeps the agent waiting."""
-        return self._begin() + (self._ping() if self.stream else b"\n")
+        return self._begin(Usage()) + (self._ping() if self.stream else b"\n")
 
     def answer(self, reply: Reply) -> bytes:
         """The body, or the rest of it."""
         # Agents summarise by these counts, so a server's silence must not look like an empty prompt.
         usage = reply.usage if reply.usage.prompt else Usage(self._estimate(), output=reply.usage.output)
         whole = self._whole(reply, usage)
-        return self._begin() + self._events(whole) if self.stream else encode(whole)
+        return self._begin(replace(usage, output=0)) + self._events(whole) if self.stream else encode(whole)
 
     def error(self, failure: Exception, window: int | None = None) -> tuple[int, bytes]:
         """The status and the body, or the rest of the body if it has begun. No SDK retries any of these."""
@@ -84,14 +88,14 @@ class Exchange(ABC):
         return encode({"object": "response.input_tokens", "input_tokens": self._estimate()})
 
     @abstractmethod
-    def _read(self, fields: Json, transcript: Transcript) -> Wishes:
-        """Fills the transcript and `_tools`."""
+    def _read(self, fields: Json, transcript: Transcript) -> dict[str, Json]:
+        """Fills the transcript and `_tools`, and gives the fields for `Wishes`."""
 
     @abstractmethod
     def _whole(self, reply: Reply, usage: Usage) -> Json: ...
 
     @abstractmethod
-    def _opening(self) -> bytes: ...
+    def _opening(self, usage: Usage) -> bytes: ...
 
     @abstractmethod
     def _ping(self) -> bytes: ...
@@ -114,9 +118,9 @@ class Exchange(ABC):
             f"However, your messages resulted in {tokens} tokens."
         )
 
-    def _begin(self) -> bytes:
+    def _begin(self, usage: Usage) -> bytes:
         begun, self.begun = self.begun, True
-        return self._opening() if self.stream and not begun else b""
+        return self._opening(usage) if self.stream and not begun else b""
 
     def _estimate(self) -> int:
         request = self._request

@@ -2,8 +2,16 @@
 
 from confucius.events.types import Json, Reply, ToolCall, Usage
 from confucius.host.gateway.protocols.base import Exchange, encode
-from confucius.host.gateway.protocols.checked import BadRequest, chosen, objects, parts, take, unsupported
-from confucius.host.gateway.protocols.toolbox import Offered, free_form_input
+from confucius.host.gateway.protocols.checked import (
+    BadRequest,
+    chosen,
+    objects,
+    parts,
+    take,
+    texts,
+    unsupported,
+)
+from confucius.host.gateway.protocols.toolbox import Offered, free_form_input, output_format
 from confucius.host.gateway.protocols.transcript import (
     Content,
     Gathered,
@@ -12,7 +20,6 @@ from confucius.host.gateway.protocols.transcript import (
     written_call,
 )
 from confucius.models.adapter import tool_name
-from confucius.models.base import Wishes
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
@@ -20,7 +27,7 @@ EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 class Chat(Exchange):
     _counts_usage = False
 
-    def _read(self, fields: Json, transcript: Transcript) -> Wishes:
+    def _read(self, fields: Json, transcript: Transcript) -> dict[str, Json]:
         if take(fields, "n", int, 1) != 1:
             raise BadRequest("The gateway gives one reply to a request. Leave out `n`.")
         if fields.get("functions"):
@@ -32,22 +39,28 @@ class Chat(Exchange):
             self._add_tool(tool)
         for message in objects(fields, "messages"):
             _add_message(message, transcript)
-        hosted = chosen(fields, reasoning_effort=EFFORTS, parallel_tool_calls=bool, response_format=dict)
-        responses = chosen(fields, parallel_tool_calls=bool)
-        if effort := hosted.get("reasoning_effort"):
-            responses["reasoning"] = {"effort": effort}
-        return Wishes({"chat": hosted, "responses": responses}, no_calls=fields.get("tool_choice") == "none")
+        if isinstance(choice := fields.get("tool_choice"), dict):
+            kind = take(choice, "type", str)
+            inner = take(choice, kind, dict)
+            self._tools.choose(
+                inner.get("mode"), None if kind == "allowed_tools" else take(inner, "name", str)
+            )
+        else:
+            self._tools.choose(choice)
+        return _wished(fields)
 
     def _add_tool(self, tool: Json) -> None:
         kind = take(tool, "type", str, "function")
         if kind not in ("function", "custom"):
-            return self._tools.withhold(kind)
+            self._tools.withhold(kind)
+            return
         inner = take(tool, kind, dict)
         offered, description = Offered(take(inner, "name", str), kind), take(inner, "description", str, "")
         if kind == "function":
-            return self._tools.add(offered, description, take(inner, "parameters", dict, {}))
-        grammar = take(take(inner, "format", dict, {}), "grammar", dict, {})
-        return self._tools.add_free_form(offered, description, grammar)
+            self._tools.add(offered, description, take(inner, "parameters", dict, {}))
+        else:
+            grammar = take(take(inner, "format", dict, {}), "grammar", dict, {})
+            self._tools.add_free_form(offered, description, grammar)
 
     def _whole(self, reply: Reply, usage: Usage) -> Json:
         message: Json = {"role": "assistant", "content": reply.text or (None if reply.calls else "")}
@@ -74,7 +87,7 @@ class Chat(Exchange):
         )
         return {"id": call.id, "type": kind, kind: {"name": name, **given}}
 
-    def _opening(self) -> bytes:
+    def _opening(self, usage: Usage) -> bytes:
         return self._chunk({"role": "assistant"})
 
     def _ping(self) -> bytes:
@@ -104,6 +117,21 @@ class Chat(Exchange):
 
     def _head(self, kind: str) -> Json:
         return {"id": f"chatcmpl-{self._id}", "object": kind, "created": self._created, "model": self._model}
+
+
+def _wished(fields: Json) -> dict[str, Json]:
+    """Also for Responses, which is how OpenAI's own models are asked."""
+    chat, responses = (chosen(fields, parallel_tool_calls=bool) for _ in range(2))
+    if effort := chosen(fields, reasoning_effort=EFFORTS).get("reasoning_effort"):
+        chat["reasoning_effort"], responses["reasoning"] = effort, {"effort": effort}
+    if stop := texts(fields, "stop"):
+        chat["stop"] = stop
+    given = take(fields, "response_format", dict, {})
+    if form := output_format(take(given, "json_schema", dict, {}) | {"type": given.get("type")}):
+        details = {key: value for key, value in form.items() if key != "type"}
+        chat["response_format"] = {"type": form["type"]} | ({"json_schema": details} if details else {})
+        responses["text"] = {"format": form}
+    return {"chat": chat, "responses": responses}
 
 
 def _add_message(message: Json, transcript: Transcript) -> None:

@@ -62,6 +62,12 @@ def parts(source: Json, key: str) -> list[Json]:
     return [{"type": "text", "text": text}] if type(text := source.get(key)) is str else objects(source, key)
 
 
+def texts(source: Json, key: str) -> list[str]:
+    """A list of texts, or a single one."""
+    items = [text] if type(text := source.get(key)) is str else take(source, key, list, [])
+    return [take({key: each}, key, str) for each in items]
+
+
 def chosen(source: Json, **allowed: Any) -> Json:
     """Those of the named fields that hold an allowed value: one of a tuple, or any of a type."""
     return {

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from confucius.events.types import Json, ToolCall, ToolSpec
-from confucius.host.gateway.protocols.checked import BadRequest, plain, take
+from confucius.host.gateway.protocols.checked import BadRequest, chosen, plain, take
 from confucius.host.gateway.protocols.transcript import written_arguments
 from confucius.models.adapter import tool_name
 
@@ -28,8 +28,10 @@ class Toolbox:
         self._specs: list[ToolSpec] = []
         self._offered: dict[str, Offered] = {}
         self._withheld = ""
+        self.no_calls = self._must_call = False
+        self._chosen = ""
 
-    def add(self, offered: Offered, description: str, schema: Json) -> None:
+    def add(self, offered: Offered, description: str, schema: Json) -> ToolSpec:
         name = tool_name(offered.name, offered.namespace)
         if name in self._offered:
             raise BadRequest(f"Two tools have the name {name}.")
@@ -37,6 +39,7 @@ class Toolbox:
             raise BadRequest(f"The request has over {_MOST_TOOLS} tools.")
         self._offered[name] = offered
         self._specs.append(ToolSpec(name, description, _parameters(schema)))
+        return self._specs[-1]
 
     def add_free_form(self, offered: Offered, description: str, grammar: Json) -> None:
         """A tool whose input is text. As a function, it has that one argument."""
@@ -48,6 +51,26 @@ class Toolbox:
     def withhold(self, kind: str) -> None:
         """Leaves out a tool that the provider would run."""
         self._withheld = kind
+
+    def choose(self, mode: object, name: str | None = None) -> None:
+        """Takes the request's `tool_choice`, once every tool is added."""
+        self.no_calls, self._must_call = mode == "none", mode == "required" or name is not None
+        if name is not None:
+            self._chosen = tool_name(name)
+            if self._chosen not in self._offered:
+                raise withheld(name)
+
+    def forced(self) -> Json:
+        """A `tool_choice` that asks for a call, in each protocol."""
+        if not (self._must_call and self._specs):
+            return {}
+        if not (name := self._chosen):
+            return {"chat": "required", "responses": "required", "messages": {"type": "any"}}
+        return {
+            "chat": {"type": "function", "function": {"name": name}},
+            "responses": {"type": "function", "name": name},
+            "messages": {"type": "tool", "name": name},
+        }
 
     def specs(self) -> list[ToolSpec]:
         # Such a request is there only to use that tool, and the model would make up its results.
@@ -68,6 +91,14 @@ def free_form_input(call: ToolCall) -> str:
     """Where the model gave no such argument, the tool gets what it wrote, and says what is wrong with that."""
     text = call.arguments.get("input")
     return text if isinstance(text, str) else written_arguments(call)
+
+
+def output_format(given: Json) -> Json:
+    """A wish for an answer in JSON, in the form of the Responses API. Empty if there is none."""
+    if given.get("type") != "json_schema":
+        return chosen(given, type=("json_object",))
+    schema = _sound(plain(take(given, "schema", dict)))
+    return {"type": "json_schema", "schema": schema} | chosen(given, name=str, strict=bool)
 
 
 def _parameters(given: Json) -> Json:

@@ -87,16 +87,12 @@ class Transcript:
             self._open[call.id] = own, len(self._turns)
             self._turns.append(reply)  # holds the result's place
 
-    def result(
-        self, call_id: str, content: Content, *, is_error: bool = False, exit_code: int | None = None
-    ) -> None:
+    def result(self, call_id: str, content: Content, *, is_error: bool = False) -> None:
         if call_id not in self._open:
             raise BadRequest(f"The result for {call_id!a:.80} answers no open call of the reply before it.")
         call, place = self._open.pop(call_id)
         output = "(a picture)" if content.pictures and not content.text else never_blank(content.text)
-        self._turns[place] = Result(
-            call.id, call.name, output, is_error, exit_code, pictures=content.pictures
-        )
+        self._turns[place] = Result(call.id, call.name, output, is_error, pictures=content.pictures)
 
     def turns(self) -> list[Turn]:
         self._check_answered()

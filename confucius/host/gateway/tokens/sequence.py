@@ -16,6 +16,7 @@ from confucius.host.gateway.tokens.chat_format import ChatFormat
 from confucius.host.gateway.tokens.experts import Routing
 from confucius.models.base import ContextOverflow, Request
 from confucius.models.compatible import LONGEST_REPLY
+from confucius.models.concessions import without_pictures
 from confucius.models.retry import Transient
 from confucius.models.sampled import check_length, checked_ids, checked_logprobs, checked_stop, temperature_of
 from confucius.settings import Settings
@@ -157,7 +158,7 @@ def _tools(request: Request) -> list[Json]:
 def _messages(turns: Sequence[Turn]) -> list[Json]:
     messages: list[Json] = []
     shown_ids: Json = {}
-    for turn in turns:
+    for turn in map(without_pictures, turns):
         if isinstance(turn, Result):
             call_id = shown_ids.get(turn.call_id, turn.call_id)
             messages.append(

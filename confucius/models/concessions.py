@@ -1,0 +1,96 @@
+"""What gives way in another agent's request, where the model cannot take it.
+
+A provider's rejection is a fault, which leaves a rollout without its reward. So nothing that an agent sends may
+cause one: the request is made plainer until it holds only text.
+"""
+
+import json
+import re
+from dataclasses import dataclass, replace
+
+from confucius.events.types import Json, Message, Reply, ToolSpec, Turn
+from confucius.models.base import Request, Wishes
+
+_LEFT_OUT = "[A picture is left out here, since the model cannot take it.]"
+
+
+@dataclass(frozen=True)
+class Concessions:
+    # The pictures that the provider has taken, and those that it has not.
+    taken: frozenset[str] = frozenset()
+    refused: frozenset[str] = frozenset()
+    blind: bool = False
+    # The fields of `Wishes` that are left out.
+    dropped: frozenset[str] = frozenset()
+    plain_tools: bool = False
+
+    def __str__(self) -> str:
+        more = ["some pictures"] * bool(self.refused) + ["tools' schemas"] * self.plain_tools
+        return ", ".join([*sorted(self.dropped), *more])
+
+    def applied(self, request: Request, protocol: str) -> Request:
+        """The request to send, whose wishes are only this protocol's."""
+        wishes, turns = request.wishes or Wishes(), request.turns
+        if self.blind or self.refused:
+            turns = [without_pictures(turn, None if self.blind else self.refused) for turn in turns]
+        kept = {key: value for key, value in request.wished(protocol).items() if key not in self.dropped}
+        tools = list(map(_plain, request.tools)) if self.plain_tools else request.tools
+        return replace(request, turns=turns, tools=tools, wishes=replace(wishes, fields={protocol: kept}))
+
+    def after_answer(self, sent: Request) -> "Concessions":
+        return replace(self, taken=pictures_in(sent))
+
+    def over_pictures(self, sent: Request, failure: Exception) -> "Concessions | None":
+        """One more, if the failure is about a picture. Providers report that in every kind of error."""
+        fresh = pictures_in(sent) - self.taken
+        if fresh and re.search("image|picture|vision", str(failure).partition(" answered ")[2].lower()):
+            return replace(self, refused=self.refused | fresh)
+        return None
+
+    def over_anything(self, sent: Request, protocol: str, failure: Exception) -> "Concessions | None":
+        """One more, or None once the request is as plain as can be. What the failure names goes first."""
+        wished, said = sent.wished(protocol), str(failure).partition(" answered ")[2]
+        if named := {key for key in wished if re.search(rf"\b{key}\b", said)}:
+            return replace(self, dropped=self.dropped | named)
+        about_tools = re.search("schema|tool|function", said.lower())
+        if sent.tools and not self.plain_tools and (about_tools or not wished):
+            return replace(self, dropped=self.dropped | ({"tools"} & wished.keys()), plain_tools=True)
+        if wished:
+            return replace(self, dropped=self.dropped.union(wished))
+        pictures = pictures_in(sent)
+        return replace(self, refused=self.refused | pictures) if pictures else None
+
+
+def pictures_in(request: Request) -> frozenset[str]:
+    return frozenset(each for turn in request.turns if not isinstance(turn, Reply) for each in turn.pictures)
+
+
+def without_pictures(turn: Turn, refused: frozenset[str] | None = None) -> Turn:
+    """With a note in place of the refused pictures, or of all."""
+    if isinstance(turn, Reply) or not turn.pictures:
+        return turn
+    kept = [] if refused is None else [each for each in turn.pictures if each not in refused]
+    if kept == turn.pictures:
+        return turn
+    if isinstance(turn, Message):
+        return replace(turn, text=f"{turn.text}\n\n{_LEFT_OUT}".lstrip(), pictures=kept)
+    return replace(turn, output=f"{turn.output}\n\n{_LEFT_OUT}", pictures=kept)
+
+
+def _only_type(schema: Json) -> Json:
+    if not isinstance(kind := schema.get("type"), str):
+        return {}
+    return {"type": kind, "items": _only_type(schema["items"])} if kind == "array" else {"type": kind}
+
+
+def _plain(tool: ToolSpec) -> ToolSpec:
+    """Each provider knows another part of JSON Schema, and a model can read all of it."""
+    properties = {
+        name: _only_type(each)
+        for name, each in tool.parameters.get("properties", {}).items()
+        if re.fullmatch(r"[A-Za-z_]\w{0,63}", name, re.ASCII)
+    }
+    description = (
+        f"{tool.description}\n\nIts arguments follow this JSON Schema: {json.dumps(tool.parameters)}"
+    )
+    return ToolSpec(tool.name, description.lstrip(), {"type": "object", "properties": properties})
