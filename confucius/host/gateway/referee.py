@@ -8,7 +8,7 @@ import time
 
 from confucius.errors import InfrastructureError, LimitReached, SetupError
 from confucius.events.mistakes import slip_of
-from confucius.events.types import End, Reply
+from confucius.events.types import End, Reply, Result
 from confucius.host.gateway.conversations import Asked, same_start
 from confucius.host.gateway.gateway import Session
 from confucius.models.base import ContextOverflow, Request
@@ -36,9 +36,11 @@ class Referee:
 
     def asked(self, asked: Asked) -> None:
         request = asked.request
-        if not self._main or (request.tools and not self._main.tools):
+        # A request for a title may come first, and an agent may change its prompt or its tools as it goes.
+        first_with_tools = not (self._begun or (self._main and self._main.tools))
+        if not self._main or (request.tools and (first_with_tools or self._answers_main(request))):
             self._main = request
-        self._begun = self._begun or asked.before is not None
+        self._begun = self._begun or (self._session.acted and any(isinstance(turn, Reply) for turn in request.turns))
         if self._is_main(request):
             self._asked = asked
 
@@ -59,16 +61,16 @@ class Referee:
         """Whether the program may go on, since another request may do better."""
         if isinstance(error, ContextOverflow):
             fix = "Give the server a longer context, or lower `max_tokens`."
+            first = not self._session.acted or (self._is_main(request) and not self._begun)
             self._trouble = (
-                LimitReached("context", f"The agent gave up on a history that did not fit. {error}")
-                if self._begun or any(isinstance(turn, Reply) for turn in request.turns)
-                else SetupError(f"The first prompt does not fit the model's window: {error} {fix}")
+                SetupError(f"The first prompt does not fit the model's window: {error} {fix}")
+                if first
+                else LimitReached("context", f"The agent gave up on a history that did not fit. {error}")
             )
             return True
         if not (isinstance(error, Fault) and error.code == "rejected" and self._session.acted):
             return False
-        ids = {call.id for turn in request.turns if isinstance(turn, Reply) for call in turn.calls}
-        if self._is_main(request) or not ids.isdisjoint(self._open_calls()):
+        if self._is_main(request) or self._answers_main(request):
             self._trouble = error
         return True
 
@@ -114,7 +116,11 @@ class Referee:
         return LimitReached("crash", f"In the middle of its work, the agent {exited}")
 
     def _is_main(self, request: Request) -> bool:
-        return bool(self._main and (not self._main.tools or same_start(self._main, request)))
+        return bool(self._main and same_start(self._main, request))
+
+    def _answers_main(self, request: Request) -> bool:
+        ids = self._open_calls()
+        return any(isinstance(turn, Result) and turn.call_id in ids for turn in reversed(request.turns))
 
     def _open_calls(self) -> list[str]:
         return [call.id for call in self._reply.calls] if self._reply else []

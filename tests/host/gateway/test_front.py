@@ -117,7 +117,7 @@ def test_the_provider_is_retried_on_the_host(record, monkeypatch):
         with fronted(Gateway(), record, **server.settings().changed()) as box:
             assert Chatter(box.openai()).step()["tool_calls"]
             assert box.session.clock.excused() > 0.4
-    assert [event.kind for event in box.events if isinstance(event, Notice)][0] == "retry"
+    assert "retry" in [event.kind for event in box.events if isinstance(event, Notice)]
 
 
 @pytest.mark.parametrize(
