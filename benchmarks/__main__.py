@@ -10,6 +10,7 @@ NAMES = (
     "start",
     "engines",
     "steps",
+    "gateway",
     "shell",
     "throughput",
     "harbor",

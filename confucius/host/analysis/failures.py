@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from confucius.events.commands import command_of
 from confucius.events.mistakes import count_loops, slip_of
 from confucius.events.types import Reply
 from confucius.host import diffs
@@ -75,7 +76,7 @@ class Failures:
         # A team's replies are in its turns' logs. Without any log, there is nothing to say.
         if logs := list(filter(None, map(_replies, (folder, *folder.turns())))):
             calls = (call for log in logs for reply in log for call in reply.calls)
-            if not any(runs_tests(str(call.arguments.get("command", ""))) for call in calls):
+            if not any(runs_tests(command_of(call)) for call in calls):
                 yield NO_TEST
             if any(map(count_loops, logs)):
                 yield LOOPED

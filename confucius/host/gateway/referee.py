@@ -40,7 +40,9 @@ class Referee:
         first_with_tools = not (self._begun or (self._main and self._main.tools))
         if not self._main or (request.tools and (first_with_tools or self._answers_main(request))):
             self._main = request
-        self._begun = self._begun or (self._session.acted and any(isinstance(turn, Reply) for turn in request.turns))
+        self._begun = self._begun or (
+            self._session.acted and any(isinstance(turn, Reply) for turn in request.turns)
+        )
         if self._is_main(request):
             self._asked = asked
 
