@@ -10,5 +10,6 @@ compile() { uv pip compile --quiet --no-header --no-annotate pyproject.toml "$@"
 compile "$@" --python-version 3.12 --python-platform x86_64-manylinux_2_28 -o requirements.txt
 # What builds and tests it.
 compile "$@" --python-version 3.11 --universal --extra dev --constraint requirements.txt -o constraints.txt
-# What goes into the conda env.
+# What goes into the conda env, and what mini-swe-agent runs on.
 [ "${1:-}" != --upgrade ] || python scripts/pin_conda.py
+[ "${1:-}" != --upgrade ] || python scripts/pin_mini.py

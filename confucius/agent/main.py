@@ -87,13 +87,21 @@ def _solve(arguments: list[str], environ: dict[str, str]) -> NoReturn:
     signals.hold()
     echo = None if environ.get("CONFUCIUS_GATEWAY") else Echo()  # a launcher would only discard it
     outputs = Outputs(paths, echo)
-    run = Run(task_id, settings, LocalWorkbench(settings, repo, paths.patch, environ), outputs)
-    _listen(run)
+    workbench, is_program = (
+        LocalWorkbench(settings, repo, paths.patch, environ),
+        "CONFUCIUS_PROGRAM" in environ,
+    )
+    run = Run(task_id, settings, workbench, outputs)
+    _listen(run, steerable=not is_program)
 
     def attempt() -> End:
         history = environ.get("CONFUCIUS_HISTORY")
         past = cut(read_events(Path(history))) if history else []
         task = setup.statement(workspace, task_id, environ)
+        if is_program:
+            from confucius.agent.program.run import ProgramRun
+
+            return ProgramRun(run, workbench, environ, paths.log("output")).work(task)
         patch, extras = (
             Path(file).read_bytes().decode(errors="surrogateescape") if file else ""
             for file in map(environ.get, ("CONFUCIUS_START_PATCH", "CONFUCIUS_START_EXTRAS"))
@@ -118,14 +126,14 @@ def _solve(arguments: list[str], environ: dict[str, str]) -> NoReturn:
     supervise(lambda: run.finish_after(attempt), run.finish, leave, overdue)
 
 
-def _listen(run: Run) -> None:
+def _listen(run: Run, steerable: bool) -> None:
     """Takes the debugging socket before any command can. What answers on it is loaded at the first caller."""
 
     def attend() -> None:
         select.select([listener], [], [])
         from confucius.agent.debug import channel, steering
 
-        run.overseer = overseer = steering.Steering(run)
+        run.overseer = overseer = steering.Steering(run, steerable)
         channel.serve(listener, overseer.answer, log)
 
     with suppress(OSError):  # a run that cannot listen goes on without

@@ -97,7 +97,7 @@ class Run:
         site = self.workbench.open()
         self.model, self._hooks = model, site.hooks
         self._compactor = Compactor(self.history, self.settings, model, self.workbench, site.stash, self.emit)
-        start = self._start(model.name, prompts.system_prompt(site, self.settings.prompt))
+        start = self.start_event(model.name, prompts.system_prompt(site, self.settings.prompt))
         start = replace(start, tools=site.tools, repo=site.repo)
         if past and isinstance(past[0], Start):
             # The model's earlier reasoning is signed against the prompt and the tools it had then.
@@ -181,7 +181,7 @@ class Run:
                 self._ending = True
             self.outputs.release_reserve()
             if not self.history.start:
-                self._append(self._start(self.settings.model))
+                self._append(self.start_event(self.settings.model))
             try:
                 Background(self._record_last).result(HURRIED if end.reason == "signal" else PATIENT)
             except Exception as error:
@@ -224,7 +224,7 @@ class Run:
     def _append(self, event: Event) -> None:
         self.history.add(self.outputs.log.append(event))
 
-    def _start(self, model: str, system: str = "") -> Start:
+    def start_event(self, model: str, system: str = "") -> Start:
         settings = replace(self.settings, base_url=without_logins(self.settings.base_url))
         return Start(self.task_id, model, system, [], None, settings.changed(), __version__)
 

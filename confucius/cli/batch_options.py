@@ -17,7 +17,11 @@ _FLAGS = {
         "rollouts": ("K", "How many times each task is attempted. Each attempt is a rollout."),
         "workers": ("N", "How many rollouts run at a time. By default, one for each core."),
         "budget": ("USD", "Stop when the whole run, earlier launches included, has cost this much."),
-        "agent": ("single|team", "Who works on each task: one agent, or a team of five roles."),
+        "agent": (
+            "NAME|FILE.toml",
+            "Who works on each task: single, team, claude-code, codex, mini-swe-agent or opencode, or your own "
+            "program. NAME@VERSION picks a program's release.",
+        ),
     },
     help.CONTAINERS: {
         "network": ("--network", "Give the agent's container the network. The keys still stay outside."),

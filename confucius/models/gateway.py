@@ -30,7 +30,7 @@ class GatewayModel:
 
     def __init__(self, path: str | os.PathLike[str], on_retry: OnText | None = None) -> None:
         self._on_retry = on_retry
-        self._reader, self._writer = _take_stdio() if os.fspath(path) == STDIO else _dial(os.fspath(path))
+        self._reader, self._writer = open_streams(os.fspath(path))
         self._encoder = RequestEncoder()
         # The seconds so far that the launcher does not count against the timeout.
         self.excused = 0.0
@@ -128,6 +128,10 @@ def read_frame(reader: IO[bytes]) -> Json | None:
 def write_all(writer: IO[bytes], data: bytes) -> None:
     writer.write(data)
     writer.flush()
+
+
+def open_streams(path: str) -> tuple[IO[bytes], IO[bytes]]:
+    return _take_stdio() if path == STDIO else _dial(path)
 
 
 def _dial(path: str) -> tuple[IO[bytes], IO[bytes]]:

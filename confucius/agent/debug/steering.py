@@ -15,8 +15,8 @@ STEERED = "steered"
 
 
 class Steering(Overseer):
-    def __init__(self, run: Run) -> None:
-        self._run, self._clock = run, PauseClock()
+    def __init__(self, run: Run, steerable: bool = True) -> None:
+        self._run, self._steerable, self._clock = run, steerable, PauseClock()
         self._changed = threading.Condition()
         self._paused = self._over = False
         self._steps_allowed = 0
@@ -25,6 +25,10 @@ class Steering(Overseer):
     def answer(self, request: Json) -> Json:
         with self._changed:
             action = request["action"]
+            if not self._steerable and action != "status":
+                raise SetupError(
+                    f"Another agent's program cannot be steered with {action}. Use status or tail."
+                )
             if self._over and action != "status":
                 raise SetupError("The run has ended. `confucius fork` goes on from any of its steps.")
             if action == "say":

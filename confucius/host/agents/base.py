@@ -26,6 +26,7 @@ class Conversation:
 class Agent(ABC):
     """It travels with its job, so on a cluster it is pickled."""
 
+    identity = ""  # which program and version it is, where its name does not say
     one_container = False  # so it can be graded in place, and attached to
     one_conversation = False  # so it can be resumed and forked, and a caller can take the model's place
 
@@ -44,6 +45,13 @@ class Agent(ABC):
     @abstractmethod
     def spent(self, rollout: RolloutFolder) -> float:
         """What the folder shows to have been paid, in all attempts. A damaged record counts as far as it goes."""
+
+    def refuse_unfit(self, settings: Settings, outside: bool) -> None:  # noqa: B027
+        """Raises SetupError for a setting that it would ignore, or if its loop cannot run `outside`."""
+
+    def host_files(self) -> list[Path]:
+        """The folders of this machine that it needs on a cluster's node."""
+        return []
 
     def check(self, settings: Settings, gateway: Gateway) -> str:
         """The model's full name. Raises SetupError, before any container starts, for what would fail every rollout."""

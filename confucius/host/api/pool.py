@@ -8,13 +8,14 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
 from confucius.cancellation import Cancellation, Cancelled
 from confucius.errors import InfrastructureError, SetupError
+from confucius.host.agents.base import Agent
 from confucius.host.agents.choice import agent_named
 from confucius.host.api.episode import Episode, EpisodeModel
 from confucius.host.api.rollouts import GradedRollout, checked_options, checked_settings
@@ -36,6 +37,7 @@ from confucius.settings import Settings, refuse_file_name
 
 AnyTask = Task | Mapping[str, Any]
 Given = Mapping[str, Any] | None
+AgentName = str | PathLike[str]
 
 # Every container mounts the same bundle, and a Ray node gets it once.
 _SHARED = ("bundle", "extensions")
@@ -51,7 +53,7 @@ class Pool:
     out: the run folder. In one that exists, new rollouts join the old.
     settings: any of `docs/configuration.md`. A submission's own are laid over them.
     starts: the most rollouts that may be starting at once, up to their first model call. 0: no limit.
-    options: any of `confucius run`, such as `workers`, `memory` and `ray`.
+    options: any of `confucius run`, such as `agent`, `workers`, `memory` and `ray`.
     """
 
     def __init__(
@@ -60,7 +62,8 @@ class Pool:
         if type(starts) is not int or starts < 0:
             raise SetupError(f"starts cannot be {starts!r}. Give a whole number, 0 or more.")
         self._options, self._starts = checked_options("Pool", "starts", options), starts
-        self._settings, self._agent = dict(settings or {}), agent_named(self._options.agent)
+        self._agent_named = cache(agent_named)  # so a file is read once, and an edit changes no later rollout
+        self._settings, self._agent = dict(settings or {}), self._agent_named(self._options.agent)
         self._run = new_or_existing(Path(out).absolute())
         self._gateway = Gateway(callers=self._open_callers_model, on_first_call=self._note_first_call)
         self._executor = executor_for(self._run, self._options, self._gateway)
@@ -73,9 +76,11 @@ class Pool:
         self._without_ids: dict[object, str] = {}
         self._deliveries, self._thread = set[Future[None]](), threading.local()
         self._closed, self._lock = False, threading.RLock()
-        own = checked_settings(self._settings)
+        own, agent = checked_settings(self._settings), self._agent.identity or self._options.agent
         with ExitStack() as stack:
-            self._submissions = Submissions(stack.enter_context(open_run(self._run)), own, self._options)
+            self._submissions = Submissions(
+                stack.enter_context(open_run(self._run)), own, self._options, agent
+            )
             stack.callback(self._submissions.close)
             self._stack = stack.pop_all()
         atexit.register(self.close)
@@ -87,12 +92,14 @@ class Pool:
         model: str | Sampler = "",
         base_url: str | Sequence[str] = "",
         settings: Given = None,
+        agent: AgentName = "",
     ) -> Future[GradedRollout]:
         """Queues one new rollout of a `Task`, or of a row as a dict. The future's `cancel` stops it.
 
+        `agent` is as for `--agent`, in place of the pool's.
         A mistake in the arguments raises SetupError. A fault gives a rollout whose reward is None.
         """
-        return self._submit_to(model, task, base_url, settings, None)
+        return self._submit_to(model, task, base_url, settings, agent, None)
 
     async def run(
         self,
@@ -101,10 +108,11 @@ class Pool:
         model: str | Sampler = "",
         base_url: str | Sequence[str] = "",
         settings: Given = None,
+        agent: AgentName = "",
     ) -> GradedRollout:
         """As `submit`. An async `generate` runs on the caller's loop. Cancelling stops the rollout."""
         loop = asyncio.get_running_loop()
-        submitting = in_background(lambda: self._submit_to(model, task, base_url, settings, loop))
+        submitting = in_background(lambda: self._submit_to(model, task, base_url, settings, agent, loop))
         try:
             future = await asyncio.wrap_future(submitting)
         except asyncio.CancelledError:
@@ -155,16 +163,22 @@ class Pool:
         task: AnyTask,
         base_url: str | Sequence[str],
         settings: Given,
+        agent: AgentName,
         loop: asyncio.AbstractEventLoop | None,
     ) -> Future[GradedRollout]:
         given = {**(settings or {}), **({"base_url": base_url} if base_url else {})}
         if isinstance(model, Sampler):
-            return self._submit(task, given | {"model": model.name}, partial(SamplerModel, model, loop))
+            return self._submit(
+                task, given | {"model": model.name}, partial(SamplerModel, model, loop), agent
+            )
         if not (model := model or given.get("model") or self._settings.get("model", "")):
             raise SetupError("The rollout has no model. Give `model`: <provider>/<name>, or a Sampler.")
-        return self._submit(task, given | {"model": model}, None)
+        return self._submit(task, given | {"model": model}, None, agent)
 
-    def _submit(self, task: AnyTask, given: dict[str, Any], own: OpenModel | None) -> Future[GradedRollout]:
+    def _submit(
+        self, task: AnyTask, given: dict[str, Any], own: OpenModel | None, name: AgentName = ""
+    ) -> Future[GradedRollout]:
+        agent = self._agent_named(name) if name else self._agent
         if shared := [key for key in _SHARED if given.get(key, same := self._settings.get(key)) != same]:
             raise SetupError(f"{shared[0]} is the same for all of a pool's rollouts. Give it to the Pool.")
         if not isinstance(task, Task):
@@ -178,16 +192,21 @@ class Pool:
                 raise SetupError("This pool is closed. Make a new one.")
             if self._scheduler and self._over.done():
                 raise InfrastructureError(f"The pool's scheduler failed: {self._over.exception()!r}.")
-            settings = self._settled(_Key(settings))
+            settings = self._settled(_Key(settings), agent)
             if why := self._without_ids.get(_server(settings)):
                 raise SetupError(why)
             attempt = Attempt(self._options.grade, retry=settings.model != EPISODE)
-            job = Job(task, self._run.rollout(task.id, 0), settings, self._agent, attempt)
+            job = Job(task, self._run.rollout(task.id, 0), settings, agent, attempt)
             scheduler = self._scheduler or self._start(job)
             if scheduler.unpriced:
                 raise scheduler.unpriced
             try:
-                job = replace(job, rollout=self._submissions.add(task, settings))
+                job = replace(
+                    job,
+                    rollout=self._submissions.add(
+                        task, settings, (agent.identity or str(name)) if name else ""
+                    ),
+                )
             except OSError as error:
                 raise SetupError(
                     f"Cannot write to {self._run.path}: {error.strerror}. Free some space."
@@ -199,11 +218,11 @@ class Pool:
         future.add_done_callback(lambda _: scheduler.stop(job) if future.cancelled() else None)
         return future
 
-    def _settle(self, key: "_Key") -> Settings:
+    def _settle(self, key: "_Key", agent: Agent) -> Settings:
         """Once for equal settings: a check takes a turn among the servers, as a rollout does."""
         if key.settings.prompt:
             refuse_file_name(key.settings.prompt)
-        return settled(key.settings, self._executor, self._agent)
+        return settled(key.settings, self._executor, agent)
 
     def _start(self, first: Job) -> Scheduler:
         """At the first submission, whose settings show whether each Ray node can call the model."""

@@ -12,7 +12,6 @@ from concurrent.futures import Future, wait
 from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, SetupError
 from confucius.host.agents.base import Agent
-from confucius.host.agents.choice import agent_named
 from confucius.host.bundle.cache import digest
 from confucius.host.cluster import archives, connection
 from confucius.host.cluster.link import Assignment, Link
@@ -71,9 +70,10 @@ class RayExecutor:
                 "--keep does not go with --ray: a node's containers end with the launch. "
                 "Leave it out, and use `confucius fork --keep` on a rollout that you want to enter."
             )
+        agent.refuse_unfit(settings, self._options.agent_outside)
         if is_callers(settings):
             return settings.model
-        name, *_ = (resolve_name(each, os.environ) for each in self._in_use(settings))
+        name, *_ = (resolve_name(each, os.environ) for each in (settings, *agent.roles(settings)))
         if name.startswith("replay/"):
             return agent.check(settings, Gateway())
         return name  # each node checks the rest, since it may hold keys that this machine does not
@@ -85,7 +85,7 @@ class RayExecutor:
         for job in jobs if self._options.engine else ():
             refuse_unfit(choose(self._options.engine), job.task)
         connection.connect(self._options.ray)
-        self._prepare(jobs[0].settings)
+        self._prepare(jobs[0].settings, jobs[0].agent)
         record_launch(self._run, jobs, self._workspace, None)
         try:
             self._survey()
@@ -114,7 +114,7 @@ class RayExecutor:
             future.set_exception(disk.DiskFull(self._run.path, free, RUN_FOLDER_RESERVE))
             return future
         try:
-            config = self._config_for(job.settings)
+            config = self._config_for(job.settings, job.agent)
         except OSError as error:
             future.set_exception(error)
             return future
@@ -248,29 +248,35 @@ class RayExecutor:
             self._unplaced.popleft()
         self._changed.notify_all()
 
-    def _prepare(self, settings: Settings) -> None:
+    def _prepare(self, settings: Settings, agent: Agent) -> None:
         self._workspace = find_workspace(settings)
         portable = archives.with_portable_extensions(settings, self._workspace)
         self._bundle_files = archives.bundle_files(self._workspace, portable)
         self._bundle_key = digest(*self._bundle_files, *self._bundle_files.values())
-        self.config = self._config_for(settings)
+        self.config = self._config_for(settings, agent)
 
-    def _config_for(self, settings: Settings) -> NodeConfig:
+    def _config_for(self, settings: Settings, agent: Agent) -> NodeConfig:
         """One for all settings that need the same keys and files."""
-        key = repr((settings.model, settings.summary_model, settings.ca_file, settings.roles))
+        key = repr(
+            (
+                settings.model,
+                settings.summary_model,
+                settings.ca_file,
+                settings.roles,
+                type(agent),
+                agent.identity,
+            )
+        )
         if key not in self._configs:
             settings = archives.with_portable_extensions(settings, self._workspace)
-            named = archives.named_files(in_use := self._in_use(settings))
-            files = archives.pack(archives.mirrored(*named.values()))
+            named = archives.named_files(in_use := [settings, *agent.roles(settings)])
+            named |= {str(folder): folder for folder in agent.host_files()}
+            files = archives.pack(archives.mirrored(*named.values(), keep_links=True))
             variables = provider_variables([each for each in in_use if not is_callers(each)], os.environ)
             self._configs[key] = NodeConfig(
-                self._options, settings, variables, self._bundle_key, files, named
+                self._options, settings, agent, variables, self._bundle_key, files, named
             )
         return self._configs[key]
-
-    def _in_use(self, settings: Settings) -> list[Settings]:
-        """The run's own, and those of each role that a node will play."""
-        return [settings, *agent_named(self._options.agent).roles(settings)]
 
     def _tell_weights(self) -> None:
         with self._changed:

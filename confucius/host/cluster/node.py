@@ -17,7 +17,7 @@ from typing import Any
 
 from confucius.errors import InfrastructureError, SetupError
 from confucius.events.types import Json
-from confucius.host.agents.choice import agent_named
+from confucius.host.agents.base import Agent
 from confucius.host.bundle.cache import cached
 from confucius.host.cluster import archives
 from confucius.host.cluster.relay import Question, Relay
@@ -52,6 +52,7 @@ class NodeConfig:
 
     options: Options
     settings: Settings
+    agent: Agent
     variables: dict[str, str] = field(repr=False)
     bundle_key: str
     # An archive of the files that the settings name, and where the launcher has each.
@@ -178,7 +179,7 @@ class Node:
         self._executor = LocalExecutor(
             self._run, replace(config.options, engine=self._engine.name), self._gateway
         )
-        self._executor.check(config.settings, agent_named(config.options.agent))
+        self._executor.check(config.settings, config.agent)
         self._executor.start([], 0.0, workspace)
         in_background(self._keep_house)
         return self._root, self._engine.image_names()

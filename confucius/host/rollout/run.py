@@ -13,9 +13,10 @@ from confucius.errors import InfrastructureError, SetupError
 from confucius.host.engines import Box, Mount
 from confucius.host.engines.mounts import LAUNCHER, bundle_mounts, extension_mounts
 from confucius.host.engines.stream import Clipped
+from confucius.host.gateway.front import Front
 from confucius.host.gateway.gateway import Gateway, OnCall, Session
 from confucius.host.gateway.record import Totals
-from confucius.host.gateway.server import listening, serve_stdio
+from confucius.host.gateway.server import Serve, listening, serve_stdio
 from confucius.host.rollout.ending import CANCELLED, Exit, failure, judge
 from confucius.host.rollout.spec import Outcome, RolloutSpec
 from confucius.host.rollout.start import at_start
@@ -87,6 +88,7 @@ class _Rollout:
                 gateway.open(spec.settings, folder.record_file, on_call, spec.task_id)
             )
             self.session = session
+            self.front = Front(session) if spec.program else None
             self.channel = self._open_channel(session, stack)
             container = self._container(image, session.name)
             ended = (self._run_outside if spec.agent_outside else self._run_inside)(container, session, stack)
@@ -102,19 +104,24 @@ class _Rollout:
                 container.keep, self.kept = True, container.name
             return ending
 
+    @property
+    def _serve(self) -> Serve | None:
+        return self.front.serve if self.front else None
+
     def _open_channel(self, session: Session, stack: ExitStack) -> str:
         """Where the agent finds the gateway."""
         if not self.spec.agent_outside and self.spec.engine.shares_sockets():
             with suppress(SetupError):  # some file systems hold no sockets
-                stack.enter_context(listening(session, self.folder.inputs / _SOCKET))
+                stack.enter_context(listening(session, self.folder.inputs / _SOCKET, self._serve))
                 return f"{INPUTS}/{_SOCKET}"
         return STDIO
 
     def _inputs(self) -> dict[str, bytes | Path]:
         spec = self.spec
         files = {"history": spec.history, "start_patch": spec.start_patch, "start_extras": spec.start_extras}
-        statement = spec.statement.encode(errors="replace")
-        return {"statement": statement, **{name: path for name, path in files.items() if path}}
+        texts = {"statement": spec.statement, **({"program": spec.program} if spec.program else {})}
+        written = {name: text.encode(errors="replace") for name, text in texts.items()}
+        return {**written, **{name: path for name, path in files.items() if path}}
 
     def _settings(self, model: str) -> Settings:
         """An address may hold a password, and the host's paths mean nothing in the container."""
@@ -164,7 +171,7 @@ class _Rollout:
         def read_output() -> None:
             with suppress(OSError, ValueError):  # the stream is closed under it
                 if self.channel == STDIO:
-                    serve_stdio(session, container.stream)
+                    serve_stdio(session, container.stream, self._serve)
                 container.stream.drain(Clipped(0))
 
         self._enter(container, session, stack)

@@ -50,6 +50,8 @@ class RolloutSpec:
     keep: bool = False
     # Whether the loop runs on the host, with only the tools in the container.
     agent_outside: bool = False
+    # A script that runs another agent's program in place of our loop.
+    program: str = ""
     # Called with the container of a rollout that did not fail. Its jobs still run, unless it has stopped.
     afterwards: Callable[[Box], None] | None = None
 

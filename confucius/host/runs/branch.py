@@ -99,8 +99,12 @@ def _prepare(
 ) -> tuple[Job, Executor, Options]:
     """A job like the one that began `rollout`, but for these changes to its settings."""
     run, info = contents.run, contents.info
-    if not (agent := AGENTS.get(info.agent)) or not agent.one_conversation:
-        raise SetupError(f"{run.path} was not run by the single agent, so its rollouts have no one history.")
+    name = rollout.info().agent or info.agent
+    if not (agent := AGENTS.get(name)) or not agent.one_conversation:
+        raise SetupError(
+            f"{run.path} was not run by the single agent ({rollout.name} is by {name}), so `fork` and `resume` "
+            "have no history to go on from. `confucius run` starts a lost rollout afresh."
+        )
     options = with_limits_of(info, options)
     executor = LocalExecutor(run, options)
     settings = settled(settings_from(_settings_of(rollout), changes), executor, agent)

@@ -45,7 +45,7 @@ def launch(
     if settings.prompt and not (run.exists and run.info().settings.get("prompt") == settings.prompt):
         refuse_file_name(settings.prompt)
     settings = settled(settings, executor, agent)
-    info = run_info(settings, options, source, origin)
+    info = run_info(settings, options, agent, source, origin)
     with open_run(run) as before:
         unstored = store(before, after := reconciled(before, tasks, info, options, agent, redo), lazily=True)
         plan = make_plan(after, tasks, settings, options, agent)
@@ -56,10 +56,12 @@ def launch(
             yield batch
 
 
-def run_info(settings: Settings, options: Options, source: str = "", origin: Origin | None = None) -> RunInfo:
+def run_info(
+    settings: Settings, options: Options, agent: Agent, source: str = "", origin: Origin | None = None
+) -> RunInfo:
     return RunInfo(
         source,
-        options.agent,
+        agent.identity or options.agent,
         storable(settings),
         options.sandbox,
         rollouts=options.rollouts,

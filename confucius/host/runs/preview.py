@@ -43,6 +43,7 @@ def preview(
     """Raises SetupError for what `launch` would refuse on any machine."""
     found = Preview({task.id: options.rollouts for task in tasks}, 0.0)
     settings, agent = settings.with_prompt_read(), agent_named(options.agent)
+    agent.refuse_unfit(settings, options.agent_outside)
     try:
         settings = replace(settings, model=resolve_name(settings, os.environ))
     except SetupError as error:
@@ -50,7 +51,7 @@ def preview(
             raise
         found.obstacles.append(str(error))
     if out and (run := new_or_existing(out)).exists:
-        before, info = read(run), run_info(absolute(settings), options)
+        before, info = read(run), run_info(absolute(settings), options, agent)
         info = info if settings.model else replace(info, settings=before.info.settings)
         after = reconciled(before, tasks, info, options, agent, redo)
         jobs = make_plan(after, tasks, settings, options, agent).jobs

@@ -18,7 +18,7 @@ from confucius.settings import Settings
 class Submissions:
     """Gives each submission a new rollout in an open run. It serves one thread at a time."""
 
-    def __init__(self, contents: Contents, settings: Settings, options: Options) -> None:
+    def __init__(self, contents: Contents, settings: Settings, options: Options, agent: str) -> None:
         self._run = run = contents.run
         results, self.spent = contents.results.values(), contents.spent
         self._next: Counter[str] = Counter()
@@ -27,15 +27,15 @@ class Submissions:
         self._fingerprints = {task.id: task.fingerprint for task in contents.tasks.values()}
         if results:
             info = contents.info
-            before, now = ({**each.sandbox, "agent": each.agent} for each in (info, options))
+            before, now = {**info.sandbox, "agent": info.agent}, {**options.sandbox, "agent": agent}
             refuse_changes(str(run.path), before, now, "give another `out`")
         else:
             # With no number of rollouts a task, no report calls the run incomplete.
-            info = RunInfo("pool", options.agent, storable(settings), options.sandbox, rollouts=0)
+            info = RunInfo("pool", agent, storable(settings), options.sandbox, rollouts=0)
             run.write_info(info)
         self._names_model = bool(info.settings.get("model"))
 
-    def add(self, task: Task, settings: Settings) -> RolloutFolder:
+    def add(self, task: Task, settings: Settings, agent: str = "") -> RolloutFolder:
         """Stores the task, and makes the folder of its next rollout."""
         fingerprint = task.fingerprint
         if task.id not in self._fingerprints:
@@ -55,7 +55,7 @@ class Submissions:
         while (rollout := self._run.rollout(task.id, self._next[task.id])).path.exists():
             self._next[task.id] += 1
         self._next[task.id] += 1
-        rollout.begin(settings=storable(settings))
+        rollout.begin(settings=storable(settings), agent=agent)
         return rollout
 
     def close(self) -> None:

@@ -50,6 +50,7 @@ class LocalExecutor:
         return self._gateway.spent
 
     def check(self, settings: Settings, agent: Agent) -> str:
+        agent.refuse_unfit(settings, self._options.agent_outside)
         return agent.check(settings, self._gateway)
 
     def start(self, jobs: Sequence[Job], spent: float, workspace: Path | None = None) -> None:

@@ -43,6 +43,8 @@ class RolloutInfo(Record):
     # A fork's own, in place of the run's.
     settings: Json | None = None
     node: str = ""
+    # The one that a pool's submission named, in place of the run's.
+    agent: str = ""
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class RolloutFolder:
     extras_file = _Inside("extras.jsonl")  # only if there is work that the patch does not hold
     events_file = _Inside("events.jsonl")
     log_file = _Inside("agent.log")
+    output_file = _Inside("output.log")  # what another agent's program printed
     trajectory_file = _Inside("trajectory.json")
     record_file = _Inside("gateway.jsonl")
     history_file = _Inside("history.jsonl")  # the events that a fork, or a resumed rollout, went on from
@@ -98,6 +101,7 @@ class RolloutFolder:
             self.extras_file: log_beside(self.outputs / f"solutions/{TASK_ID}.diff"),
             self.events_file: self.outputs / f"logs/{TASK_ID}.events.jsonl",
             self.log_file: self.outputs / f"logs/{TASK_ID}.log",
+            self.output_file: self.outputs / f"logs/{TASK_ID}.output",
             self.trajectory_file: self.outputs / f"logs/{TASK_ID}.traj.json",
         }
 

@@ -1,0 +1,1 @@
+"""Running another agent's program in the place of our loop."""

@@ -1,0 +1,1 @@
+"""Other agents' programs. Each TOML file here is a built-in one."""

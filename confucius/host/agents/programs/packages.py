@@ -1,0 +1,125 @@
+"""Fetching a program's package into the cache, once. None of its code runs on this machine."""
+
+import base64
+import hashlib
+import json
+import logging
+import os
+import re
+import shutil
+import sys
+import tarfile
+import tempfile
+from contextlib import suppress
+from dataclasses import astuple, dataclass
+from http.client import HTTPException
+from pathlib import Path, PurePosixPath
+from urllib.request import urlopen
+
+from confucius.errors import SetupError
+from confucius.host.bundle.application import PLATFORMS
+from confucius.host.bundle.cache import cached, digest
+from confucius.host.bundle.environment import environment
+from confucius.host.bundle.programs import compile_bytecode, run
+from confucius.unpack import open_to_all
+
+# For the bundle's Python.
+WHEELS = ["--only-binary=:all:", "--python-version=3.12", *(f"--platform={name}" for name in PLATFORMS)]
+_REGISTRY = "https://registry.npmjs.org"
+
+
+@dataclass(frozen=True)
+class Package:
+    """Without its `integrity` or its `lock`, it is checked against the registry's own hashes."""
+
+    version: str
+    npm: str = ""
+    # What npm's version ends in, for Linux on x86-64.
+    suffix: str = ""
+    integrity: str = ""
+    pypi: str = ""
+    # The text of a requirements file, with a hash for each wheel.
+    lock: str = ""
+
+    def fetched(self) -> Path:
+        return cached("agents", digest(*astuple(self)), self._fetch)
+
+    def _fetch(self, folder: Path) -> None:
+        logging.getLogger(__name__).info("Fetching %s %s (once)", self.npm or self.pypi, self.version)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            (self._from_npm if self.npm else self._from_pypi)(folder, Path(scratch))
+        open_to_all(folder)
+
+    def _from_npm(self, folder: Path, scratch: Path) -> None:
+        wanted, integrity = f"{self.npm}@{self.version}{self.suffix}", self.integrity
+        if npm := shutil.which(
+            "npm"
+        ):  # which knows the user's mirror and login, and checks the registry's hash
+            quiet = ("--ignore-scripts", "--no-update-notifier", "--loglevel=error")
+            run(f"fetch {wanted}", npm, "pack", wanted, *quiet, "--pack-destination", scratch)
+        else:
+            listed = _download(self.npm, self.version + self.suffix, scratch / "package.tgz")
+            integrity = integrity or listed
+        (archive,) = scratch.iterdir()
+        with archive.open("rb") as file:
+            found = "sha512-" + base64.b64encode(hashlib.file_digest(file, "sha512").digest()).decode()
+        if integrity and found != integrity:
+            raise SetupError(
+                f"{wanted} has the hash {found}, and should have {integrity}. Check your npm mirror."
+            )
+        _unpack(archive, folder)
+
+    def _from_pypi(self, folder: Path, scratch: Path) -> None:
+        wanted = f"{self.pypi}=={self.version}"
+        (listed := scratch / "requirements.txt").write_text(self.lock or wanted)
+        run(
+            f"fetch {wanted}",
+            *(sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--no-warn-conflicts"),
+            *WHEELS,
+            *(("--no-deps", "--require-hashes") if self.lock else ()),
+            *("--requirement", listed, "--target", folder),
+            environment={"PIP_USER": "false", "PIP_CONSTRAINT": os.devnull},
+        )
+        # No container can write there, so each would compile it all again. Packages may ship files that do not compile.
+        prefix = environment() / "prefix"
+        with suppress(SetupError):
+            compile_bytecode(prefix, folder)
+
+
+def _download(name: str, version: str, target: Path) -> str:
+    """Where there is no npm. Returns the registry's hash."""
+    registry = _registry(name)
+    try:
+        with urlopen(f"{registry}/{name}/{version}", timeout=180) as answer:
+            integrity = str(json.load(answer)["dist"]["integrity"])
+        address = f"{registry}/{name}/-/{name.rpartition('/')[2]}-{version}.tgz"
+        with urlopen(address, timeout=180) as answer, target.open("wb") as file:
+            shutil.copyfileobj(answer, file)
+    except (OSError, HTTPException, ValueError, LookupError, TypeError) as error:
+        raise SetupError(
+            f"Could not fetch {name}@{version}: {error}. Check the version and the network. "
+            "For a mirror that needs a login, install npm."
+        ) from None
+    return integrity
+
+
+def _registry(name: str) -> str:
+    variables = {key.lower(): value for key, value in os.environ.items() if value}
+    settings: dict[str, str] = {}
+    for file in (Path(variables.get("npm_config_userconfig", "~/.npmrc")).expanduser(), Path(".npmrc")):
+        with suppress(OSError):
+            settings.update(re.findall(r"""^\s*(\S+?)\s*=\s*["']?([^\s"']+)""", file.read_text(), re.M))
+    usual = variables.get("npm_config_registry") or settings.get("registry", _REGISTRY)
+    return os.path.expandvars(settings.get(f"{name.partition('/')[0]}:registry", usual)).rstrip("/")
+
+
+def _unpack(archive: Path, folder: Path) -> None:
+    """As npm does: plain files only, without their top folder."""
+    with tarfile.open(archive, "r|gz") as tar:
+        for entry in tar:
+            parts = PurePosixPath(entry.name).parts[1:]
+            if entry.isfile() and parts and ".." not in parts and (source := tar.extractfile(entry)):
+                (path := folder.joinpath(*parts)).parent.mkdir(parents=True, exist_ok=True)
+                with path.open("wb") as file:
+                    shutil.copyfileobj(source, file, 1 << 20)
+                path.chmod(0o755 if entry.mode & 0o100 else 0o644)
