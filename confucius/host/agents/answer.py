@@ -22,7 +22,7 @@ from confucius.host.gateway.gateway import Gateway
 from confucius.host.grading import flags, grader
 from confucius.host.grading.grader import BrokenTask, GradingOptions
 from confucius.host.rollout.spec import Outcome, RolloutSpec
-from confucius.host.store.checks import write_leaks
+from confucius.host.store.checks import CHECK, write_leaks
 from confucius.host.store.extras import Extras
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.task import Grade, Task
@@ -53,6 +53,8 @@ class Answering(Single):
 
     answer: Answer
     searches: bool = False  # whether one that gives none looks for the answer in its container
+
+    identity = CHECK
 
     def settings(self, given: Settings) -> Settings:
         """Of those that were `given`, few bear on it. The address tells executors that no server is called."""

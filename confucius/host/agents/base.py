@@ -26,7 +26,9 @@ class Conversation:
 class Agent(ABC):
     """It travels with its job, so on a cluster it is pickled."""
 
-    identity = ""  # which program and version it is, where its name does not say
+    identity: (
+        str  # as a run records it. Another agent's program adds "@" and its version, or its files' digest
+    )
     one_container = False  # so it can be graded in place, and attached to
     one_conversation = False  # so it can be resumed and forked, and a caller can take the model's place
 

@@ -17,6 +17,7 @@ ROLE = "agent"
 
 
 class Single(Agent):
+    identity = "single"
     one_container = one_conversation = True
 
     def run(self, spec: RolloutSpec, gateway: Gateway, cancellation: Cancellation) -> Outcome:

@@ -117,6 +117,11 @@ class Report:
         used = {result.model for result in self.results if result.parent is None} - {""}
         return sorted(used) or [self.info.settings.get("model") or "-"]
 
+    @property
+    def agents(self) -> list[str]:
+        """As for `models`."""
+        return sorted({result.agent or self.info.agent for result in self.results}) or [self.info.agent]
+
 
 def render(reports: Sequence[Report]) -> str:
     summaries = [report.summary for report in reports]
@@ -136,6 +141,8 @@ def render(reports: Sequence[Report]) -> str:
         row("score", lambda each: f"{_percent(each.score)} over all selected tasks"),
         row("pass@1", lambda each: f"{format_estimate(each.pass_at_1)} over graded tasks"),
     ]
+    if any("@" in agent for report in reports for agent in report.agents):  # another agent's program
+        rows.insert(2, ["agent", *(", ".join(report.agents) for report in reports)])
     if any(each.disagreements for each in summaries):
         rows.append(row("strict pass@1", lambda each: format_estimate(each.strict_pass_at_1)))
     for k in sorted({k for each in summaries for k in each.pass_at_k}):

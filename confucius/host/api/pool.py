@@ -76,7 +76,7 @@ class Pool:
         self._without_ids: dict[object, str] = {}
         self._deliveries, self._thread = set[Future[None]](), threading.local()
         self._closed, self._lock = False, threading.RLock()
-        own, agent = checked_settings(self._settings), self._agent.identity or self._options.agent
+        own, agent = checked_settings(self._settings), self._agent.identity
         with ExitStack() as stack:
             self._submissions = Submissions(
                 stack.enter_context(open_run(self._run)), own, self._options, agent
@@ -203,9 +203,7 @@ class Pool:
             try:
                 job = replace(
                     job,
-                    rollout=self._submissions.add(
-                        task, settings, (agent.identity or str(name)) if name else ""
-                    ),
+                    rollout=self._submissions.add(task, settings, agent.identity),
                 )
             except OSError as error:
                 raise SetupError(

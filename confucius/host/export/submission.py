@@ -35,7 +35,7 @@ tags:
   os_system: true
   system:
     attempts: {attempts}
-  agent: Confucius
+  agent: {agent}
 """
 
 
@@ -130,11 +130,12 @@ def _write_results(
 
 def _write_descriptions(report: Report, results: Sequence[RolloutResult], folder: Path, best: bool) -> None:
     models, resolved = sorted({each.model for each in results}), sum(bool(each.resolved) for each in results)
-    name = f"Confucius + {', '.join(model.partition('/')[2] for model in models)}"
+    agent = ", ".join(dict.fromkeys("Confucius" if "@" not in each else each for each in report.agents))
+    name = f"{agent} + {', '.join(model.partition('/')[2] for model in models)}"
     attempts = "2+" if best or report.redone else 1
     filled = {
         key: json.dumps(value)
-        for key, value in {"name": name, "models": models, "attempts": attempts}.items()
+        for key, value in {"name": name, "models": models, "attempts": attempts, "agent": agent}.items()
     }
     (folder / "metadata.yaml").write_text(_METADATA.format(**filled), encoding="utf-8")
     total = report.summary.selected_tasks

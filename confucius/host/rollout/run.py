@@ -210,7 +210,8 @@ class _Rollout:
         problems = self.folder.collect(keep_events=bool(ended.code) and not session.last_step)
         patch_problem = problems.get(self.folder.patch_file, "")
         claimed = None if self.folder.events_file in problems else self.folder.claimed_end()
-        ending = judge(ended, session, claimed, patch_problem, obstructed)
+        decided = self.front.end if self.front else None
+        ending = judge(ended, session, claimed, patch_problem, obstructed, decided)
         if ending.status != "failed" and self.folder.patch_file in problems:
             self.folder.patch_file.write_bytes(b"")
         return ending

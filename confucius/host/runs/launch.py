@@ -61,7 +61,7 @@ def run_info(
 ) -> RunInfo:
     return RunInfo(
         source,
-        agent.identity or options.agent,
+        agent.identity,
         storable(settings),
         options.sandbox,
         rollouts=options.rollouts,

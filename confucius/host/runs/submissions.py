@@ -35,7 +35,7 @@ class Submissions:
             run.write_info(info)
         self._names_model = bool(info.settings.get("model"))
 
-    def add(self, task: Task, settings: Settings, agent: str = "") -> RolloutFolder:
+    def add(self, task: Task, settings: Settings, agent: str) -> RolloutFolder:
         """Stores the task, and makes the folder of its next rollout."""
         fingerprint = task.fingerprint
         if task.id not in self._fingerprints:

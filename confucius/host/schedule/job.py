@@ -82,6 +82,7 @@ class Job:
             },
             "repo": self.task.repo,
             "model": self.settings.model,
+            "agent": self.agent.identity,
             "cost": 0.0,
             "attempts": attempt.attempts + 1,
             "notes": self.settings.notes,

@@ -29,6 +29,8 @@ class Team(Agent):
     bus: EventBus | None = None
     sidecars: DockerSidecarManager | None = None
 
+    identity = "team"
+
     def run(self, spec: RolloutSpec, gateway: Gateway, cancellation: Cancellation) -> Outcome:
         return run_team(spec, gateway, cancellation, bus=self.bus, sidecars=self.sidecars)
 
