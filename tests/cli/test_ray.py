@@ -282,3 +282,11 @@ def test_a_rollouts_extras_come_back_from_its_node_and_go_out_again_to_be_graded
     trial.run(tasks, model := replay(trial.folder, "mkdir uploads"), "--no-grade")
     trial.run(tasks, model)
     assert rewards(trial.out) == {f"{name}.0": 1}
+
+
+@pytest.mark.release
+def test_a_users_own_program_goes_to_the_nodes_with_its_files(trial):
+    tasks = rows(trial.folder, trial.prefix, **{trial.prefix: {"image": images.buggy()}})
+    trial.run(tasks, replay(trial.folder, FIX_COMMAND), "--agent", CHECKOUT / "examples/agent/agent.toml")
+    assert list(rewards(trial.out).values()) == [1]
+    assert next(trial.out.glob("rollouts/*/output.log")).read_text()

@@ -257,16 +257,7 @@ class RayExecutor:
 
     def _config_for(self, settings: Settings, agent: Agent) -> NodeConfig:
         """One for all settings that need the same keys and files."""
-        key = repr(
-            (
-                settings.model,
-                settings.summary_model,
-                settings.ca_file,
-                settings.roles,
-                type(agent),
-                agent.identity,
-            )
-        )
+        key = repr((settings.model, settings.summary_model, settings.ca_file, settings.roles, agent.identity))
         if key not in self._configs:
             settings = archives.with_portable_extensions(settings, self._workspace)
             named = archives.named_files(in_use := [settings, *agent.roles(settings)])

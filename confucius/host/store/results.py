@@ -39,6 +39,8 @@ class RolloutResult(Ending, _Key):
     patch_file: str | None = None
     repo: str = ""
     model: str = ""
+    # As `RunInfo.agent`, which is all that a run of 0.2.0 has.
+    agent: str = field(default="", kw_only=True)
     # The addresses that answered its calls, without passwords.
     servers: list[str] = field(default_factory=list, kw_only=True)
     steps: int = 0

@@ -43,7 +43,7 @@ class RolloutInfo(Record):
     # A fork's own, in place of the run's.
     settings: Json | None = None
     node: str = ""
-    # The one that a pool's submission named, in place of the run's.
+    # In a pool, where each submission can name its own.
     agent: str = ""
 
 

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from confucius.host.agents.choice import agent_named
 from confucius.host.agents.single import Single
 from confucius.host.cluster import archives, node
 from confucius.host.cluster.placement import Placement
@@ -115,7 +116,7 @@ def test_only_the_keys_and_files_of_the_models_in_use_travel(tmp_path, monkeypat
 
     def sent(agent):
         executor = RayExecutor(RunFolder(tmp_path), Options(agent=agent))
-        executor._prepare(settings)
+        executor._prepare(settings, agent_named(agent))
         return set(executor.config.variables), [path.name for path in executor.config.named.values()]
 
     assert sent("single") == (own, [])

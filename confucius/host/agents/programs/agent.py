@@ -17,7 +17,7 @@ from confucius.settings import Settings
 
 # The settings of our own loop, tools and team.
 _OURS_ALONE = """
-    summary_model max_slips command_timeout output_limit compaction tools syntax_check prompt prompt_file
+    summary_model command_timeout output_limit compaction tools syntax_check prompt prompt_file
     limit_warnings loop_warnings notes extensions roles coders critic_rounds max_iterations turn_timeout bus remote_roles
 """.split()  # noqa: SIM905
 

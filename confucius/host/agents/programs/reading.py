@@ -119,11 +119,15 @@ def _copy_of(folder: Path, file: Path) -> Path:
 
 
 def _contents(folder: Path) -> Iterator[Path]:
-    """Less what changes by itself, and any run, which holds its tasks' answers."""
     for path in sorted(folder.iterdir()):
         if path.is_symlink() or path.is_file():
             yield path
-        elif path.is_dir() and path.name not in (".git", "__pycache__") and path.absolute() != cache_root():
-            if not ((path / "run.json").exists() and (path / ".lock").exists()):
-                yield path
-                yield from _contents(path)
+        elif path.is_dir() and not _is_left_out(path):
+            yield path
+            yield from _contents(path)
+
+
+def _is_left_out(folder: Path) -> bool:
+    """What changes by itself, and any run, which holds its tasks' answers."""
+    is_run = (folder / "run.json").exists() and (folder / ".lock").exists()
+    return is_run or folder.name in (".git", "__pycache__") or folder.resolve() == cache_root().resolve()
