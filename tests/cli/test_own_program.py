@@ -79,7 +79,8 @@ if __name__ == "__main__":
 @pytest.mark.release
 def test_a_script_may_start_a_client_for_each_call(tmp_path, monkeypatch):
     script = r"""
-        ask() { wget -qO- --post-data "{\"messages\": [{\"role\": \"user\", \"content\": \"$1\"}]}" "$OPENAI_BASE_URL/chat/completions"; }
+        url=$OPENAI_BASE_URL/chat/completions
+        ask() { wget -qO- --post-data "{\"messages\": [{\"role\": \"user\", \"content\": \"$1\"}]}" $url; }
         first=$(ask one); ask two | cat
         sh -c 'wget -qO- --post-data "{}" "$OPENAI_BASE_URL/chat/completions"; true'
         ask three
