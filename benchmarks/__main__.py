@@ -14,6 +14,7 @@ NAMES = (
     "shell",
     "throughput",
     "harbor",
+    "programs",
     "grading",
     "patch",
     "search",

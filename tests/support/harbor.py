@@ -71,9 +71,10 @@ def asked(function, argument, home):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def write_task(folder, instruction, test, *, image, workdir, user="root", mounted=True):
+def write_task(folder, instruction, test, *, image, workdir, user="root", mounted=True, mounts=None):
     """A task that passes if the shell command `test` does. With the bundle `mounted`, it starts sooner."""
     volumes = [f"{ensure_bundle()}:/installed-agent/confucius:ro"] if mounted else []
+    volumes += [f"{source}:{target}:ro" for target, source in (mounts or {}).items()]
     # The model's server is on loopback.
     main = {"network_mode": "host", "stop_grace_period": "0s", "volumes": volumes}
     files = {
