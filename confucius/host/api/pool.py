@@ -178,7 +178,7 @@ class Pool:
     def _submit(
         self, task: AnyTask, given: dict[str, Any], own: OpenModel | None, name: AgentName = ""
     ) -> Future[GradedRollout]:
-        agent = self._agent_named(name) if name else self._agent
+        agent = self._agent_named(str(name)) if name else self._agent
         if shared := [key for key in _SHARED if given.get(key, same := self._settings.get(key)) != same]:
             raise SetupError(f"{shared[0]} is the same for all of a pool's rollouts. Give it to the Pool.")
         if not isinstance(task, Task):
