@@ -44,6 +44,9 @@ def rebuilt_trajectory(run: RunFolder, result: RolloutResult, version: str) -> J
         for part in _conversations(each.calls, blank)
     ]
     whole = parts[0][1] if [role for role, _ in parts] == [single.ROLE] else _team(parts, blank)
+    name, _, release = result.agent.rpartition("@")
+    for each in (whole, *whole.get("subagent_trajectories", ())) if name else ():
+        each["agent"] |= {"name": name, "version": release}
     facts = {key: getattr(result, key) for key in _FACTS} | {"group": group(result)}
     return whole | {"session_id": rollout_name(*result.key), "extra": facts}
 
@@ -63,7 +66,7 @@ def _conversations(calls: Iterable[Call], blank: Start) -> Iterator[Json]:
 
 
 def _team(turns: Sequence[tuple[str, Json]], blank: Start) -> Json:
-    """Each turn, or each of another agent's conversations, is a sub-agent's trajectory, which a step of the root points to."""
+    """Each turn or conversation is a sub-agent's trajectory, which a step of the root points to."""
     whole = trajectory([blank])
     embedded = [turn | {"trajectory_id": f"{n}-{role}"} for n, (role, turn) in enumerate(turns, 1)]
     steps = [

@@ -14,6 +14,7 @@ from confucius.host.gateway.decoder import without_tokens
 from confucius.host.gateway.record import Call
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder
+from confucius.models.concessions import without_pictures
 
 
 def sft_rows(run: RunFolder, result: RolloutResult) -> Iterator[Json]:
@@ -78,7 +79,7 @@ def _chat(first: Call, last: Call) -> Json:
 
 def _messages(system: str, turns: Iterable[Turn]) -> list[Json]:
     messages: list[Json] = [{"role": "system", "content": system}] if system.strip() else []
-    for turn in turns:
+    for turn in map(without_pictures, turns):
         if isinstance(turn, Result):
             answer = {"name": turn.tool, "tool_call_id": turn.call_id, "content": turn.output}
             messages.append({"role": "tool", **answer})

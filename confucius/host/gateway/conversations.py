@@ -69,7 +69,7 @@ class Conversations:
         for asked in reversed(self._last.values()):
             if (
                 len(asked.sent) == len(request.turns)
-                and _forbids_calls(asked.request) == _forbids_calls(request)
+                and asked.request.forbids_calls == request.forbids_calls
                 and _shared(asked, request.turns) == len(request.turns)
                 and same_start(asked.request, request)
                 and asked.stands
@@ -177,7 +177,3 @@ def _same(one: Turn, other: Turn) -> bool:
     if isinstance(one, Reply) and isinstance(other, Reply):  # agents drop old reasoning at their own pace
         return one.text == other.text and one.calls == other.calls
     return one == other
-
-
-def _forbids_calls(request: Request) -> bool:
-    return bool(request.wishes and request.wishes.no_calls)

@@ -50,9 +50,9 @@ class Front:
     @property
     def end(self) -> End | None:
         """How the rollout ended by the gateway's record, where that says. `judge` takes it as `decided`."""
-        if self._end or self._heard:
-            return self._end
-        return ending(SetupError("The agent asked the model nothing. Check its command."))
+        silence = None if self._heard else SetupError("The agent asked the model nothing. Check its command.")
+        fault = self._referee.fault or silence
+        return self._end or (ending(fault) if fault else None)
 
     def serve(self, reader: IO[bytes], writer: IO[bytes]) -> None:
         """Until the container hangs up."""
@@ -140,7 +140,9 @@ class Front:
                 self._under_way.discard(asked.answer)
                 asked.answer.set_exception(error)
                 if not self._referee.failed(asked.request, error):
-                    self._stop(error)
+                    # An agent that kept asking in vain has met no limit of the model's.
+                    in_vain = isinstance(error, LimitReached) and error.reason == "context"
+                    self._stop((in_vain and self._referee.fault) or error)
             return
         with self._lock:
             self._session.acted = True  # an agent may find commands in any text

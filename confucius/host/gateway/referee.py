@@ -34,6 +34,11 @@ class Referee:
         # What the ending is if the program gives up before its own work has another reply.
         self._trouble: Fault | LimitReached | None = None
 
+    @property
+    def fault(self) -> Fault | None:
+        """The one that keeps the program from working, though it may still be trying."""
+        return self._trouble if isinstance(self._trouble, Fault) else None
+
     def asked(self, asked: Asked) -> None:
         request = asked.request
         # A request for a title may come first, and an agent may change its prompt or its tools as it goes.

@@ -25,6 +25,7 @@ from tests.support.front import Chatter, fronted
 from tests.support.records import trained
 from tests.support.runs import make_run, result
 from tests.support.scripted import Scripted
+from tests.support.servers import serve
 from tests.support.talkers import TALKERS, Chat
 from tests.support.tokens import END, Policy, call
 
@@ -112,6 +113,17 @@ def test_sub_agents_side_by_side_have_rows_and_seeds_of_their_own(tmp_path, node
     atif.Trajectory.model_validate(trajectory(box.events))
 
 
+@pytest.mark.parametrize("talker", TALKERS)
+def test_signed_thinking_goes_back_to_its_provider(tmp_path, monkeypatch, talker):
+    with serve("anthropic", [["ls", "pwd"], "id", "date"]) as server:
+        for name, value in server.environ.items():
+            monkeypatch.setenv(name, value)
+        with fronted(Gateway(), tmp_path / "record", model=server.name) as box:
+            talker(box.url).step().step().step()
+        assert not server.rejections
+        assert (len(server.requests), json.dumps(server.requests[-1].body).count('"signature"')) == (3, 2)
+
+
 def test_a_summary_starts_another_row(tmp_path):
     training = Training(tmp_path, *commands(3), "So far." + END, *commands(2))
     with training.rollout() as box:
@@ -123,6 +135,8 @@ def test_a_summary_starts_another_row(tmp_path):
         agent.step().step().step()
     assert training.rows() == [3, 1, 3]
     assert sum(isinstance(event, Result) for event in box.events) == 7
+    whole = rebuilt_trajectory(training.run, result(agent="codex@1.2"), "0")
+    assert [each["agent"]["name"] for each in (whole, *whole["subagent_trajectories"])] == ["codex"] * 4
 
 
 def test_twins_that_share_a_reply_do_not_train_on_it_twice(tmp_path):

@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import anthropic
 import openai
 import pytest
 
@@ -75,6 +76,16 @@ def test_keep_alives_hold_a_client_past_its_timeout(record, stream):
         answer = Chatter(box.openai(timeout=1)).ask(stream=stream)
         choice = list(answer)[-1].choices[0] if stream else answer.choices[0]
     assert (choice.finish_reason, len(model.requests)) == ("tool_calls", 1)
+
+
+def test_keep_alives_suit_the_other_protocols_sdks(record):
+    model, hello = Scripted(*[lambda request: time.sleep(0.2)] * 2), [{"role": "user", "content": "Hello."}]
+    with fronted(model.gateway(), record, keep_alive=0.01) as box:
+        claude = anthropic.Anthropic(base_url=box.url, api_key="x", max_retries=0)
+        with claude.messages.stream(model="any", max_tokens=9, messages=hello) as stream:
+            assert stream.get_final_text() == "Done."
+        with box.openai().responses.stream(model="any", input="Again.") as stream:
+            assert stream.get_final_response().output_text == "Done."
 
 
 def test_a_repeated_request_is_answered_and_charged_once(record):
@@ -174,6 +185,8 @@ def test_a_spent_budget_gives_no_reward(record):
         (["ls", DEAD, None], 0, ("failed", "infrastructure")),
         (["ls", RuntimeError("Ours.")], 0, ("failed", "infrastructure")),
         (["ls", REJECTED], 0, ("failed", "infrastructure")),
+        ([ContextOverflow()] * 41, 0, ("failed", "setup")),
+        (["ls", *[ContextOverflow()] * 41], 0, ("limit", "context")),
         (["ls", REJECTED, None], 0, ("finished", "done")),
     ],
 )
@@ -184,6 +197,18 @@ def test_the_ending_comes_from_the_record(record, script, status, ending):
             with suppress(openai.BadRequestError):
                 agent.step()
         assert box.exit(status) == ending
+
+
+def test_a_title_or_a_change_of_prompt_does_not_hide_the_agents_own_work(record):
+    for script, reason in (([ContextOverflow()], "setup"), (["ls", "pwd", REJECTED], "infrastructure")):
+        with fronted(Scripted(None, *script).gateway(), record) as box:
+            Chatter(box.openai(), system="Give a title.", tools=()).step()
+            agent = Chatter(box.openai())
+            for number in range(len(script)):
+                agent.messages[0]["content"] = f"Prompt {number}."
+                with suppress(openai.BadRequestError):
+                    agent.step()
+            assert box.exit(1) == ("failed", reason)
 
 
 def test_slips_in_a_row_end_the_rollout_unless_calls_are_meant_to_be_text(record):
