@@ -64,7 +64,8 @@ class Messages(Talker):
         *blocks, end = [{"type": "text", "text": blocks}] if isinstance(blocks, str) else blocks
         marked = last | {"content": [*blocks, end | {"cache_control": {"type": "ephemeral"}}]}
         tools = [{"name": "bash", "input_schema": SCHEMA}]
-        return {"system": self.system, "messages": [*earlier, marked], "tools": tools, "max_tokens": 8000}
+        wishes = {"max_tokens": 8000, "thinking": {"type": "adaptive"}}
+        return {"system": self.system, "messages": [*earlier, marked], "tools": tools, **wishes}
 
     def take(self, answer):
         self.history.append({"role": "assistant", "content": answer["content"]})
