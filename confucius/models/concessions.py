@@ -34,7 +34,7 @@ class Concessions:
         if self.blind or self.refused:
             turns = [without_pictures(turn, None if self.blind else self.refused) for turn in turns]
         kept = {key: value for key, value in request.wished(protocol).items() if key not in self.dropped}
-        tools = list(map(_plain, request.tools)) if self.plain_tools else request.tools
+        tools = list(map(plain_tool, request.tools)) if self.plain_tools else request.tools
         return replace(request, turns=turns, tools=tools, wishes=replace(wishes, fields={protocol: kept}))
 
     def after_answer(self, sent: Request) -> "Concessions":
@@ -48,10 +48,10 @@ class Concessions:
         return None
 
     def over_anything(self, sent: Request, protocol: str, failure: Exception) -> "Concessions | None":
-        """One more, or None once the request is as plain as can be. What the failure names goes first."""
+        """One more, or None once the request is as plain as can be. What the failure names first goes first."""
         wished, said = sent.wished(protocol), str(failure).partition(" answered ")[2]
-        if named := {key for key in wished if re.search(rf"\b{key}\b", said)}:
-            return replace(self, dropped=self.dropped | named)
+        if named := next((word for word in re.findall(r"\w+", said) if word in wished), None):
+            return replace(self, dropped=self.dropped | {named})
         about_tools = re.search("schema|tool|function", said.lower())
         if sent.tools and not self.plain_tools and (about_tools or not wished):
             return replace(self, dropped=self.dropped | ({"tools"} & wished.keys()), plain_tools=True)
@@ -78,13 +78,16 @@ def without_pictures(turn: Turn, refused: frozenset[str] | None = None) -> Turn:
 
 
 def _only_type(schema: Json) -> Json:
-    if not isinstance(kind := schema.get("type"), str):
-        return {}
-    return {"type": kind, "items": _only_type(schema["items"])} if kind == "array" else {"type": kind}
+    """The first that it allows."""
+    schema = (schema.get("anyOf") or schema.get("oneOf") or [schema])[0]
+    given = schema.get("type", "object" if "$ref" in schema else "string")
+    kind = given if isinstance(given, str) else next((each for each in given if each != "null"), "string")
+    inner = {"items": _only_type(schema.get("items", {}))} if kind == "array" else {}
+    return {"type": kind, "description": schema.get("description", ""), **inner}
 
 
-def _plain(tool: ToolSpec) -> ToolSpec:
-    """Each provider knows another part of JSON Schema, and a model can read all of it."""
+def plain_tool(tool: ToolSpec) -> ToolSpec:
+    """Each provider and chat template knows another part of JSON Schema, and a model can read all of it."""
     properties = {
         name: _only_type(each)
         for name, each in tool.parameters.get("properties", {}).items()
@@ -93,4 +96,7 @@ def _plain(tool: ToolSpec) -> ToolSpec:
     description = (
         f"{tool.description}\n\nIts arguments follow this JSON Schema: {json.dumps(tool.parameters)}"
     )
-    return ToolSpec(tool.name, description.lstrip(), {"type": "object", "properties": properties})
+    required = sorted(properties.keys() & tool.parameters.get("required", ()))
+    return ToolSpec(
+        tool.name, description.lstrip(), {"type": "object", "properties": properties, "required": required}
+    )

@@ -8,7 +8,7 @@ from itertools import chain, pairwise
 from zlib import crc32
 
 from tests.support.servers.responses import openai_error
-from tests.support.servers.seen import Block, Reject, check_pairing
+from tests.support.servers.seen import Block, Reject, check_functions, check_pairing, picture
 from tests.support.servers.server import KEY, Server, halves
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
@@ -29,6 +29,7 @@ class Chat(Server):
     closing_events = 3
     ids_repeat = True  # whether a later reply may use a call's id again
     takes_blank_replies = False
+    takes_pictures = False
 
     def variables(self):
         prefix = self.provider.upper()
@@ -44,7 +45,14 @@ class Chat(Server):
             raise Reject(f"Unrecognized request argument supplied: {min(extra)}")
         if "tool_choice" in body and not body.get("tools"):
             raise Reject("'tool_choice' is only allowed when 'tools' are specified.")
-        if any(one["role"] == other["role"] == "user" for one, other in pairwise(body["messages"])):
+        check_functions(
+            [(each["function"]["name"], each["function"]["parameters"]) for each in body.get("tools", ())]
+        )
+        if any(message["role"] not in ("user", "assistant", "tool") for message in body["messages"][1:]):
+            raise Reject("System message must be at the beginning.")
+        # The hosted models that take pictures have no template that minds.
+        roles = [None if self.read_pictures(message) else message["role"] for message in body["messages"]]
+        if ("user", "user") in pairwise(roles):
             raise Reject("Conversation roles must alternate user/assistant/user/assistant/...")
         seen.summary = body.get("tool_choice") == "none"
         seen.tools = [tool["function"]["name"] for tool in body.get("tools", ())]
@@ -59,6 +67,18 @@ class Chat(Server):
             "Messages with role 'tool' must be a response to a preceding message with 'tool_calls': {}",
             self.ids_repeat,
         )
+
+    def read_pictures(self, message):
+        """Whether it has any. They become text."""
+        parts = message.get("content")
+        if not (isinstance(parts, list) and any("image_url" in part for part in parts)):
+            return False
+        if not self.takes_pictures or message["role"] != "user":
+            raise Reject("image_url is only supported by certain models, and only for the role 'user'.")
+        message["content"] = "".join(
+            part.get("text") or picture(part["image_url"]["url"], "Invalid image.") for part in parts
+        )
+        return True
 
     def check_assistant(self, message, body):
         for call in message.get("tool_calls", ()):
@@ -162,8 +182,11 @@ class Chat(Server):
 class GPT4o(Chat):
     provider, model = "openai", "gpt-4o"
     ids_repeat = False
+    takes_pictures = True
     reasoning_field = None
-    extra_fields = frozenset({"max_completion_tokens", "prompt_cache_key"})
+    extra_fields = frozenset(
+        {"parallel_tool_calls", "response_format", "max_completion_tokens", "prompt_cache_key"}
+    )
     smallest_cached = 1024
 
     def check_assistant(self, message, body):
@@ -217,7 +240,8 @@ class Gemini(Chat):
     root = "/v1beta/openai"
     ids_repeat = False
     reasoning_field = None
-    extra_fields = frozenset({"extra_body"})
+    takes_pictures = True
+    extra_fields = frozenset({"extra_body", "response_format"})
     smallest_cached = 4096
 
     def check_assistant(self, message, body):

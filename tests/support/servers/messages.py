@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote
 from zlib import crc32
 
 from confucius.events.types import Usage
-from tests.support.servers.seen import Block, Reject, check_pairing
+from tests.support.servers.seen import Block, Reject, check_functions, check_pairing, picture
 from tests.support.servers.server import KEY, Server, halves
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
@@ -22,6 +22,7 @@ _FIELDS = {
 _OLD_CLAUDE = re.compile(r"claude-3|-4-[015](?!\d)|-4-\d{8}")
 _CACHE_SECONDS = 300
 _LOOKBACK = 20
+_DEFINED = {"bash_20250124": "bash", "text_editor_20250728": "str_replace_based_edit_tool"}
 
 
 class Anthropic(Server):
@@ -64,6 +65,7 @@ class Anthropic(Server):
             [0] if any(tool.pop("cache_control", 0) for tool in body.get("tools", ())) else []
         )
         blocks = seen.blocks = [Block("system", "tools", json.dumps(body.get("tools", [])))]
+        _check_system_messages([message["role"] for message in body["messages"]], model)
         system = [{"role": "system", "content": body["system"]}] if "system" in body else []
         for message in system + body["messages"]:
             role, content = message["role"], message["content"]
@@ -277,9 +279,23 @@ def _check_fields(body, model, version, fields):
         body["tool_choice"]["type"] not in ("auto", "none") or not body.get("tools")
     ):
         raise Reject("tool_choice: only `auto` and `none` are supported, and only with tools")
-    for tool in body.get("tools", ()):
-        if not _NAME.fullmatch(tool["name"]) or tool["input_schema"].get("type") != "object":
-            raise Reject(f"tools: {tool['name']!r} has an invalid name or input_schema")
+    if _OLD_CLAUDE.search(model) and body["max_tokens"] > 64_000:
+        raise Reject(f"max_tokens: {body['max_tokens']} > 64000, which is the maximum for {model}")
+    if "haiku-4-5" in model and "effort" in body.get("output_config", {}):
+        raise Reject("This model does not support the effort parameter.")
+    tools = body.get("tools", ())
+    check_functions([(tool["name"], None if "type" in tool else tool["input_schema"]) for tool in tools])
+    for tool in tools:
+        if "type" in tool and ("input_schema" in tool or _DEFINED.get(tool["type"]) != tool["name"]):
+            raise Reject(f"tools: {tool['type']} has another name, and no input_schema")
+
+
+def _check_system_messages(roles, model):
+    for before, role, after in zip([None, *roles], roles, [*roles[1:], "assistant"], strict=False):
+        if role == "system" and (_OLD_CLAUDE.search(model) or re.search("-4-[67]", model)):
+            raise Reject('messages: Unexpected role "system".')
+        if role == "system" and (before, after) != ("user", "assistant"):
+            raise Reject("messages: a system message must follow a user turn, and precede an assistant turn.")
 
 
 def _block(role, block):
@@ -296,6 +312,8 @@ def _block(role, block):
         if not isinstance(block["input"], dict) or "partial_json" in block:
             raise Reject("tool_use.input: Input should be a valid dictionary")
         return Block(role, "call", f"{block['name']} {block['input']}", block["id"])
+    if kind == "image":
+        return Block(role, "text", picture(";base64," + block["source"]["data"], "Could not process image"))
     if kind == "text":
         if not block["text"].strip():
             raise Reject("messages: text content blocks must contain non-whitespace text")

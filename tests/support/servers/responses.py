@@ -4,14 +4,21 @@ import json
 import re
 from dataclasses import replace
 
-from tests.support.servers.seen import Block, Reject, check_pairing
+from tests.support.servers.seen import Block, Reject, check_functions, check_pairing, picture
 from tests.support.servers.server import KEY, Server, halves
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 _FIELDS = {
     *("model", "input", "instructions", "stream", "store", "tools", "tool_choice", "include", "reasoning"),
     *("max_output_tokens", "prompt_cache_key", "temperature", "top_p", "parallel_tool_calls", "service_tier"),
-    "prompt_cache_options",
+    *("prompt_cache_options", "text"),
+}
+# Each kind of call, with the field that holds what the model wrote.
+_CALLS = {
+    "function_call": "arguments",
+    "custom_tool_call": "input",
+    "shell_call": "action",
+    "apply_patch_call": "operation",
 }
 
 
@@ -56,16 +63,28 @@ class OpenAI(Server):
             raise Reject("This server only streams, and stores nothing.")
         if body.keys() & {"temperature", "top_p"} and body.get("reasoning", {}).get("effort") != "none":
             raise Reject("Unsupported parameter: 'temperature' is not supported with this model.")
-        if any(tool.get("strict") is not False for tool in body.get("tools", ())):
-            raise Reject("Invalid schema for function: a strict tool's 'required' must have every key.")
+        tools = _tools(body)
+        check_functions([(name.replace(".", "-"), tool.get("parameters")) for name, tool in tools.items()])
+        for tool in tools.values():
+            schema = tool.get("parameters")
+            if (
+                schema
+                and tool.get("strict") is not False
+                and set(schema.get("required", ())) != set(schema["properties"])
+            ):
+                raise Reject("Invalid schema for function: a strict tool's 'required' must have every key.")
         seen.summary = body.get("tool_choice") == "none"
-        seen.tools = [tool["name"] for tool in body.get("tools", ())]
+        seen.tools = list(tools)
         seen.blocks = [
             Block("system", "tools", json.dumps(body.get("tools", []))),
             Block("system", "text", body.get("instructions", "")),
             *map(_block, body["input"]),
         ]
         _check_reasoning(body["input"])
+        kinds = {item["call_id"]: item["type"] for item in body["input"] if item.get("type") in _CALLS}
+        for item in body["input"]:
+            if item.get("call_id") in kinds and not item["type"].startswith(kinds[item["call_id"]]):
+                raise Reject(f"No tool call found for {item['type']} with call_id {item['call_id']}.")
         check_pairing(
             seen.blocks,
             "No tool output found for function call {}.",
@@ -107,7 +126,7 @@ class OpenAI(Server):
             )
         for call in say.calls:
             ids = {"id": f"fc_{self.serial()}-{thought}", "call_id": self.call_id("call", call, seen)}
-            items.append({"type": "function_call", **ids, "name": call.name, "arguments": call.text})
+            items.append(ids | _call_item(call, _tools(body)))
         status = "incomplete" if say.stop == "length" else "completed"
         usage = seen.usage
         response = {
@@ -155,6 +174,40 @@ class Azure(OpenAI):
         return self.frame({"type": "error", "code": "rate_limit_exceeded", "message": "Too many tokens."})
 
 
+def _tools(body):
+    """By the name that a script calls each: `namespace.name`, or the type of one that OpenAI defines."""
+    tools = {}
+    for tool in body.get("tools", ()):
+        if tool["type"] == "namespace":
+            tools |= {f"{tool['name']}.{each['name']}": each for each in tool["tools"]}
+        elif "." in (name := tool.get("name", tool["type"])) or name in tools:
+            raise Reject(f"Invalid 'tools': the name {name!r} repeats, or does not match the pattern.")
+        else:
+            tools[name] = tool
+    return tools
+
+
+def _call_item(call, tools):
+    """A script gives a free-form tool's text as the argument `input`."""
+    kind = tools.get(call.name, {}).get("type", "function")
+    namespace, _, name = call.name.rpartition(".") if call.name in tools else ("", "", call.name)
+    named = {"name": name} | ({"namespace": namespace} if namespace else {})
+    if kind == "function":
+        return {"type": "function_call", **named, "arguments": call.text}
+    if kind == "custom":
+        return {"type": "custom_tool_call", **named, "input": call.arguments["input"]}
+    return {"type": f"{kind}_call", _CALLS[f"{kind}_call"]: call.arguments}
+
+
+def _text(content):
+    if isinstance(content, str):
+        return content
+    error = "The image data you provided does not represent a valid image."
+    return "".join(
+        picture(part["image_url"], error) if "image_url" in part else part["text"] for part in content
+    )
+
+
 def _sealed(reasoning_id):
     return f"sealed:{hash(reasoning_id)}"
 
@@ -165,17 +218,17 @@ def _block(item):
         if item.get("encrypted_content") != _sealed(item["id"]):
             raise Reject(f"The encrypted content for item {item['id']} could not be verified.", "stale")
         return Block("assistant", "thinking", item["summary"][0]["text"], item["encrypted_content"])
-    if kind == "function_call":
-        if not _NAME.fullmatch(item["name"]) or len(item["call_id"]) > 64:
+    if kind in _CALLS:
+        if not _NAME.fullmatch(name := item.get("name", kind)) or len(item["call_id"]) > 64:
             raise Reject("Invalid 'input': a function call's name or call_id does not match its pattern.")
-        return Block("assistant", "call", f"{item['name']} {item['arguments']}", item["call_id"])
-    if kind == "function_call_output":
-        return Block("user", "result", item["output"], item["call_id"])
+        return Block("assistant", "call", f"{name} {item[_CALLS[kind]]}", item["call_id"])
+    if kind == "shell_call_output":
+        return Block("user", "result", "".join(each["stdout"] for each in item["output"]), item["call_id"])
+    if kind.removesuffix("_output") in _CALLS:
+        return Block("user", "result", _text(item["output"]), item["call_id"])
     if "id" in item and "phase" not in item:
         raise Reject(f"Item '{item['id']}' came back without its phase.")
-    content = item["content"]
-    text = content if isinstance(content, str) else "".join(part["text"] for part in content)
-    if not text.strip():
+    if not (text := _text(item["content"])).strip():
         raise Reject("Invalid 'input': a message is empty.")
     return Block(item["role"], "text", text)
 

@@ -12,6 +12,7 @@ class Router(Chat):
 
     parts_field = text_key = ""
     price = 0.125
+    takes_pictures = True
 
     def parts(self, text):
         raise NotImplementedError
@@ -20,9 +21,10 @@ class Router(Chat):
         seen.marks = []
         for index, message in enumerate(body["messages"]):
             if isinstance(message["content"], list):
-                (part,) = message["content"]
-                seen.marks += [index] * ("cache_control" in part)
-                message["content"] = part["text"]
+                parts = message["content"]
+                seen.marks += [index for part in parts if "cache_control" in part]
+                if all("text" in part for part in parts):
+                    message["content"] = "".join(part["text"] for part in parts)
         if len(seen.marks) > 4:
             raise Reject("A maximum of 4 blocks with cache_control may be provided.")
         super().parse(seen, body)

@@ -1,6 +1,8 @@
 """A request as a scripted server saw it, in no provider's terms."""
 
+import base64
 import json
+import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -66,6 +68,36 @@ class Seen:
 
 def count_tokens(text):
     return len(text) // 4 + 1
+
+
+def picture(url, error):
+    """The text that stands for a picture. One that cannot be decoded is rejected."""
+    try:
+        data = base64.b64decode(url.partition(";base64,")[2], validate=True)
+    except ValueError:
+        data = b""
+    if not data.startswith((b"\x89PNG", b"\xff\xd8", b"GIF8", b"RIFF")):
+        raise Reject(error)
+    return f"<picture of {len(data)} bytes>"
+
+
+def check_functions(names_and_schemas):
+    """The rules that Anthropic and OpenAI share."""
+    names = [name for name, _ in names_and_schemas]
+    if len(set(names)) < len(names):
+        raise Reject("tools: Tool names must be unique.")
+    for name, schema in names_and_schemas:
+        if not re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name):
+            raise Reject(f"tools: the name {name!r} does not match the pattern '^[a-zA-Z0-9_-]+$'.")
+        if schema is None:
+            continue
+        if schema.get("type") != "object" or schema.keys() & {"anyOf", "oneOf", "allOf"}:
+            raise Reject(f"Invalid schema for {name}: it must be an object, with no choice at the top level.")
+        if any(
+            each.get("type") == "array" and "items" not in each
+            for each in schema.get("properties", {}).values()
+        ):
+            raise Reject(f"Invalid schema for {name}: array schema missing items.")
 
 
 def check_pairing(blocks, unanswered, orphan, ids_repeat=False):

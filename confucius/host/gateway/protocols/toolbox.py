@@ -9,9 +9,12 @@ from confucius.models.adapter import tool_name
 
 # OpenAI's limit.
 _MOST_TOOLS = 128
+_LONGEST_NAME = 1000
 _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 _CHOICES = ("anyOf", "oneOf", "allOf")
-_TABLES = ("properties", "$defs", "definitions")
+# The keywords that hold a table of schemas, and those that hold one schema.
+_TABLES = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+_INNER = ("additionalProperties", "propertyNames", "contains", "not", "if", "then", "else")
 _INPUT = {"type": "string", "description": "The tool's whole input, as plain text."}
 
 
@@ -32,6 +35,8 @@ class Toolbox:
         self._chosen = ""
 
     def add(self, offered: Offered, description: str, schema: Json) -> ToolSpec:
+        if len(offered.name) + len(offered.namespace) > _LONGEST_NAME:
+            raise BadRequest(f"A tool's name has over {_LONGEST_NAME} characters.")
         name = tool_name(offered.name, offered.namespace)
         if name in self._offered:
             raise BadRequest(f"Two tools have the name {name}.")
@@ -121,10 +126,10 @@ def _sound(given: Any) -> Json:
         if key in _TABLES:
             if type(value) is dict:
                 schema[key] = {name: _sound(each) for name, each in value.items()}
-        elif key in _CHOICES:
+        elif key in _CHOICES or key == "prefixItems":
             if type(value) is list and value:
                 schema[key] = list(map(_sound, value))
-        elif key == "items":
+        elif key == "items" or (key in _INNER and type(value) is dict):
             schema[key] = _sound(value)
         elif _is_sound(key, value):
             schema[key] = value

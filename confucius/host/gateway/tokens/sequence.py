@@ -16,7 +16,7 @@ from confucius.host.gateway.tokens.chat_format import ChatFormat
 from confucius.host.gateway.tokens.experts import Routing
 from confucius.models.base import ContextOverflow, Request
 from confucius.models.compatible import LONGEST_REPLY
-from confucius.models.concessions import without_pictures
+from confucius.models.concessions import plain_tool, without_pictures
 from confucius.models.retry import Transient
 from confucius.models.sampled import check_length, checked_ids, checked_logprobs, checked_stop, temperature_of
 from confucius.settings import Settings
@@ -74,7 +74,7 @@ class TokenSequence:
         else:
             system = [{"role": "system", "content": request.system}] if request.system.strip() else []
             messages = system + _messages(request.turns)
-            known, fresh = [], self._form.render(messages, _tools(request), self._options)
+            known, fresh = [], self._render(messages, request)
         ids, limit = known + fresh, self._settings.max_total_tokens
         left = limit - self._used - len(fresh) if limit else window
         first = not (request.edited or any(isinstance(turn, Reply) for turn in request.turns))
@@ -125,6 +125,16 @@ class TokenSequence:
         temperature = temperature_of(prompt.sampling)
         tokens = Tokens(asked, ids, logprobs, temperature, joined_versions(versions), routed_experts=routing)
         return replace(reply, tokens=stated(tokens, prompt.sampling))
+
+    def _render(self, messages: list[Json], request: Request) -> list[int]:
+        try:
+            return self._form.render(messages, _tools(request), self._options)
+        except SetupError:
+            if not request.wishes:
+                raise
+        # Some templates fail on another agent's schemas, such as one with a choice of types.
+        plain = replace(request, tools=list(map(plain_tool, request.tools)))
+        return self._form.render(messages, _tools(plain), self._options)
 
     def _new_turns(self, request: Request) -> Sequence[Turn]:
         """What follows the last reply, or nothing if the history has been rewritten since."""
