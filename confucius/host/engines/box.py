@@ -4,7 +4,7 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -69,6 +69,8 @@ class Box(ABC):
     name: str = field(default_factory=lambda: f"confucius-{secrets.token_hex(8)}")
     keep: bool = False  # set it to leave the box in place at the end of the block
     stream: Stream = field(init=False, repr=False)
+    # Its task's services, by name. They are started with it, and end with its block.
+    services: dict[str, "Box"] = field(default_factory=dict, init=False, repr=False)
     _watcher: LimitWatcher | None = field(default=None, init=False, repr=False)
 
     def __enter__(self) -> Self:
@@ -131,6 +133,19 @@ class Box(ABC):
         output = Clipped(output_limit)
         code = self._exec(arguments, output, timeout, user=user, workdir=workdir, environment=environment)
         return Executed(code, output.text(), output.cut)
+
+    def set_network(self, online: bool) -> None:
+        """Gives it and its services the outside network, or takes that away. They still reach each other.
+
+        Any change needs a task whose start says `network_varies`.
+        """
+        if online != self.limits.network:
+            for box in (self, *self.services.values()):
+                box._reach_outside(online)
+                box.limits = replace(box.limits, network=online)
+
+    def _reach_outside(self, online: bool) -> None:
+        raise InfrastructureError(f"The network of {self.name} cannot be changed.")
 
     @abstractmethod
     def entrance(self, *, stdin: bool = False, terminal: bool = False) -> list[str]:

@@ -66,6 +66,7 @@ class TaskStart:
     history: History = "earlier"  # what the agent gets of git's
     services: bool = False  # whether the image's entry point runs, and its health check is waited for
     ready: str = ""  # a script that then waits for the services
+    network_varies: bool = False  # whether `Box.set_network` may be called
     # These follow from the task's format and its tests. Release 0.2.0 lacked them, so no comparison counts them.
     # Whether a pattern in `hide` has to hide something.
     must_match: bool = field(default=False, compare=False)
