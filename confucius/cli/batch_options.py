@@ -31,6 +31,7 @@ _FLAGS = {
             "The CPU time of each container. By default what the task asks for, else no limit.",
         ),
         "pids": ("N", "The most processes in each container. By default 4096."),
+        "pass_env": ("NAME", "Let tasks take this variable from this machine, as ${NAME}. Repeatable."),
         "keep": (
             "--keep",
             "Keep each failed or unresolved rollout's container for `attach`, until the run is next started.",
@@ -82,6 +83,7 @@ CONTAINERS = (
     "drop_images",
     "grade_timeout",
     "grade_network",
+    "pass_env",
 )
 LIMITS = ("memory", "cpus", "pids")
 
@@ -107,4 +109,5 @@ def _flag(name: str, group: str) -> inspect.Parameter:
         + (f" [default: {str(entry.default).removesuffix('.0')}]" if entry.default and not switch else ""),
         rich_help_panel=group,
     )
-    return keyword(name, Annotated[entry.type | None, option])  # type: ignore[operator]
+    kind = list[str] if entry.default == () else entry.type
+    return keyword(name, Annotated[kind | None, option])  # type: ignore[operator]

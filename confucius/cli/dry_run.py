@@ -7,7 +7,9 @@ from pathlib import Path
 from confucius.cli.terminal import say
 from confucius.host.runs.preview import Preview, preview
 from confucius.host.schedule.options import Options
+from confucius.host.schedule.unsupported import LEFT_OUT
 from confucius.host.store.task import Task
+from confucius.host.tasks.loading import listing
 from confucius.settings import Settings
 
 _IMAGES = {"pull": "to pull", "build": "to build", "unknown": "to get, unless they are already there"}
@@ -18,10 +20,13 @@ def show_dry_run(
 ) -> None:
     found = preview(tasks, settings, out, options, redo)
     due, states = sum(found.due.values()), Counter(found.images.values())
+    usable = {name: left for name, left in found.due.items() if name not in found.unsupported}
     lines = [
         f"Tasks: {len(tasks)}",
-        *(f"  {name}" + "  (done)" * (not left) for name, left in found.due.items()),
+        *(f"  {name}" + "  (done)" * (not left) for name, left in usable.items()),
     ]
+    if found.unsupported:
+        lines.append(listing(LEFT_OUT, found.unsupported))
     for state, words in _IMAGES.items():
         if states[state]:
             lines.append(f"Images {words}: {states[state]}")
@@ -29,7 +34,7 @@ def show_dry_run(
     if states["here"]:
         lines.append(f"Images already here: {states['here']}")
     lines += [f"Model: {name}, at {', '.join(servers)}" for name, servers in found.servers.items()]
-    done = len(tasks) * options.rollouts - due
+    done = len(usable) * options.rollouts - due
     lines.append(f"Rollouts to run: {due}" + (f" ({done} more are done)" if done else ""))
     lines.append(f"Cost: {_most_cost(found, settings, options)}")
     lines += [f"Before it can start on this machine: {obstacle}" for obstacle in found.obstacles]

@@ -74,6 +74,8 @@ def status(now: Progress) -> str:
         parts.append(f"{now.resolved} of {now.graded} resolved")
     if now.lost:
         parts.append(f"{now.lost} lost")
+    if now.unsupported:
+        parts.append(f"{now.unsupported} unsupported")
     parts.append(f"cost {format_cost(now.cost, now.unknown_costs, now.done)}")
     if now.seconds_left is not None and now.done < now.total:
         parts.append(f"{timedelta(seconds=round(now.seconds_left))} left")

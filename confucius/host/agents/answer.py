@@ -71,7 +71,8 @@ class Answering(Single):
             elif self.answer == "gold":
                 files, command = _answer(task, bundled_git(spec.workspace))
                 _lay_out(folder, files)
-                spec = replace(spec, mounts=[Mount(folder, _MOUNTED)])
+                environment = {**spec.environment, **task.grading.solution_env}
+                spec = replace(spec, mounts=[Mount(folder, _MOUNTED)], environment=environment)
             model = _OneCommand(spec.settings.model, command)
             outcome = super().run(spec, Gateway(lambda _: model), cancellation)
         finally:

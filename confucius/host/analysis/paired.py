@@ -41,7 +41,7 @@ class Score:
 
 @dataclass(frozen=True)
 class Comparison:
-    """`second` minus `first`, over the tasks that both have a grade for."""
+    """`second` minus `first`, over the tasks that both have a grade for. An unsupported one is unresolved."""
 
     first: str
     second: str
@@ -76,7 +76,8 @@ def compare(first: str, before: Results, second: str, after: Results, among: int
         old, new = _by_task(before, measure), _by_task(after, measure)
         return [new[task] - old[task] for task in old if task in new]
 
-    gains = differences(lambda result: result.resolved)
+    was, now = task_tallies(before), task_tallies(after)
+    gains = [now[task].rate - was[task].rate for task in was if task in now]
     gain = rate_difference(gains, risk) if gains else None
     z = NormalDist().inv_cdf(1 - risk / 2) + NormalDist().inv_cdf(_POWER)
     return Comparison(

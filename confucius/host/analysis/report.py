@@ -16,6 +16,7 @@ from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder, RunInfo
 from confucius.text import printable
 
+_MOST_NAMED = 20
 # The providers that sell their own models, and the domains that they and their clouds answer from.
 _VENDORS = ("anthropic", "azure", "bedrock", "deepseek", "gemini", "openai", "vertex")
 _DOMAINS = (
@@ -134,7 +135,7 @@ def render(reports: Sequence[Report]) -> str:
         row("tasks", lambda each: f"{each.selected_tasks} selected, {each.graded_tasks} graded"),
         row("resolved", lambda each: f"{each.resolved} of {each.graded} graded rollouts"),
         row("score", lambda each: f"{_percent(each.score)} over all selected tasks"),
-        row("pass@1", lambda each: f"{format_estimate(each.pass_at_1)} over graded tasks"),
+        row("pass@1", lambda each: f"{format_estimate(each.pass_at_1)} over {_counted(each)} tasks"),
     ]
     if any(each.disagreements for each in summaries):
         rows.append(row("strict pass@1", lambda each: format_estimate(each.strict_pass_at_1)))
@@ -170,6 +171,11 @@ def remarks_on(report: Report) -> list[str]:
     if info.agent == CHECK:
         remarks.append(
             "This is a check of the tasks, in which half the rollouts should fail. It scores no model."
+        )
+    if names := summary.unsupported:
+        remarks.append(
+            f"Unsupported tasks, which were not run and count as unresolved: {len(names)} "
+            f"({', '.join(names[:_MOST_NAMED])}{', ...' * (len(names) > _MOST_NAMED)}). results.jsonl says why."
         )
     if left_out := summary.failed + summary.ungraded:
         remarks.append(
@@ -239,6 +245,10 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     cells = [[printable(cell).replace("\n", "\\n") for cell in row] for row in rows]
     widths = [max(len(row[n]) for row in cells if n < len(row)) for n in range(max(map(len, cells)))]
     return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def _counted(summary: Summary) -> str:
+    return "graded and unsupported" if summary.unsupported else "graded"
 
 
 def _percent(share: float | None) -> str:

@@ -41,7 +41,7 @@ class Summary:
     rollouts: int
     graded: int
     resolved: int
-    # Over the tasks that have a graded rollout. None where there is none.
+    # Over the tasks that have a graded rollout, or are unsupported. None where there is none.
     pass_at_1: Estimate | None
     strict_pass_at_1: Estimate | None
     # What pass@1 would be if every rollout without a grade were unresolved.
@@ -71,6 +71,8 @@ class Summary:
     score: float | None
     # Those that answered the model's calls.
     servers: list[str]
+    # The tasks that could not be run.
+    unsupported: list[str]
 
 
 def summarize(results: Iterable[RolloutResult], info: RunInfo | None = None) -> Summary:
@@ -78,6 +80,7 @@ def summarize(results: Iterable[RolloutResult], info: RunInfo | None = None) -> 
     everything = list(results)
     own = [result for result in everything if result.parent is None]
     forks = [result for result in everything if result.parent is not None]
+    ran = [result for result in own if not result.unsupported]
     tallies = task_tallies(own)
     sizes = Counter(result.task_id for result in own)
     fewest = min((tally.graded for tally in tallies.values()), default=0)
@@ -96,7 +99,7 @@ def summarize(results: Iterable[RolloutResult], info: RunInfo | None = None) -> 
         strict_pass_at_1=pass_at_1(list(task_tallies(own, strict=True).values())),
         pass_at_1_floor=fmean(floors) if floors else None,
         pass_at_k={k: fmean(pass_at_k(tally, k) for tally in tallies.values()) for k in _ks(fewest)},
-        failed=sum(result.lost for result in own),
+        failed=sum(result.lost for result in ran),
         ungraded=sum(not result.lost and not result.graded for result in own),
         disagreements=sum(result.disagreement for result in own),
         flags=dict(Counter(flag for result in own for flag in result.flags).most_common()),
@@ -106,16 +109,17 @@ def summarize(results: Iterable[RolloutResult], info: RunInfo | None = None) -> 
         unknown_costs=sum(result.cost is None for result in own),
         tokens=tokens,
         cache_hit_rate=tokens.cache_read / tokens.prompt if tokens.prompt else None,
-        mean_steps=fmean(result.steps for result in own) if own else 0.0,
-        mean_seconds=fmean(result.seconds for result in own) if own else 0.0,
+        mean_steps=fmean(result.steps for result in ran) if ran else 0.0,
+        mean_seconds=fmean(result.seconds for result in ran) if ran else 0.0,
         causes=dict(Counter(filter(None, map(cause, own))).most_common()),
         repos=dict(sorted(_tallies((result.repo, result.resolved) for result in own).items())),
         forks=len(forks),
         fork_cost=sum(result.spent for result in forks),
         selected_tasks=selected,
-        graded_tasks=len(tallies),
+        graded_tasks=len({result.task_id for result in own if result.graded}),
         score=solved / selected if selected else None,
         servers=sorted({server for result in own for server in result.servers}),
+        unsupported=sorted({result.task_id for result in own if result.unsupported}),
     )
 
 
@@ -136,9 +140,12 @@ def cause(result: RolloutResult) -> str:
 
 
 def task_tallies(results: Iterable[RolloutResult], *, strict: bool = False) -> dict[str, Tally]:
-    """For each task that has a graded rollout, how many resolved it. Forks are left out."""
+    """For each task that has a graded rollout or is unsupported, how many resolved it. Forks are left out."""
     return _tallies(
-        (result.task_id, _passed_strictly(result) if strict else result.resolved)
+        (
+            result.task_id,
+            False if result.unsupported else _passed_strictly(result) if strict else result.resolved,
+        )
         for result in results
         if result.parent is None
     )

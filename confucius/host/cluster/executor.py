@@ -22,12 +22,12 @@ from confucius.host.engines import choose, disk
 from confucius.host.gateway.callers import is_callers
 from confucius.host.gateway.gateway import Gateway
 from confucius.host.gateway.provider_variables import provider_variables
-from confucius.host.schedule.engine_use import refuse_unfit
 from confucius.host.schedule.image_store import RUN_FOLDER_RESERVE
 from confucius.host.schedule.job import Job
 from confucius.host.schedule.launches import record_launch
 from confucius.host.schedule.local import find_workspace
 from confucius.host.schedule.options import Options
+from confucius.host.schedule.unsupported import supported
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder
 from confucius.host.threads import in_background
@@ -82,8 +82,9 @@ class RayExecutor:
         self.spent = spent
         if not jobs:
             return
-        for job in jobs if self._options.engine else ():
-            refuse_unfit(choose(self._options.engine), job.task)
+        supported(
+            self._run, jobs, self._options, choose(self._options.engine) if self._options.engine else None
+        )
         connection.connect(self._options.ray)
         self._prepare(jobs[0].settings)
         record_launch(self._run, jobs, self._workspace, None)

@@ -48,7 +48,7 @@ def _fault(gold: Results, empty: Results) -> tuple[Why, str]:
     for result in filter(None, (*gold, *empty)):
         if result.verdict == CANNOT_GRADE:
             return "cannot_grade", result.verdict_detail
-        if result.reason == "setup":
+        if result.reason == "setup" or result.unsupported:
             return "cannot_start", result.detail
     if not gold:
         return "no_answer", "Nothing shows that it can be passed. Give it a patch, or a solution/solve.sh."

@@ -2,7 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,9 +14,10 @@ from confucius.host.engines import choose
 from confucius.host.runs.folder import new_or_existing, read
 from confucius.host.runs.launch import absolute, run_info
 from confucius.host.runs.plan import make_plan, reconciled
-from confucius.host.schedule.engine_use import refuse_unfit
 from confucius.host.schedule.options import Options
+from confucius.host.schedule.unsupported import causes_among
 from confucius.host.store.task import Task
+from confucius.host.store.variables import named_values
 from confucius.models import catalog, resolve_name, terms
 from confucius.models.credentials import without_logins
 from confucius.models.providers import PROVIDERS, credential
@@ -33,6 +35,8 @@ class Preview:
     unpriced: list[str] = field(default_factory=list)
     # By image: "here", "pull", "build", or "unknown" where this machine cannot tell.
     images: dict[str, str] = field(default_factory=dict)
+    # By task, why it cannot be run.
+    unsupported: dict[str, str] = field(default_factory=dict)
     # What this machine lacks. The run may be meant for another.
     obstacles: list[str] = field(default_factory=list)
 
@@ -83,13 +87,23 @@ def _add_models(found: Preview, settings: Settings) -> None:
 
 
 def _add_images(found: Preview, tasks: Sequence[Task], options: Options) -> None:
-    ways = {task.image: "build" if task.build_context else "pull" for task in tasks}
+    engine = None
+    with _noting(found):
+        named_values(options.pass_env)
+    with _noting(found):
+        engine = choose(options.engine) if options.engine or not options.ray else None
+    found.unsupported = causes_among(tasks, options, engine)
+    found.due |= dict.fromkeys(found.unsupported, 0)
+    ways = {task.image: "build" if task.build_context else "pull" for task in tasks if found.due[task.id]}
     found.images = dict.fromkeys(ways, "unknown")
-    if not options.ray:  # each node has images of its own
-        try:
-            engine = choose(options.engine)
-            for task in tasks:
-                refuse_unfit(engine, task)
+    if engine and not options.ray:  # each node has images of its own
+        with _noting(found):
             found.images = {name: "here" if engine.present(name) else way for name, way in ways.items()}
-        except (SetupError, InfrastructureError) as error:
-            found.obstacles.append(str(error))
+
+
+@contextmanager
+def _noting(found: Preview) -> Iterator[None]:
+    try:
+        yield
+    except (SetupError, InfrastructureError) as error:
+        found.obstacles.append(str(error))

@@ -12,6 +12,7 @@ from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunInfo
 from confucius.host.store.spill import TaskSpill
 from confucius.host.store.task import Task
+from confucius.host.store.variables import with_values
 from confucius.host.tasks.rows import brief
 from confucius.host.tasks.selection import TaskSelection
 from confucius.models.credentials import without_logins
@@ -50,6 +51,11 @@ def with_tasks(
         if (old := run.tasks.get(task.id)) and old == task:
             continue
         if old and task.id in ended:
+            if task.unsupported:
+                raise SetupError(
+                    f"Cannot resume {run.run.path}: the task {task.id} has results, and can no longer be run. "
+                    f"{task.unsupported} Or leave it out with --skip."
+                )
             changes = start_changes(old, task)
             if task.id in graded and has_other_tests(old, task):
                 changes += ["set of tests, which ran in the agent's own container"] * in_place(task)
@@ -70,11 +76,13 @@ def with_tasks(
 
 
 def start_changes(old: Task, new: Task) -> list[str]:
+    old, new = with_values(old, {}), with_values(new, {})  # release 0.2.0 stored a variable's default
     return [key for key in _AT_THE_START if getattr(old, key) != getattr(new, key)]
 
 
 def has_other_tests(old: Task, new: Task) -> bool:
     """Its folder may have moved. Tasks of 0.2.0 have no digest of their files."""
+    old, new = with_values(old, {}), with_values(new, {})
     has_other_files = bool(old.files) and old.files != new.files
     return has_other_files or replace(old.grading, folder="") != replace(new.grading, folder="")
 

@@ -30,6 +30,7 @@ class Progress:
     graded: int = 0
     resolved: int = 0
     lost: int = 0
+    unsupported: int = 0
     cost: float = 0.0
     unknown_costs: int = 0
     seconds_left: float | None = None
@@ -40,7 +41,8 @@ class Progress:
             done=self.done + 1,
             graded=self.graded + result.graded,
             resolved=self.resolved + bool(result.resolved),
-            lost=self.lost + result.lost,
+            lost=self.lost + (result.lost and not result.unsupported),
+            unsupported=self.unsupported + result.unsupported,
             unknown_costs=self.unknown_costs + (result.cost is None),
         )
 
@@ -123,7 +125,7 @@ class Batch:
                 self._fault = self._fault or SetupError(result.detail)
             if not result.lost:
                 self._lost.clear()
-            elif result.reason != "budget":
+            elif result.reason != "budget" and not result.unsupported:
                 # A mistake in the set-up that shows only after the model has answered is not the task's.
                 of_the_server = result.reason == "setup" and result.tokens.output
                 self._lost[rollout_name(*result.key) if of_the_server else result.task_id] = result
@@ -133,7 +135,7 @@ class Batch:
     def _common_fault(self) -> Exception | None:
         """The error to end with if the batch stopped early, or if all that it ran was lost."""
         now, early = self._progress, self._stopped_early
-        if not self._lost or not (early or now.lost == now.done):
+        if not self._lost or not (early or now.lost + now.unsupported == now.done):
             return None
         last = list(self._lost.values())[-1]
         what = "Stopped early, since one task after another failed" if early else "Every rollout failed"

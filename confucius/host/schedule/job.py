@@ -1,8 +1,8 @@
 """One rollout's work, and what carries it out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -56,6 +56,8 @@ class Job:
     work: Attempt | Regrade
     # What the task's image was when the run first used it.
     image: PinnedImage | None = None
+    # The launcher's variables that the user named.
+    host_values: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def ungraded(self) -> RolloutResult | None:

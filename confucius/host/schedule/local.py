@@ -14,11 +14,12 @@ from confucius.host.agents.base import Agent
 from confucius.host.bundle import ensure_bundle
 from confucius.host.engines.mounts import bundle_mounts, extension_mounts
 from confucius.host.gateway.gateway import Gateway
-from confucius.host.schedule.engine_use import engine_of, refuse_unfit, warn_of_many_pulls
+from confucius.host.schedule.engine_use import engine_of, warn_of_many_pulls
 from confucius.host.schedule.image_store import ImageStore
 from confucius.host.schedule.job import Job
 from confucius.host.schedule.launches import record_launch
 from confucius.host.schedule.options import Options
+from confucius.host.schedule.unsupported import supported
 from confucius.host.schedule.worker import GRADING_LABEL, ROLLOUT_LABEL, RUN_LABEL, Worker
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder
@@ -55,16 +56,15 @@ class LocalExecutor:
     def start(self, jobs: Sequence[Job], spent: float, workspace: Path | None = None) -> None:
         """`workspace` is for a Ray node, which learns of its jobs one by one."""
         self._engine = engine = engine_of(self._run, self._options.engine)
-        for job in jobs:
-            refuse_unfit(engine, job.task)
+        tasks = [job.task for job in supported(self._run, jobs, self._options, engine)]
         engine.ping()
-        warn_of_many_pulls(engine, (job.task for job in jobs), self._options.mirror)
+        warn_of_many_pulls(engine, tasks, self._options.mirror)
         self._labels = {RUN_LABEL: self._run.label}
         if leftovers := engine.reap(self._labels):
             log.info("Removed the containers that an earlier launch left: %d.", leftovers)
         self._gateway.budget, self._gateway.spent = self._options.budget, spent
         images = ImageStore(engine, self._run.path, self._options, self._cancellation)
-        images.expect(job.task for job in jobs)
+        images.expect(tasks)
         first = next((job for job in jobs if not job.ungraded), None)
         if first:
             self.preflight(first)

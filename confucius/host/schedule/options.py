@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,6 +42,8 @@ class Options:
     # Each in place of every task's own, unless empty.
     grade_in: str = ""
     history: str = ""
+    # The names of this machine's variables that tasks may take.
+    pass_env: Sequence[str] = ()
 
     attempts: int = 3
     retry_wait: float = 5.0
@@ -58,6 +61,11 @@ class Options:
             least = 1 if key in ("rollouts", "attempts") else 0
             if isinstance(value, int | float) and not least <= value < math.inf:
                 raise SetupError(f"--{key.replace('_', '-')} cannot be {value}. Give {least} or more.")
+        given = [self.pass_env] if isinstance(self.pass_env, str) else self.pass_env
+        if isinstance(given, Mapping) or not all(isinstance(each, str) and "=" not in each for each in given):
+            raise SetupError("--pass-env takes names, and no values. Set the variable, and give its name.")
+        names = tuple(name for each in given for name in each.replace(",", " ").split())
+        object.__setattr__(self, "pass_env", names)
         choices = dict(_CHOICES)
         if self.engine:  # loaded only now, to keep `--help` quick
             from confucius.host.engines.choice import ENGINES

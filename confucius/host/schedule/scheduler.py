@@ -17,6 +17,7 @@ from confucius.host.store.images import PinnedImage, add_pin, read_pins
 from confucius.host.store.notes import Notebook
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder
+from confucius.host.store.variables import named_values
 from confucius.host.threads import in_background
 
 log = logging.getLogger(__name__)
@@ -41,6 +42,7 @@ class Scheduler:
         self._futures: dict[str, Future[RolloutResult | None]] = {}
         self._notebook = Notebook(run)
         self._pins = read_pins(run.path)
+        self._host_values = named_values(options.pass_env)
         self._inbox: SimpleQueue[Callable[[], object]] = SimpleQueue()
 
     def start(self, expected: Sequence[Job], spent: float, *, until_idle: bool) -> Future[None]:
@@ -104,7 +106,8 @@ class Scheduler:
                 continue
             if not job.ungraded and job.settings.notes:
                 job = job.attempting(notes=self._notebook.read(job.task))
-            job = replace(job, image=self._pins.get(job.task.image) or _image_of(job, job.ungraded))
+            image = self._pins.get(job.task.image) or _image_of(job, job.ungraded)
+            job = replace(job, image=image, host_values=self._host_values)
             self.running[work := self._executor.submit(job)] = job
             work.add_done_callback(lambda work: self._inbox.put(partial(self._finish, work)))
 

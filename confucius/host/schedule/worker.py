@@ -23,12 +23,14 @@ from confucius.host.schedule.image_store import ImageStore
 from confucius.host.schedule.job import Job
 from confucius.host.schedule.options import Options
 from confucius.host.schedule.task_rules import check_in_place, with_options
+from confucius.host.schedule.unsupported import why_unsupported
 from confucius.host.store import notes
 from confucius.host.store.extras import Extras
 from confucius.host.store.files import write_whole
-from confucius.host.store.results import CANNOT_GRADE, GRADING_FAILED, RULES, RolloutResult
+from confucius.host.store.results import CANNOT_GRADE, GRADING_FAILED, RULES, UNSUPPORTED, RolloutResult
 from confucius.host.store.run import references_of
 from confucius.host.store.task import Grade
+from confucius.host.store.variables import with_values
 from confucius.host.tasks.start import repo_of
 from confucius.text import printable
 
@@ -55,7 +57,9 @@ class Worker:
     cancellation: Cancellation
 
     def run(self, job: Job) -> RolloutResult:
-        job = replace(job, task=with_options(job.task, self.options, job.agent))
+        if not job.ungraded and (cause := why_unsupported(job.task, self.options, self.engine)):
+            return job.result("failed", UNSUPPORTED, cause)
+        job = replace(job, task=with_options(with_values(job.task, job.host_values), self.options, job.agent))
         with self.images.holding(job.task):
             result = job.ungraded or self._roll_out(job)
             if result.status != "failed" and job.grades and (job.ungraded or not result.graded):

@@ -12,6 +12,8 @@ from confucius.host.store.records import Record
 # The verdicts that give no reward: after a fault worth retrying, and for a task that someone must repair.
 GRADING_FAILED = "grading_failed"
 CANNOT_GRADE = "cannot_grade"
+# The reason of a rollout whose task cannot be run.
+UNSUPPORTED = "unsupported"
 # Raised when a patch may get another reward, so that resuming a run grades its patches again.
 RULES = 1
 
@@ -92,6 +94,11 @@ class RolloutResult(Ending, _Key):
     def lost(self) -> bool:
         """Whether a fault, in the rollout or in its grading, left it without a reward."""
         return self.status == "failed" or self.verdict in (GRADING_FAILED, CANNOT_GRADE)
+
+    @property
+    def unsupported(self) -> bool:
+        """Such a rollout has no reward, and every score counts it as unresolved."""
+        return self.reason == UNSUPPORTED
 
     def is_settled(self, in_place: bool) -> bool:
         """Whether grading its patch again could give nothing that it lacks."""

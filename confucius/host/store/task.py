@@ -54,6 +54,8 @@ class Grading:
     source_paths: tuple[str, ...] = ()  # and never
     # Those in neither list, with the row's status for each.
     other_tests: dict[str, str] = field(default_factory=dict)
+    # What the task's own solution takes from the host. The rest of its variables are in its command.
+    solution_env: dict[str, str] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,7 @@ class Task(Record):
     start: TaskStart = field(default=TaskStart(), repr=False)
     grade_in: GradeIn = "fresh"  # the patch in a new container, or the agent's container as it was left
     files: str = ""  # a digest of the files that grading reads on this machine, when it was loaded
+    unsupported: str = ""  # why it cannot be run. Such a task has nothing else but its id
 
     @classmethod
     def from_json(cls, data: Any, where: object = "This record") -> Self:

@@ -1,7 +1,7 @@
 """From what a user names to checked tasks, before any container starts."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +9,7 @@ from pathlib import Path
 from confucius.errors import SetupError
 from confucius.host.engines import Engine
 from confucius.host.store.spill import TaskSpill
-from confucius.host.store.task import Task
+from confucius.host.store.task import Grading, Task
 from confucius.host.tasks import fields, hub, recognition
 from confucius.host.tasks.files import digest_of_files
 from confucius.host.tasks.formats import DATASETS, FORMATS, format_of, harbor
@@ -17,6 +17,7 @@ from confucius.host.tasks.row_files import read_rows
 from confucius.host.tasks.rows import Row, brief
 from confucius.host.tasks.selection import Only, TaskSelection
 from confucius.host.threads import in_background
+from confucius.text import printable
 
 _BATCH = 4000  # tasks that are in memory at once, to be made gradable
 
@@ -33,6 +34,7 @@ def load_tasks(source: str | Path, only: Only = (), *, gradable: bool = True) ->
 
     `only` holds ids, or globs of them.
     With `gradable` false, what only grading needs is neither fetched nor asked for.
+    A folder's task that cannot be run is kept, so that scores count it. Its `unsupported` says why.
     """
     return load(source, TaskSelection.of(only), gradable=gradable).tasks
 
@@ -49,8 +51,10 @@ def load(
     if not dataset and path.is_dir():
         folders = [(folder.resolve().name, str(folder), folder) for folder in harbor.task_folders(path)]
         picked = selection.choose(source, folders)
-        tasks = [harbor.read_task(folder, gradable) for folder in picked.entries]
-        return Loaded(list(map(_with_digest, tasks)) if gradable else tasks, picked.whole)
+        tasks = [_folders_task(folder, gradable) for folder in picked.entries]
+        if len(causes := unsupported_among(tasks)) == picked.whole:
+            raise SetupError(listing("No task can be run", causes))
+        return Loaded(tasks, picked.whole)
     if not dataset and not path.exists():
         raise SetupError(
             f"{brief(str(source))} is not a file, a folder or a dataset. "
@@ -78,6 +82,29 @@ def load(
     return Loaded([complete.get(task.id, task) for task in chosen.entries], chosen.whole, revision)
 
 
+def _folders_task(folder: Path, gradable: bool) -> Task:
+    folder = folder.resolve()
+    name = fields.checked_id(folder.name, printable(str(folder)))
+    try:
+        task = harbor.read_task(folder, gradable)
+        return _with_digest(task) if gradable else task
+    except SetupError as error:
+        return Task(name, "", "", Grading(harbor.Harbor.kind), unsupported=str(error))
+
+
+def unsupported_among(tasks: Sequence[Task]) -> dict[str, str]:
+    return {task.id: task.unsupported for task in tasks if task.unsupported}
+
+
+def listing(title: str, causes: Mapping[str, str]) -> str:
+    """A line for each cause, with its tasks."""
+    names: dict[str, list[str]] = {}
+    for name, cause in causes.items():
+        names.setdefault(" ".join(cause.split()), []).append(name)
+    lines = [f"Task{'s' * bool(ids[1:])} {', '.join(ids)}: {cause}" for cause, ids in names.items()]
+    return printable("\n".join([f"{title}.", *lines]))
+
+
 def task_of_row(values: object, *, gradable: bool = True) -> Task:
     """The task of one row that a program holds as a dict."""
     row = recognition.identified(Row("The task", values))
@@ -88,8 +115,9 @@ def task_of_row(values: object, *, gradable: bool = True) -> Task:
 def make_gradable(tasks: Sequence[Task]) -> list[Task]:
     """Adds what rows lack: eval scripts from the hub, and commands and parsers from a dataset's own code."""
     complete: dict[str, Task] = {}
+    usable = [task for task in tasks if not task.unsupported]
     for form in FORMATS.values():
-        if lacking := [task for task in tasks if format_of(task) is form and not form.is_gradable(task)]:
+        if lacking := [task for task in usable if format_of(task) is form and not form.is_gradable(task)]:
             complete |= {task.id: task for task in form.complete(lacking)}
     return [_with_digest(complete.get(task.id, task)) for task in tasks]
 

@@ -14,6 +14,7 @@ from confucius.host import diffs
 from confucius.host.bundle.cache import cache_root, digest
 from confucius.host.store.files import write_whole
 from confucius.host.store.task import Task, TaskStart
+from confucius.host.tasks.loading import listing, unsupported_among
 from confucius.host.tasks.row_files import ROW_LIMIT, read_rows
 from confucius.host.tasks.rows import ID, Row, brief
 from confucius.text import printable
@@ -28,6 +29,11 @@ _NOT_A_PREDICTION = re.compile(
 
 def prepare(tasks: Sequence[Task], workspace: Path) -> list[Path]:
     """Writes each prompt under its task's `public_id`, and no more: containers see the whole workspace."""
+    if causes := unsupported_among(tasks):
+        logging.getLogger(__name__).warning(
+            "%s", listing("No statement is written for what cannot be run", causes)
+        )
+        tasks = [task for task in tasks if not task.unsupported]
     if odd := [task.id for task in tasks if task.start != TaskStart()]:
         logging.getLogger(__name__).warning(
             "A plain `docker run` checks out no base_commit, runs no setup and hides nothing, so these tasks' "

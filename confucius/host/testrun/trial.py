@@ -5,7 +5,7 @@ import shlex
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +13,7 @@ from typing import Any, Self
 from confucius.errors import InfrastructureError, SetupError
 from confucius.host.engines import Box, Engine, Executed
 from confucius.host.store.task import Reason, Task
+from confucius.host.store.variables import masked
 from confucius.host.testrun import hook, lent_git, witness
 from confucius.host.testrun.hook import NO_HOOK, Hook
 from confucius.host.testrun.witness import Witnessed
@@ -206,7 +207,9 @@ class Trial:
     def run_hook(self) -> None:
         self.set_up(self.hook(), "run the grader's hook")
 
-    def run_tests(self, script: str, as_agent: bool = False, user: str = "") -> Executed:
+    def run_tests(
+        self, script: str, as_agent: bool = False, user: str = "", env: Mapping[str, str] = {}
+    ) -> Executed:
         """Must be the last command: the patch's code may leave the container unable to run another.
 
         They run as `user`, the task's verifier or root. With `as_agent` they get the agent's user and variables.
@@ -220,7 +223,9 @@ class Trial:
             status=$?
             {{ {hook.AFTERWARDS}{witness.COUNT_LOST_PACKETS}{witness.TELL_OF_A_FULL_DISK} }} 2>/dev/null
             exit $status"""
-        done = self._run(script, self.timeout, user, LOG_LIMIT, self.task.env if as_agent else {})
+        env = {**(self.task.env if as_agent else {}), **env}
+        done = self._run(script, self.timeout, user, LOG_LIMIT, env)
+        done = replace(done, output=masked(done.output, env | self.grading.env))
         self.log.append(done.output)
         if done.timed_out:
             raise PatchFailed("timeout", f"The tests did not end within {self.timeout:g} s.")

@@ -243,11 +243,10 @@ def test_harbor_folders(tmp_path):
     assert load_tasks(tmp_path / "set/built")[0].image != built.image
 
 
-def test_a_harbor_task_cannot_ask_for_the_hosts_variables(tmp_path, monkeypatch):
-    monkeypatch.setenv("SECRET", "key")
-    config = '[verifier.env]\nA = "${SECRET}"\nB = "${SECRET:-none}"\nC = "c"\n[environment]\nmemory = "2G"'
+def test_an_older_harbor_task_gives_its_memory_as_text(tmp_path):
+    config = '[verifier.env]\nC = "c"\n[environment]\nmemory = "2G"'
     [task] = load_tasks(harbor_sample(tmp_path, image="calc:1", files={"task.toml": config}))
-    assert (task.grading.env, task.memory_mb, task.grading.network) == ({"B": "none", "C": "c"}, 2048, True)
+    assert (task.grading.env, task.memory_mb, task.grading.network) == ({"C": "c"}, 2048, True)
 
 
 @pytest.mark.parametrize(

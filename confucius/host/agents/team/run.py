@@ -22,6 +22,7 @@ from confucius.host.agents.team.stored import TeamLog
 from confucius.host.gateway.gateway import Gateway
 from confucius.host.rollout.ending import CANCELLED, failure
 from confucius.host.rollout.spec import Outcome, RolloutSpec
+from confucius.host.store import variables
 from confucius.host.store.ending import Ending
 from confucius.host.store.records import read
 from confucius.host.store.rollout import RolloutFolder
@@ -224,7 +225,11 @@ def _opening(spec: RolloutSpec, sidecars: DockerSidecarManager) -> Opened:
         statement=spec.statement,
         image=spec.image,
         settings={key: value for key, value in spec.settings.changed().items() if key not in LOCAL_SETTINGS},
-        sandbox={**sandbox, "limits": asdict(spec.limits), "environment": dict(spec.environment)},
+        sandbox={
+            **sandbox,
+            "limits": asdict(spec.limits),
+            "environment": variables.storable(spec.environment),
+        },
         sidecar=asdict(sidecars),
     )
 

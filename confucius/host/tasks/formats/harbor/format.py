@@ -4,6 +4,7 @@ import shlex
 from pathlib import Path
 
 from confucius.host.store.task import Task
+from confucius.host.store.variables import is_stand_in
 from confucius.host.tasks.formats.base import TaskFormat
 from confucius.host.tasks.formats.harbor.reading import KIND, read_config
 from confucius.host.tasks.formats.harbor.rules import SHELL
@@ -26,9 +27,9 @@ class Harbor(TaskFormat):
     def solve_command(self, task: Task) -> str:
         path = Path(task.grading.folder, "task.toml")
         variables = variables_of(Row(f"{path}, [solution]", read_config(path).get("solution", {})))
-        words = [
-            f"{key}={value}" for key, value in {"DEBIAN_FRONTEND": "noninteractive", **variables}.items()
-        ]
+        variables = {"DEBIAN_FRONTEND": "noninteractive", **variables}
+        # A command is logged, so what comes from the host goes by `solution_env`.
+        words = [f"{key}={value}" for key, value in variables.items() if not is_stand_in(value)]
         return f"env {shlex.join(words)} {SHELL} -c {super().solve_command(task)}"
 
     def solve(self, trial: Trial, solution: Path) -> None:

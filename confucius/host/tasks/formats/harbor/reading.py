@@ -9,6 +9,7 @@ from typing import Any
 from confucius.errors import SetupError
 from confucius.host import diffs
 from confucius.host.store.task import Grading, Task
+from confucius.host.store.variables import is_stand_in
 from confucius.host.tasks.fields import checked_id, checked_image, checked_prompt
 from confucius.host.tasks.formats.harbor.rules import as_harbor_runs_it
 from confucius.host.tasks.formats.harbor.variables import variables_of
@@ -46,6 +47,7 @@ def read_task(folder: Path, gradable: bool = True) -> Task:
         raise environment.error("docker_image", "it is missing. Give it, or add environment/Dockerfile.")
     workdirs = re.findall(r"^\s*WORKDIR\s+(/[^\s$]*)\s*$", dockerfile, re.M | re.I)
     shared_env, offline = variables_of(environment), _offline(environment, False)
+    solution_env = variables_of(Row(f"{path}, [solution]", config.get("solution", {})))
     task = Task(
         id=name,
         prompt=checked_prompt(read_text(folder / "instruction.md"), f"{folder}/instruction.md"),
@@ -67,6 +69,7 @@ def read_task(folder: Path, gradable: bool = True) -> Task:
             test_patch=_optional(folder / "tests/test_patch.patch"),
             gold_patch=_optional(folder / "solution/gold_patch.diff"),
             env=shared_env | variables_of(verifier),
+            solution_env={key: value for key, value in solution_env.items() if is_stand_in(value)},
             user=verifier.word("user"),
             timeout=verifier.number("timeout_sec", 600.0),
             network=not _offline(verifier, offline),

@@ -3,7 +3,7 @@
 import json
 import math
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from confucius.host.testrun.trial import LOG_LIMIT, Trial, TrialResult, last_lin
 
 def solve(trial: Trial, solution: Path, command: str) -> None:
     trial.upload(solution, "/solution")
-    _run_as_harbor(trial, command, "agent/oracle.txt", trial.task.user)
+    _run_as_harbor(trial, command, "agent/oracle.txt", trial.task.user, trial.grading.solution_env)
 
 
 def verify(trial: Trial, folders: Sequence[Path]) -> TrialResult:
@@ -28,10 +28,11 @@ def verify(trial: Trial, folders: Sequence[Path]) -> TrialResult:
     else:
         trial.run_hook()
     script, as_harbor = f"{SHELL} -c /tests/test.sh", trial.task.start.services
-    if as_harbor:
-        done = _run_as_harbor(trial, script, "verifier/test-stdout.txt", trial.grading.user)
-    else:
-        done = trial.run_tests(script)
+    done = (
+        _run_as_harbor(trial, script, "verifier/test-stdout.txt", trial.grading.user)
+        if as_harbor
+        else trial.run_tests(script)
+    )
     named = rewards(trial)
     reward = named.get("reward", min(named.values(), default=math.nan))
     if not math.isfinite(reward):
@@ -51,7 +52,7 @@ def rewards(trial: Trial) -> dict[str, float]:
     return {}
 
 
-def _run_as_harbor(trial: Trial, script: str, log: str, user: str) -> Executed:
+def _run_as_harbor(trial: Trial, script: str, log: str, user: str, env: Mapping[str, str] = {}) -> Executed:
     """By default as the image's user, and into a file, which a job that it leaves may go on writing."""
     user = user or trial.engine.required(trial.task.image).user or "0"
-    return trial.run_tests(f"{script} >/logs/{log} 2>&1; tail -c {LOG_LIMIT} /logs/{log}", user=user)
+    return trial.run_tests(f"{script} >/logs/{log} 2>&1; tail -c {LOG_LIMIT} /logs/{log}", user=user, env=env)
