@@ -147,7 +147,10 @@ def _lay_out(folder: Path, files: Mapping[str, bytes]) -> None:
     """Any user can read and run them."""
     for name, data in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(data)
+        if name.endswith("/"):
+            (folder / name).mkdir()
+        else:
+            (folder / name).write_bytes(data)
     for path in (folder, *folder.rglob("*")):
         path.chmod(0o755)
 

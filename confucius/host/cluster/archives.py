@@ -5,7 +5,7 @@ import io
 import os
 import shutil
 import tarfile
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -34,10 +34,11 @@ Copies = dict[str, Copy]
 
 
 def pack(files: Files, level: int = 1) -> bytes:
-    archive = io.BytesIO()
+    archive, links = io.BytesIO(), tuple(f"{name}/" for name, path in files.items() if path.is_symlink())
     with tarfile.open(fileobj=archive, mode="w:gz", compresslevel=level) as tar:
         for name, path in files.items():
-            tar.add(path, name, recursive=False, filter=_unowned)
+            if not name.startswith(links):  # it would be written through the link
+                tar.add(path, name, recursive=False, filter=_unowned)
     return archive.getvalue()
 
 
@@ -71,12 +72,22 @@ def named_files(in_use: Iterable[Settings]) -> dict[str, Path]:
 
 def mirrored(*paths: Path, keep_links: bool = False) -> dict[str, Path]:
     """Files and folders under their absolute names. Unpacked in a root, they are where `moved` says."""
-    found = [each for path in paths for each in (path, *sorted(path.rglob("*")))]
+    found = [each for path in paths for each in (path, *_below(path, () if keep_links else (path,)))]
     return {
         os.path.abspath(path).lstrip("/"): path if keep_links and path not in paths else path.resolve()
         for path in found
         if path.is_file() or path.is_dir() or (keep_links and path.is_symlink())
     }
+
+
+def _below(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    """With `above`, it follows each link to another folder inside the first of those."""
+    for path in sorted(folder.rglob("*")):
+        yield path
+        if above and path.is_symlink() and path.is_dir():
+            real = path.resolve()
+            if real.is_relative_to(above[0].resolve()) and real not in above:
+                yield from _below(path, (*above, real))
 
 
 def moved(path: str | Path, root: Path) -> str:
@@ -85,10 +96,16 @@ def moved(path: str | Path, root: Path) -> str:
 
 def task_files(task: Task) -> Files:
     files = mirrored(*format_of(task).host_files(task))
+    if task.start.files:
+        files |= mirrored(Path(task.start.files.folder), keep_links=True)
     return files | (mirrored(Path(task.build_context), keep_links=True) if task.build_context else {})
 
 
 def moved_task(task: Task, root: Path) -> Task:
+    if files := task.start.files:
+        task = replace(
+            task, start=replace(task.start, files=replace(files, folder=moved(files.folder, root)))
+        )
     grading = replace(task.grading, folder=moved(task.grading.folder, root))
     return replace(task, grading=grading, build_context=moved(task.build_context, root))
 

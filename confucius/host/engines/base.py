@@ -43,6 +43,10 @@ class Engine(ABC):
     def refuse_unfit(self, image: str, *, user: str = "", builds: bool = False) -> None:
         """Raises, with the fix, if it cannot run such a task. It needs no engine on this machine."""
 
+    def why_not_build(self, dockerfile: Path, image: str) -> str:
+        """What this machine's builder lacks for the Dockerfile, and the fix. Empty also if `image` is here."""
+        return ""
+
     @abstractmethod
     def unenforced(self, image: str) -> tuple[str, ...]:
         """The fields of `Limits` that are left to a `LimitWatcher`. It may start a box of `image` to find out."""

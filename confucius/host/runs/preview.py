@@ -92,7 +92,8 @@ def _add_images(found: Preview, tasks: Sequence[Task], options: Options) -> None
         named_values(options.pass_env)
     with _noting(found):
         engine = choose(options.engine) if options.engine or not options.ray else None
-    found.unsupported = causes_among(tasks, options, engine)
+        found.unsupported = causes_among(tasks, options, engine)
+    found.unsupported = found.unsupported or causes_among(tasks, options, None)
     found.due |= dict.fromkeys(found.unsupported, 0)
     ways = {task.image: "build" if task.build_context else "pull" for task in tasks if found.due[task.id]}
     found.images = dict.fromkeys(ways, "unknown")
@@ -106,4 +107,4 @@ def _noting(found: Preview) -> Iterator[None]:
     try:
         yield
     except (SetupError, InfrastructureError) as error:
-        found.obstacles.append(str(error))
+        found.obstacles = list(dict.fromkeys([*found.obstacles, str(error)]))

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from confucius.errors import SetupError
 from confucius.host.engines import Engine
@@ -19,8 +20,8 @@ log = logging.getLogger(__name__)
 LEFT_OUT = "What cannot be run counts as unresolved"
 
 
-def why_unsupported(task: Task, options: Options, engine: Engine | None) -> str:
-    """Empty if it can be run. Without an engine, only what holds for each of them is known."""
+def why_unsupported(task: Task, options: Options, engine: Engine | None, here: bool = True) -> str:
+    """Empty if it can be run. Less is known without an engine, or with one that is not `here`."""
     if task.unsupported:
         return task.unsupported
     causes = []
@@ -33,13 +34,16 @@ def why_unsupported(task: Task, options: Options, engine: Engine | None) -> str:
             refuse_unfit(engine, task)
     except SetupError as error:
         causes.append(str(error).removeprefix(f"Task {task.id}: "))
-    return " ".join(causes)
+    if engine and here and task.build_context:
+        causes.append(engine.why_not_build(Path(task.build_context, "Dockerfile"), task.image))
+    return " ".join(filter(None, causes))
 
 
 def causes_among(tasks: Iterable[Task], options: Options, engine: Engine | None) -> dict[str, str]:
     """By the id of each unsupported task."""
     once = {task.id: task for task in tasks}
-    return {name: cause for name, task in once.items() if (cause := why_unsupported(task, options, engine))}
+    causes = {name: why_unsupported(task, options, engine, not options.ray) for name, task in once.items()}
+    return {name: cause for name, cause in causes.items() if cause}
 
 
 def supported(run: RunFolder, jobs: Sequence[Job], options: Options, engine: Engine | None) -> list[Job]:

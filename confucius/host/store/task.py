@@ -59,6 +59,15 @@ class Grading:
 
 
 @dataclass(frozen=True)
+class StartFiles:
+    """A folder of the host's that is copied into the container."""
+
+    digest: str
+    target: str = ""  # empty: the image's working directory
+    folder: str = field(default="", compare=False, repr=False)
+
+
+@dataclass(frozen=True)
 class TaskStart:
     """What is done to a container of the task's image before anyone works in it. The agent is not shown it."""
 
@@ -69,6 +78,7 @@ class TaskStart:
     services: bool = False  # whether the image's entry point runs, and its health check is waited for
     ready: str = ""  # a script that then waits for the services
     network_varies: bool = False  # whether `Box.set_network` may be called
+    files: StartFiles | None = None  # copied in before that script runs
     # These follow from the task's format and its tests. Release 0.2.0 lacked them, so no comparison counts them.
     # Whether a pattern in `hide` has to hide something.
     must_match: bool = field(default=False, compare=False)

@@ -15,8 +15,11 @@ def digest_of_files(task: Task) -> str:
     parts = []
     try:
         for top in format_of(task).host_files(task):
-            for file in filter(Path.is_file, (top, *sorted(top.rglob("*")))):
-                if "__pycache__" not in (name := file.relative_to(top)).parts:
+            for file in (top, *sorted(top.rglob("*"))):
+                name = file.relative_to(top)
+                if file != top and file.is_symlink() and file.is_dir():
+                    parts.append(ascii((str(name), str(file.readlink()))))
+                elif file.is_file() and "__pycache__" not in name.parts:
                     stat = file.stat()
                     parts.append(ascii((str(name), _contents(file, stat.st_size, stat.st_ctime_ns))))
     except OSError as error:

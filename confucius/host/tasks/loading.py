@@ -88,7 +88,7 @@ def _folders_task(folder: Path, gradable: bool) -> Task:
     try:
         task = harbor.read_task(folder, gradable)
         return _with_digest(task) if gradable else task
-    except SetupError as error:
+    except (SetupError, OSError) as error:
         return Task(name, "", "", Grading(harbor.Harbor.kind), unsupported=str(error))
 
 

@@ -15,6 +15,7 @@ from confucius.host.engines import Box, Engine, Executed
 from confucius.host.store.task import Reason, Task
 from confucius.host.store.variables import masked
 from confucius.host.testrun import hook, lent_git, witness
+from confucius.host.testrun.folders import contents
 from confucius.host.testrun.hook import NO_HOOK, Hook
 from confucius.host.testrun.witness import Witnessed
 from confucius.host.testrun.writing import NO_SPACE, printing
@@ -180,6 +181,9 @@ class Trial:
         """Each file becomes one that everyone may run, in place of whatever was there."""
         try:
             for name, data in script_files(folder):
+                if name.endswith("/"):
+                    self.set_up(f"umask 022; mkdir -p {shlex.quote(f'{target}/{name}')}", "make a folder")
+                    continue
                 path, start = f"{target}/{name}", data[:_SCRIPT_LIMIT]  # a longer one will not fit anyway
                 content = printing(start.decode(errors="surrogateescape"))
                 script = f'set -- {shlex.quote(path)}; umask 022; mkdir -p "${{1%/*}}" && rm -rf "$1" && '
@@ -331,8 +335,14 @@ class Trial:
 
 
 def script_files(folder: Path) -> Iterator[tuple[str, bytes]]:
-    """Each file's path in the folder, and its bytes. A shell script that was saved on Windows is made to run."""
-    for path in filter(Path.is_file, folder.rglob("*")):
+    """Each file's path in the folder, and its bytes. A shell script that was saved on Windows is made to run.
+
+    An empty folder's path ends in a slash.
+    """
+    for path in contents(folder):
+        if path.is_dir():
+            yield f"{path.relative_to(folder)}/", b""
+            continue
         data = path.read_bytes()
         if path.suffix == ".sh" and data.partition(b"\n")[0].endswith(b"\r"):
             data = data.replace(b"\r\n", b"\n")

@@ -184,19 +184,11 @@ def test_the_image_knows_a_working_directory_that_the_dockerfile_does_not_spell_
         ("[agent]\nnetwork_mode = 'allowlist'", "", "a list of allowed hosts"),
         ("[environment]\nos = 'windows'", "", "Windows"),
         ("[[environment.mcp_servers]]\nname = 'a'", "", "MCP servers"),
-        ("", "RUN cat <<'EOF' >/a\nb\nEOF", "BuildKit"),
-        ("", "RUN true && \\\n  cat >/a <<EOF\nb\nEOF", "BuildKit"),
-        ("", "COPY --chown=1 --chmod=755 a /a", "BuildKit"),
     ],
 )
 def test_what_only_harbor_can_do_is_refused_by_name(tmp_path, config, line, need):
     with pytest.raises(SetupError, match=f"task needs {need}"):
         harbor(tmp_path, {"task.toml": config, "environment/Dockerfile": f"FROM a\n{line}\n"})
-
-
-def test_a_shift_or_a_here_string_is_no_heredoc(tmp_path):
-    lines = "FROM a\nRUN echo $((1<<n)) && cat <<<word && tool --network none\n"
-    assert harbor(tmp_path, {"task.toml": "", "environment/Dockerfile": lines}).build_context
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from confucius.errors import SetupError
 from confucius.host.engines import disk
 from confucius.host.engines.base import SOURCE, Engine, Image
 from confucius.host.engines.box import Box
-from confucius.host.engines.docker import pulling
+from confucius.host.engines.docker import buildkit, pulling
 from confucius.host.engines.docker.box import MANAGED, DockerBox
 from confucius.host.engines.docker.client import DOCKER, is_podman
 from confucius.host.engines.names import ARCHIVE, path_of
@@ -47,6 +47,14 @@ class Docker(Engine):
                 f"{self.title} cannot run {image}: only Apptainer takes a .sif file or a folder. "
                 f"Use --engine apptainer, or if `docker save` made it, write {ARCHIVE}{image}."
             )
+
+    def why_not_build(self, dockerfile: Path, image: str) -> str:
+        if not self._uses_buildkit(dockerfile) or self.present(image):
+            return ""
+        return buildkit.lack(dockerfile, self.api.info()["ServerVersion"])
+
+    def _uses_buildkit(self, dockerfile: Path) -> bool:
+        return buildkit.is_needed(dockerfile)
 
     def unenforced(self, image: str) -> tuple[str, ...]:
         return self.box.unenforced(image)
@@ -107,6 +115,13 @@ class Docker(Engine):
             if self.present(image):
                 return
             net, last = os.environ.get("CONFUCIUS_DOCKER_NETWORK"), ""
+            if self._uses_buildkit(context / "Dockerfile"):
+                if lack := self.why_not_build(context / "Dockerfile", image):
+                    raise SetupError(f"Cannot build {context}. {lack}")
+                if said := buildkit.build(context, image, *([f"--network={net}"] if net else [])):
+                    self.ping()  # then the fault is not the Dockerfile's
+                    raise _unbuilt(context, said)
+                return
             steps = self.api.client().build(
                 str(context), image, rm=True, forcerm=True, decode=True, network_mode=net
             )
@@ -114,8 +129,7 @@ class Docker(Engine):
                 last = (last + event.get("stream", ""))[-300:]
                 if event.keys() & {"errorDetail", "error"}:  # the second is deprecated
                     said = (event.get("errorDetail") or {}).get("message") or event.get("error", "")
-                    cause = printable(" ".join(f"{last} {said}".split()))
-                    raise SetupError(f"{context}/Dockerfile does not build: {cause}. Fix it there.")
+                    raise _unbuilt(context, f"{last} {said}")
 
     def drop(self, image: str) -> None:
         if source := self.image(image):
@@ -151,6 +165,11 @@ class Docker(Engine):
             with self.api.errors(f"inspect the image {image}"):
                 _sizes[image] = sum(layer["Size"] for layer in self.api.client().history(image) or ())
         return _sizes.get(image, 0)
+
+
+def _unbuilt(context: Path, said: str) -> SetupError:
+    cause = printable(" ".join(said.split()))
+    return SetupError(f"{context}/Dockerfile does not build: {cause}. Fix it there.")
 
 
 def _containerd_root() -> Path:

@@ -3,6 +3,7 @@
 import json
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from confucius.errors import InfrastructureError
 from confucius.host.engines.box import FILE_LIMIT
@@ -50,6 +51,9 @@ class PodmanBox(DockerBox):
 
 class Podman(Docker):
     name, title, box, api = "podman", "Podman", PodmanBox, PODMAN
+
+    def _uses_buildkit(self, dockerfile: Path) -> bool:
+        return False  # its own builder, Buildah, reads BuildKit's syntax
 
     def ping(self) -> None:
         with self.api.errors("answer"):

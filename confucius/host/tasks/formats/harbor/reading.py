@@ -1,6 +1,5 @@
 """From a task's folder and its task.toml to a `Task`."""
 
-import hashlib
 import re
 import tomllib
 from pathlib import Path
@@ -11,6 +10,7 @@ from confucius.host import diffs
 from confucius.host.store.task import Grading, Task
 from confucius.host.store.variables import is_stand_in
 from confucius.host.tasks.fields import checked_id, checked_image, checked_prompt
+from confucius.host.tasks.formats.harbor.files import digest_of, refuse_bad_links
 from confucius.host.tasks.formats.harbor.rules import as_harbor_runs_it
 from confucius.host.tasks.formats.harbor.variables import variables_of
 from confucius.host.tasks.rows import Row, brief
@@ -30,6 +30,7 @@ def task_folders(root: Path) -> list[Path]:
 
 def read_task(folder: Path, gradable: bool = True) -> Task:
     folder = folder.resolve()
+    refuse_bad_links(folder)
     path = folder / "task.toml"
     config = read_config(path)
     environment, agent, verifier, metadata = (
@@ -99,12 +100,7 @@ def _refuse_unsupported(folder: Path, config: dict[str, Any], environment: Row) 
 
 
 def _image_name(context: Path) -> str:
-    digest = hashlib.sha256()
-    for path in sorted(filter(Path.is_file, context.rglob("*"))):
-        with path.open("rb") as file:
-            content = hashlib.file_digest(file, "sha256").digest()
-        digest.update(repr((str(path.relative_to(context)), path.stat().st_mode & 0o100, content)).encode())
-    return f"confucius-task:{digest.hexdigest()[:24]}"
+    return f"confucius-task:{digest_of(context)}"
 
 
 def _offline(section: Row, default: bool) -> bool:

@@ -9,16 +9,12 @@ from typing import Any
 from confucius.errors import SetupError
 from confucius.host.store.task import Task, TaskStart
 from confucius.host.tasks.fields import checked_prompt
+from confucius.host.tasks.formats.harbor.files import start_files
 from confucius.host.tasks.rows import Row
 from confucius.host.tasks.start import WORKDIR
 
 # These mark a benchmark's text, so that it can be kept out of training data.
 _CANARY = re.compile(r"\A(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*(?:\n|\Z))*(?:[ \t]*\n)*", re.I)
-_NEEDS_BUILDKIT = re.compile(
-    r"""^\s*(RUN|COPY|ADD)\s((?:.*\\\n)*.*(?<![<\S])\d?<<-?["']?[A-Za-z_]"""
-    r"|\s*(--\S+\s+)*--(mount|network|chmod|link|parents|exclude|checksum)\b)",
-    re.I | re.M,
-)
 _WAIT = """grace=$(($(date +%s) + {start_period:.0f})) failures=0
 until early=$(($(date +%s) < grace)); said=$(timeout {timeout:.0f} {shell} -c {command} 2>&1); do
     [ $early = 0 ] || {{ sleep {start_interval:g}; continue; }}
@@ -33,7 +29,7 @@ SHELL = '"$(command -v bash || echo sh)"'
 def as_harbor_runs_it(task: Task, config: dict[str, Any], dockerfile: str, network: bool) -> Task:
     """`network` is the agent's."""
     folder, environment = Path(task.grading.folder), config.get("environment", {})
-    _refuse(folder, config, dockerfile if task.build_context else "")
+    _refuse(folder, config)
     workdir = environment.get("workdir") or ""
     health = Row(f"{folder}/task.toml, [environment.healthcheck]", environment.get("healthcheck", {}))
     return replace(
@@ -41,7 +37,12 @@ def as_harbor_runs_it(task: Task, config: dict[str, Any], dockerfile: str, netwo
         prompt=checked_prompt(_CANARY.sub("", task.prompt), f"{folder}/instruction.md"),
         repo_path=task.repo_path if workdir or _is_last_word(task.repo_path, dockerfile) else WORKDIR,
         network=network,
-        start=TaskStart(history="all", services=True, ready=_waiting(health, workdir)),
+        start=TaskStart(
+            history="all",
+            services=True,
+            ready=_waiting(health, workdir),
+            files=start_files(folder / "environment", workdir),
+        ),
         grade_in="place",
     )
 
@@ -62,11 +63,10 @@ def _waiting(health: Row, workdir: str) -> str:
     return f"cd {shlex.quote(workdir or '.')}\n{wait}"
 
 
-def _refuse(folder: Path, config: dict[str, Any], built: str) -> None:
+def _refuse(folder: Path, config: dict[str, Any]) -> None:
     environment, verifier = config.get("environment", {}), config.get("verifier", {})
     own = environment.get("network_mode")
     modes = [config.get(phase, {}).get("network_mode", own) for phase in ("agent", "verifier")]
-    files = [path.name for path in folder.glob("environment/*")]
     needs = {
         "a separate container for its tests": verifier.get("environment_mode") == "separate",
         "a list of allowed hosts": "allowlist" in modes,
@@ -74,12 +74,6 @@ def _refuse(folder: Path, config: dict[str, Any], built: str) -> None:
         "a TPU": environment.get("tpu"),
         "MCP servers": environment.get("mcp_servers"),
         "a folder of skills": environment.get("skills_dir"),
-        "the files of environment/ copied into a ready image": files and "Dockerfile" not in files,
     }
     for need in filter(needs.get, needs):
         raise SetupError(f"{folder} needs {need}, which is not supported. Run that task with Harbor.")
-    if line := _NEEDS_BUILDKIT.search(built):
-        raise SetupError(
-            f"{folder} needs BuildKit for its Dockerfile's {' '.join(line[0].split())[:60]!r}. "
-            "Build the image yourself and name it in docker_image, or run that task with Harbor."
-        )
