@@ -99,7 +99,7 @@ def _add_images(found: Preview, tasks: Sequence[Task], options: Options) -> None
     found.images = dict.fromkeys(ways, "unknown")
     if engine and not options.ray:  # each node has images of its own
         with _noting(found):
-            found.images = {name: "here" if engine.present(name) else way for name, way in ways.items()}
+            found.images = {name: "here" if engine.is_cached(name) else way for name, way in ways.items()}
 
 
 @contextmanager
