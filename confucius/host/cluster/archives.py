@@ -95,10 +95,9 @@ def moved(path: str | Path, root: Path) -> str:
 
 
 def task_files(task: Task) -> Files:
-    files = mirrored(*format_of(task).host_files(task))
-    if task.start.files:
-        files |= mirrored(Path(task.start.files.folder), keep_links=True)
-    return files | (mirrored(Path(task.build_context), keep_links=True) if task.build_context else {})
+    contexts = [Path(each.build_context) for each in task.by_image() if each.build_context]
+    contexts += [Path(task.start.files.folder)] if task.start.files else []
+    return mirrored(*format_of(task).host_files(task)) | mirrored(*contexts, keep_links=True)
 
 
 def moved_task(task: Task, root: Path) -> Task:

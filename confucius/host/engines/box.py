@@ -2,7 +2,7 @@
 
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Generator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
@@ -158,6 +158,14 @@ class Box(ABC):
     @abstractmethod
     def get(self, path: str, limit: int = FILE_LIMIT) -> bytes | None:
         """A file's bytes, or None unless it is a regular file within `limit`."""
+
+    @abstractmethod
+    def put_tree(self, archive: bytes) -> None:
+        """Unpacks a tar archive at /, in place of the files that are in its way."""
+
+    @abstractmethod
+    def get_tree(self, path: str) -> Generator[bytes, None, None]:
+        """A tar archive whose first entry is `path`, in pieces. There are none if it is missing."""
 
     @abstractmethod
     def wait(self) -> int:

@@ -19,6 +19,9 @@ from confucius.host.grading.reference import BrokenTask, Reference, is_the_answe
 from confucius.host.grading.roles import Evidence, Roles
 from confucius.host.grading.runs import GradingOptions, Look, Run, Runs
 from confucius.host.grading.scrutiny import scrutinise
+from confucius.host.grading.artifacts import ARCHIVE, Collected
+from confucius.host.grading.separate import Apart, SeparateRuns, collect, runs_of
+from confucius.host.tasks.formats.harbor.collecting import Collector
 from confucius.host.grading.separation import without_test_changes
 from confucius.host.grading.targets import Targets
 from confucius.host.store.extras import NO_EXTRAS, Extras
@@ -52,8 +55,19 @@ def grade_in_place(
 ) -> Grade:
     """Tests the container that the agent has left. `patch` only tells which tests the agent changed."""
     grader = _Grader(task, options)
-    with in_place.running(options["engine"], box, workspace) as box:
-        return grader.grade_in_place(in_place.Place(grader.runs, box, workspace), diffs.tidy(patch))
+    runs, engine, agents = grader.runs, options["engine"], box
+    with in_place.running(engine, box, workspace) as box:
+        if task.start.network is not None and box is agents:
+            box.set_network(task.start.network)
+        is_done_with = isinstance(runs, SeparateRuns) and not task.goes_on
+        handed = collect(Collector(engine, task, box, agents.services), may_stop=is_done_with)
+        if isinstance(handed, Collected) and (archive := handed.archive()):
+            runs.save_file(ARCHIVE, archive)
+        if isinstance(runs, SeparateRuns):
+            return grader.grade_in_place(Apart(runs, handed, runs.tests_online(False)), diffs.tidy(patch))
+        if box is agents:
+            box.set_network(runs.tests_online(task.network))
+        return grader.grade_in_place(in_place.Place(runs, box, workspace), diffs.tidy(patch))
 
 
 def grade_gold(task: Task, **options: Unpack[GradingOptions]) -> Grade:
@@ -79,9 +93,11 @@ class _Grader:
         self.task, self.grading, self.format = task, task.grading, format_of(task)
         if not self.format.is_gradable(task):
             raise SetupError(f"Task {task.id} was loaded without its tests. Call make_gradable first.")
+        if task.steps and not task.grading.step:
+            raise SetupError(f"Task {task.id} has steps, and each is graded as it ends. No patch can be graded.")
         self.format.check(task)
         self.started = time.monotonic()
-        self.runs = Runs(task, options)
+        self.runs = runs_of(task, options)
         self.reference = Reference(self.runs)
         self.flags: set[str] = set()
         self.control: ControlResult | None = None
@@ -136,11 +152,12 @@ class _Grader:
         resolved = bool(patch) and official.passed and not objection
         return self._whole(self.as_grade(run, result, unearned), resolved, source, undone, disagreement)
 
-    def grade_in_place(self, place: in_place.Place, patch: str) -> Grade:
+    def grade_in_place(self, place: in_place.Place | Apart, patch: str) -> Grade:
         """The agent's changes to the tests are undone first, since the container cannot be had twice."""
         roles = Roles(patch, self.grading, self.evidence)
         source, undone = patch, tuple[str, ...]()
-        if self.format.by_exit_status:  # a verifier that gives the reward brings its own tests
+        # A verifier that gives the reward brings its own tests.
+        if self.format.by_exit_status and isinstance(place, in_place.Place):
             source, undone = place.undo_tests(roles)
         run = place.run("official", self._hook(roles))
         try:
@@ -181,6 +198,7 @@ class _Grader:
             tests_passed=passed,
             tests_total=total,
             control=self.control,
+            rewards=run.result.rewards,
         )
 
     def _whole(

@@ -162,7 +162,7 @@ class Reference:
             task.grade_in,
         )
         given = replace(runs.limits, network=False), runs.timeout, runs.options.get("network")
-        return digest(ascii((__version__, runs.image_id, tests, given, digest_of_files(task))))
+        return digest(ascii((__version__, runs.identity, tests, given, digest_of_files(task))))
 
     @cached_property
     def _folder(self) -> Path:

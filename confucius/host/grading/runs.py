@@ -16,6 +16,8 @@ from confucius.host.store.records import Record
 from confucius.host.store.task import Task, TaskStart
 from confucius.host.tasks import build_image, sealing, start
 from confucius.host.tasks.formats import format_of, has_answer
+from confucius.host.tasks.formats.harbor.collecting import Collector
+from confucius.host.tasks.formats.harbor.steps import begin_step, remove_tests
 from confucius.host.tasks.formats.listed import LENIENT_APPLY
 from confucius.host.testrun import hook, lent_git
 from confucius.host.testrun.hook import NO_HOOK, Hook
@@ -41,6 +43,7 @@ _REPORTED = re.compile(
     r"|^test (?P<name>\S+)(?: - should panic)? \.\.\. (?P<word>ok|FAILED|ignored)",
     re.M,
 )
+_TO_SOLVE = 3600.0  # seconds, where the task gives its agent no limit
 _STATUSES = {"ok": "PASSED", "not ok": "FAILED", "FAILED": "FAILED", "TODO": "XFAIL"}
 
 
@@ -108,13 +111,15 @@ class Runs:
         return self._run(patch, online, log, replace(hook, files={**files, **hook.files}, then=self.rest), ())
 
     def _run(self, patch: str, online: bool, log: str, hook: Hook, looks: Sequence[Look]) -> Run:
-        """A fault that comes with this patch alone is a result."""
-
         def steps(trial: Trial) -> TrialResult:
             for look in looks:
                 trial.look(*look)
             return self.format.test(trial, _without_hidden(patch, trial))
 
+        return self._blaming_the_patch(steps, online, log, hook)
+
+    def _blaming_the_patch(self, steps: Steps, online: bool, log: str, hook: Hook) -> Run:
+        """A fault that comes with this patch alone is a result."""
         for tries_left in (2, 1, 0):
             try:
                 return self._try(steps, online, log, hook)
@@ -127,17 +132,33 @@ class Runs:
     def gold(self, online: bool, log: str = "", hook: Hook = NO_HOOK) -> Run:
         """With the task's own answer, or with no change if it has none."""
         patch, files = self.beside_hidden_tests(self.task.grading.gold_patch)
-        solution = None if self.task.grading.gold_patch else self.format.solution(self.task)
 
         def steps(trial: Trial) -> TrialResult:
-            if solution:
-                self.format.solve(trial, solution)
+            self.solve(trial)
             return self.format.test(trial, _without_hidden(patch, trial))
 
         try:
             return self._try(steps, online, log, replace(hook, files={**files, **hook.files}))
         except _AfterThePatch as error:
             raise error.fault from None
+
+    def solve(self, trial: Trial) -> None:
+        """Runs the task's own solution, if its answer is one. That has the agent's time, variables and network."""
+        task = trial.task
+        if task.grading.gold_patch or not (solution := self.format.solution(task)):
+            return
+        if not task.start.services:
+            return self.format.solve(trial, solution)
+        box, as_agent = trial.box, replace(task, grading=replace(task.grading, env=task.env))
+        online = box.limits.network
+        box.set_network(task.network if task.start.network_varies else online)
+        timeout = max(self.timeout, task.timeout or _TO_SOLVE)
+        solving = Trial(self.engine, as_agent, box, timeout, watched=False)
+        try:
+            self.format.solve(solving, solution)
+        finally:
+            trial.log += solving.log
+        box.set_network(online)
 
     def offline_once_built(self, source: str, build: str) -> Run:
         """The patch gets the network for the script `build`, which ends before the hidden tests come."""
@@ -163,6 +184,7 @@ class Runs:
     def in_place(self, box: Box, prepare: Callable[[Trial], str], log: str, hook: Hook) -> Run:
         """In the agent's container. `prepare` readies it, and gives the part of the patch to apply again."""
         trial = self._begin(box, hook)
+        trial.grading = replace(trial.grading, collect=())  # that was done when the agent ended
 
         def steps(trial: Trial) -> TrialResult:
             result = self.format.test(trial, _without_hidden(prepare(trial), trial))
@@ -171,7 +193,8 @@ class Runs:
                 trial.flush()
             return result
 
-        return self._test(trial, steps, False, log, may_stop=log != "control")  # another control may follow
+        # Another control may follow, or another step.
+        return self._test(trial, steps, False, log, may_stop=log != "control" and not self.task.goes_on)
 
     def beside_hidden_tests(self, source: str) -> tuple[str, dict[str, str]]:
         """The patch without the source files that hold hidden tests, and the text that each should get."""
@@ -197,6 +220,11 @@ class Runs:
     def image_id(self) -> str:
         build_image(self.engine, self.task)
         return self.engine.required(self.task.image).id
+
+    @property
+    def identity(self) -> object:
+        """What the tests' results depend on, besides the task and the options."""
+        return self.image_id
 
     @cached_property
     def _repo(self) -> str:
@@ -234,9 +262,8 @@ class Runs:
         image = started_image or self.image_id
         if workspace and not started_image:
             image = sealing.sealed_image(self.engine, image, self._repo, workspace, labels, wanted)
-        with self.engine.box(
-            image, limits=replace(self.limits, network=online), labels=labels, mounts=mounts
-        ) as box:
+        limits = replace(self.limits, network=online if wanted.network is None else wanted.network)
+        with self.engine.box(image, limits=limits, labels=labels, mounts=mounts) as box:
             if not started_image:  # the tests may be among the hidden paths, so those stay
                 start.begin(
                     self.engine,
@@ -247,7 +274,34 @@ class Runs:
                     task.env,
                     sealing.removals(replace(wanted, hide=())),
                 )
+            if task.steps:
+                self._reach_step(box)
+            box.set_network(online)
             yield self._begin(box, hook)
+
+    def _reach_step(self, box: Box) -> None:
+        """The earlier steps are solved by their own solutions, and tested, since tests can leave things behind."""
+        between, reached = box.limits.network, self.task.step_number
+        for number, step in enumerate(self.task.at_steps()[: reached + 1]):
+            if failure := begin_step(self.engine, box, step):
+                raise SetupError(f"Task {step.id} cannot be graded. {failure}. Correct the task.")
+            if number < reached:
+                earlier = Runs(step, self.options | {"logs": None})
+                with suppress(PatchFailed):
+                    earlier.solve(trial := earlier._begin(box, NO_HOOK))
+                    if step.grading.verifier:
+                        Collector(self.engine, step, box, box.services).run_commands()
+                    else:
+                        box.set_network(earlier.tests_online(between))
+                        self.format.test(trial, "")
+                if not step.grading.verifier:
+                    remove_tests(box)
+                box.set_network(between)
+
+    def tests_online(self, otherwise: bool) -> bool:
+        """Whether the user, or else the task, gives the tests the network."""
+        wishes = (self.options.get("network"), self.task.grading.network)
+        return next((each for each in wishes if each is not None), otherwise)
 
     def _begin(self, box: Box, hook: Hook) -> Trial:
         files = dict(hook.files)
@@ -272,22 +326,27 @@ class Runs:
         return Run(result, seen, output, online, self.watched, missed, reported, texts)
 
     def save(self, name: str, text: str | None) -> None:
-        if not name or not (folder := self.options.get("logs")):
+        if name:
+            self.save_file(f"{name}.log", None if text is None else text.encode(errors="replace")[-LOG_LIMIT:])
+
+    def save_file(self, name: str, data: bytes | None) -> None:
+        if not (folder := self.options.get("logs")):
             return
-        path = folder / f"{name}.log"
+        path = folder / name
         try:
             path.unlink(missing_ok=True)
-            if text is not None:
+            if data is not None:
                 folder.mkdir(parents=True, exist_ok=True)
                 with path.open("xb") as file:
-                    file.write(text.encode(errors="replace")[-LOG_LIMIT:])
+                    file.write(data)
         except OSError as error:
             raise InfrastructureError(f"Cannot write {path}: {error.strerror}") from error
 
 
 def memory_for(task: Task) -> int:
     """The bytes that its tests get, unless the user says otherwise."""
-    return max(Limits.memory, task.memory_mb << 20, format_of(task).memory_mb << 20)
+    verifiers = (each.grading.verifier.memory_mb for each in task.at_steps() if each.grading.verifier)
+    return max(Limits.memory, max(task.memory_mb, format_of(task).memory_mb, *verifiers) << 20)
 
 
 def _reported(output: str) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from confucius.cancellation import Cancellation
@@ -27,9 +28,13 @@ def at_start(
     lent, git = tools_for(start, workspace)
     if held:
         box.command, box.mounts = [*_HELD, *box.command], [*box.mounts, *lent]
+    online = box.limits.network
+    if start.network is not None:
+        box.limits = replace(box.limits, network=start.network)
     with box:
         if held:
             with (cancellation or Cancellation()).calling(box.kill):
                 begin(engine, box, start, repo, git, {}, removals(start))
+                box.set_network(online)
             box.stream.write(b"\n")
         yield box

@@ -95,7 +95,8 @@ def _add_images(found: Preview, tasks: Sequence[Task], options: Options) -> None
         found.unsupported = causes_among(tasks, options, engine)
     found.unsupported = found.unsupported or causes_among(tasks, options, None)
     found.due |= dict.fromkeys(found.unsupported, 0)
-    ways = {task.image: "build" if task.build_context else "pull" for task in tasks if found.due[task.id]}
+    needed = (each for task in tasks if found.due[task.id] for each in task.by_image())
+    ways = {task.image: "build" if task.build_context else "pull" for task in needed}
     found.images = dict.fromkeys(ways, "unknown")
     if engine and not options.ray:  # each node has images of its own
         with _noting(found):

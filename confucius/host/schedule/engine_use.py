@@ -19,8 +19,9 @@ def engine_of(run: RunFolder, name: str = "") -> Engine:
 
 def refuse_unfit(engine: Engine, task: Task) -> None:
     try:
-        for user in {task.user, task.grading.user}:
-            engine.refuse_unfit(task.image, user=user, builds=bool(task.build_context))
+        for user in {task.user, *(step.grading.user for step in task.at_steps())}:
+            for each in task.by_image():
+                engine.refuse_unfit(each.image, user=user, builds=bool(each.build_context))
     except SetupError as error:
         raise SetupError(f"Task {task.id}: {error}") from None
 

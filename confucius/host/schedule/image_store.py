@@ -6,7 +6,7 @@ import time
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
@@ -59,13 +59,20 @@ class ImageStore:
         """One task for each job to come, in order."""
         if self._ledger.exists():
             self._pulled = set(self._ledger.read_text().splitlines())
-        for task in tasks:
+        for task in (each for whole in tasks for each in whole.by_image()):
             self._jobs_left[task.image] += 1
             self._upcoming.setdefault(task.image, task)
 
     @contextmanager
     def holding(self, task: Task) -> Iterator[None]:
-        """For the length of one job, in which the task's image is not dropped."""
+        """For the length of one job, in which the task's images are not dropped."""
+        with ExitStack() as stack:
+            for each in task.by_image():
+                stack.enter_context(self._holding(each))
+            yield
+
+    @contextmanager
+    def _holding(self, task: Task) -> Iterator[None]:
         with self._changed:
             self._holders[task.image] += 1
             self._upcoming.pop(task.image, None)
@@ -86,13 +93,14 @@ class ImageStore:
                 self._changed.notify_all()
 
     def fetch(self, task: Task, cancellation: Cancellation) -> None:
-        """Returns once the task's image is here. Raises DiskFull, or what `Engine.pull` does."""
-        with self._changed:
-            fetch = self._fetches.get(task.image)
-            # Even a finished fetch is repeated: it may have failed, or the image may be gone again.
-            if not fetch or fetch.done():
-                fetch = self._begin_fetch(task)
-        cancellation.result_of(fetch)
+        """Returns once the task's images are here. Raises DiskFull, or what `Engine.pull` does."""
+        for each in task.by_image():
+            with self._changed:
+                fetch = self._fetches.get(each.image)
+                # Even a finished fetch is repeated: it may have failed, or the image may be gone again.
+                if not fetch or fetch.done():
+                    fetch = self._begin_fetch(each)
+            cancellation.result_of(fetch)
         self._pull_ahead()
 
     def _begin_fetch(self, task: Task) -> Future[None]:

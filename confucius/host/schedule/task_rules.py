@@ -13,6 +13,8 @@ from confucius.host.tasks.formats import format_of
 
 log = logging.getLogger(__name__)
 
+_NETWORK = {"on": True, "off": False}
+
 
 def is_in_place(task: Task, options: Options, agent: Agent) -> bool:
     return agent.one_container and (options.grade_in or task.grade_in) == "place"
@@ -21,7 +23,12 @@ def is_in_place(task: Task, options: Options, agent: Agent) -> bool:
 def with_options(task: Task, options: Options, agent: Agent) -> Task:
     grade_in: GradeIn = "place" if is_in_place(task, options, agent) else "fresh"
     start = replace(task.start, history=cast(History, options.history) or task.start.history)
-    return replace(task, start=start, grade_in=grade_in, network=task.network or options.network)
+    steps = tuple(replace(step, network=step.network or options.network) for step in task.steps)
+    task = replace(task, start=start, grade_in=grade_in, network=task.network or options.network, steps=steps)
+    asked = {_NETWORK[options.grade_network]} if options.grade_network in _NETWORK else set()
+    if grade_in == "place" and start.services and len(task.networks() | asked) > 1:
+        return replace(task, start=replace(start, network_varies=True))
+    return task
 
 
 def check_in_place(task: Task, options: Options, goes_on: bool) -> None:
@@ -34,8 +41,8 @@ def check_in_place(task: Task, options: Options, goes_on: bool) -> None:
     fix = "Give --grade-in fresh to grade its patch"
     if not format_of(task).grades_in_place:
         raise SetupError(f"Task {task.id} has tests that need a new container. {fix}.")
-    asked = {"on": True, "off": False}.get(options.grade_network, task.grading.network)
-    if asked is not None and asked != task.network:
+    asked = _NETWORK.get(options.grade_network, task.grading.network)
+    if asked is not None and asked != task.network and not task.start.services:
         have, other = ("have", "off") if asked else ("lack", "on")
         raise SetupError(
             f"Task {task.id}: its tests must {have} the network, unlike the agent's container, where they "
@@ -45,10 +52,12 @@ def check_in_place(task: Task, options: Options, goes_on: bool) -> None:
 
 def announce(tasks: Iterable[Task], options: Options, agent: Agent) -> None:
     """Says once what grading in place means for this run."""
-    if not (count := sum((options.grade_in or task.grade_in) == "place" for task in tasks)):
+    placed = (task for task in tasks if (options.grade_in or task.grade_in) == "place")
+    whole = options.grade and agent.one_container
+    if not (count := sum(not (whole and all(each.grading.verifier for each in task.at_steps())) for task in placed)):
         return
     which = f"{count} task{'s are' if count > 1 else ' is'}"
-    if options.grade and agent.one_container:
+    if whole:
         log.warning(
             "%s graded in the agent's own container, which seals less: the agent's jobs run beside the "
             "tests, and a Harbor task keeps its git history and its network. "

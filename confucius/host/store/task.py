@@ -29,6 +29,43 @@ Reason = Literal[
 ControlResult = Literal["held", "caught", "inconclusive", "none"]
 
 
+# How the rewards of a task's steps make one: the mean of those that were run, or the last.
+WholeReward = Literal["mean", "final"]
+MAIN = "main"  # the agent's container, among a task's services
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A file or a folder that is taken from a container once the agent has ended."""
+
+    source: str  # there, and in a separate verifier's
+    destination: str  # in the rollout's archive of them
+    exclude: tuple[str, ...] = ()
+    service: str = MAIN
+
+
+@dataclass(frozen=True)
+class Collect:
+    """A command that is run just before that."""
+
+    command: str
+    service: str = MAIN
+    timeout: float = 60.0
+    user: str = ""
+
+
+@dataclass(frozen=True)
+class Verifier:
+    """A container of their own for the tests."""
+
+    image: str = ""  # one that holds them. Empty: the task's own image, started as for the agent
+    build_context: str = ""  # in the task's folder
+    workdir: str = ""
+    memory_mb: int = 0
+    env: dict[str, str] = field(default_factory=dict)
+    network: bool = False  # while it starts
+
+
 @dataclass(frozen=True)
 class Grading:
     """All that grading needs. None of it may reach the agent."""
@@ -56,6 +93,24 @@ class Grading:
     other_tests: dict[str, str] = field(default_factory=dict)
     # What the task's own solution takes from the host. The rest of its variables are in its command.
     solution_env: dict[str, str] = field(default_factory=dict, compare=False)
+    tests: tuple[str, ...] = ("tests",)  # the parts of a Harbor task's folder that make up /tests
+    verifier: Verifier | None = None
+    artifacts: tuple[Artifact, ...] = ()
+    collect: tuple[Collect, ...] = ()
+    step: str = ""  # the name of the step that it grades
+
+
+@dataclass(frozen=True)
+class Step:
+    """One of the tasks that an agent is given in turn, in one container."""
+
+    name: str
+    prompt: str
+    grading: Grading  # without its folder, which is the task's
+    timeout: float = 0.0
+    network: bool = False
+    ready: str = ""  # a script that waits, after its set-up
+    thresholds: dict[str, float] = field(default_factory=dict)  # a reward under one of these ends the task
 
 
 @dataclass(frozen=True)
@@ -79,6 +134,7 @@ class TaskStart:
     ready: str = ""  # a script that then waits for the services
     network_varies: bool = False  # whether `Box.set_network` may be called
     files: StartFiles | None = None  # copied in before that script runs
+    network: bool | None = None  # apart from the agent's turn and the tests. None: as in those
     # These follow from the task's format and its tests. Release 0.2.0 lacked them, so no comparison counts them.
     # Whether a pattern in `hide` has to hide something.
     must_match: bool = field(default=False, compare=False)
@@ -118,6 +174,8 @@ class Task(Record):
     network: bool = False  # whether the agent needs it
     start: TaskStart = field(default=TaskStart(), repr=False)
     grade_in: GradeIn = "fresh"  # the patch in a new container, or the agent's container as it was left
+    steps: tuple[Step, ...] = field(default=(), repr=False)  # with these, `prompt` is the first one's
+    whole_reward: WholeReward = "mean"
     files: str = ""  # a digest of the files that grading reads on this machine, when it was loaded
     unsupported: str = ""  # why it cannot be run. Such a task has nothing else but its id
 
@@ -125,6 +183,63 @@ class Task(Record):
     def from_json(cls, data: Any, where: object = "This record") -> Self:
         task = super().from_json(data, where)
         return task if "secret_id" in data else replace(task, secret_id=task.grading.kind == "pro")  # 0.1.0
+
+    def at_steps(self) -> list["Task"]:
+        """The task as it is in each of its steps. One without steps is its own only one."""
+        folder = self.grading.folder
+        return [
+            replace(
+                self,
+                prompt=step.prompt,
+                timeout=step.timeout,
+                network=step.network,
+                grading=replace(step.grading, folder=folder),
+            )
+            for step in self.steps
+        ] or [self]
+
+    @property
+    def step_number(self) -> int:
+        """From 0, of one that `at_steps` gave."""
+        return [step.name for step in self.steps].index(self.grading.step)
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether another step needs the container after this one's tests."""
+        return bool(self.steps) and self.grading.step != self.steps[-1].name
+
+    def networks(self) -> set[bool]:
+        """Whether the agent's container is online, in the agent's turns and in the tests that run there."""
+        steps = self.at_steps()
+        shared = (each.grading.network for each in steps if not each.grading.verifier)
+        return {each.network for each in steps} | {each for each in shared if each is not None}
+
+    def verifiers_task(self) -> "Task":
+        """The task whose container is that of this one's separate verifier."""
+        verifier = self.grading.verifier
+        assert verifier
+        start = TaskStart(history="all", services=True) if verifier.image else replace(self.start, ready="")
+        varies = verifier.network != self.grading.network
+        own = verifier.build_context and f"{self.grading.folder}/{verifier.build_context}"
+        return replace(
+            self,
+            image=verifier.image or self.image,
+            build_context=own if verifier.image else self.build_context,
+            repo_path=verifier.workdir,
+            memory_mb=verifier.memory_mb,
+            env=verifier.env,
+            user="",
+            start=replace(start, network=verifier.network if varies else None, network_varies=varies),
+            grade_in="place",
+            grading=replace(self.grading, verifier=None, collect=()),
+            steps=(),
+        )
+
+    def by_image(self) -> list["Task"]:
+        """A task for each image that it needs. It is itself the first."""
+        own = (each for each in self.at_steps() if each.grading.verifier and each.grading.verifier.image)
+        others = {each.image: each for each in map(Task.verifiers_task, own) if each.image != self.image}
+        return [self, *others.values()]
 
     @property
     def public_id(self) -> str:
@@ -136,14 +251,14 @@ class Task(Record):
     @property
     def fingerprint(self) -> str:
         """Changes when anything in the task or its files does."""
-        return hashlib.sha256(json.dumps(_set_fields(self), sort_keys=True).encode()).hexdigest()
+        return hashlib.sha256(json.dumps(self, default=_set_fields, sort_keys=True).encode()).hexdigest()
 
 
 def _set_fields(record: Any) -> dict[str, Any]:
     """Those that are not at their defaults, so that a later release's new field changes no fingerprint."""
     values = ((each, getattr(record, each.name)) for each in fields(record) if each.compare)
     return {
-        each.name: _set_fields(value) if is_dataclass(value) else value
+        each.name: value
         for each, value in values
         if value != (each.default_factory() if callable(each.default_factory) else each.default)
     }
@@ -165,3 +280,5 @@ class Grade(Record):
     tests_total: int | None = None
     flags: tuple[str, ...] = ()  # what is suspicious, and not proven
     control: ControlResult | None = None  # None if no pass was left to examine
+    rewards: dict[str, float] = field(default_factory=dict)  # the numbers that a Harbor verifier gave, by name
+    steps: dict[str, float] = field(default_factory=dict)  # the reward of each step that counts, by its name

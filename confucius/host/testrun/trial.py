@@ -69,6 +69,7 @@ class TrialResult:
     contradicted: tuple[str, ...] = ()  # tests reported as both failed and passed
     restored: tuple[str, ...] = ()  # files whose changes were overwritten before the tests ran
     reward: float | None = None  # where the task's own verifier gives a number
+    rewards: dict[str, float] = field(default_factory=dict)  # all that it gives, by name
 
     @classmethod
     def of(cls, failing: Sequence[str], resolved: bool, **evidence: Any) -> Self:

@@ -20,7 +20,7 @@ import signal as signals
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from functools import cache
@@ -178,6 +178,23 @@ class ApptainerBox(Box):
             with suppress(InfrastructureError):  # it has just stopped
                 return self._transfer(f"read {path}", "get", path, limit)
         return self._transfer(f"read {path}", "recover", path, limit)
+
+    def put_tree(self, archive: bytes) -> None:
+        self._transfer("write files", "unpack", "/", 0, archive)
+
+    def get_tree(self, path: str) -> Generator[bytes, None, None]:
+        with (
+            self._errors(f"read {path} in {self.name}"),
+            self._helper("pack", path, stdin=subprocess.DEVNULL) as helper,
+        ):
+            assert helper.stdout and helper.stderr
+            try:
+                while chunk := helper.stdout.read(CHUNK):
+                    yield chunk
+                if helper.wait():
+                    raise OSError(programs.last_words(helper.stderr.read().decode(errors="replace")))
+            finally:
+                helper.kill()
 
     def snapshot(self, name: str = "", labels: Mapping[str, str] | None = None) -> str:
         facts = self._facts()

@@ -7,6 +7,8 @@
     inside.py FOLDER get PATH LIMIT              print a file of the box
     inside.py FOLDER recover PATH LIMIT          the same once the box has stopped
     inside.py FOLDER alone COMMAND...            with no box, run a command that may restore files' owners
+    inside.py FOLDER unpack PATH                 unpack the tar archive on stdin in a folder of the box
+    inside.py FOLDER pack PATH                   print a file or a folder of the box as a tar archive
 
 A failure of its own is a line on stderr.
 """
@@ -23,6 +25,7 @@ import sys
 import termios
 import tty
 import warnings  # noqa: F401  os.execvpe imports it, which it cannot do once the root has changed
+from contextlib import suppress
 from typing import Any, NoReturn
 
 # Docker's default capabilities, less MKNOD. Without SYS_ADMIN, a read-only mount stays so.
@@ -69,6 +72,8 @@ def main(folder: str, action: str, *arguments: str) -> int:
         box = json.load(file)
     if action == "keep":
         return keep(box, int(arguments[0]), arguments[1:])
+    if action in ("pack", "unpack"):
+        return (pack if action == "pack" else unpack)(box, arguments[0])
     if action == "recover":
         _mount("overlay", "root", _READ_ONLY, f"userxattr,lowerdir=upper:{_layers(box)}")
         os.chroot("root")
@@ -168,6 +173,39 @@ def get(path: str, limit: int) -> int:
         return NO_FILE
     with open(descriptor, "rb") as file:
         sys.stdout.buffer.write(file.read(limit))
+    return 0
+
+
+def _tarfile_in(box: dict[str, Any]) -> Any:
+    import tarfile  # before the root changes
+
+    vars(tarfile).update(pwd=None, grp=None)  # to look a name up would load the box's libraries
+    join(box)
+    return tarfile
+
+
+def unpack(box: dict[str, Any], path: str) -> int:
+    with _tarfile_in(box).open(fileobj=sys.stdin.buffer, mode="r|") as tar:
+        tar.extraction_filter = lambda entry, _: entry
+        for entry in tar:
+            target = os.path.join(path, entry.name)
+            if os.path.islink(target) or os.path.isfile(target):
+                os.unlink(target)
+            tar.extract(entry, path, numeric_owner=True)
+    return 0
+
+
+def pack(box: dict[str, Any], path: str) -> int:
+    tarfile = _tarfile_in(box)
+    waiting = [(path, "top")] if os.path.lexists(path) else []
+    if waiting:
+        tar = tarfile.open(fileobj=sys.stdout.buffer, mode="w|", format=tarfile.GNU_FORMAT)
+        for source, name in waiting:  # which grows
+            with suppress(OSError):  # a job may have removed it. One that shrinks it spoils the archive
+                tar.add(source, name, recursive=False)
+                if not os.path.islink(source):
+                    waiting += [(f"{source}/{each}", f"{name}/{each}") for each in sorted(os.listdir(source))]
+        tar.close()
     return 0
 
 

@@ -2,10 +2,11 @@
 
 import io
 import os
+import re
 import shutil
 import tarfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -27,6 +28,7 @@ MANAGED = "confucius.managed"
 # The SDK loses output that arrives along with the HTTP headers, so the command waits for a line from us.
 # Its pid names the process group to kill at a timeout. One pipe for both streams keeps them in order.
 _EXEC = ("/bin/sh", "-c", 'read -r _; echo $$; exec "$@" 2>&1 </dev/null', "sh")
+_LEADS_NOWHERE = re.compile("not a directory|no such file|too many (levels|links)|name too long", re.I)
 _GO_TYPE_BITS = 0x8F280000  # os.ModeType: set for anything but a regular file
 
 
@@ -98,6 +100,22 @@ class DockerBox(Box):
             tar.addfile(entry, io.BytesIO(data))
         with self.api.errors(f"write {path} in {self.name}"):
             self.api.client().put_archive(self.name, "/", archive.getvalue())
+
+    def put_tree(self, archive: bytes) -> None:
+        with self.api.errors(f"write files in {self.name}"):
+            self.api.client().put_archive(self.name, "/", archive)
+
+    def get_tree(self, path: str) -> Generator[bytes, None, None]:
+        with self.api.errors(f"read {path} in {self.name}"):
+            try:
+                chunks, _ = self.api.client().get_archive(self.name, path, chunk_size=1 << 16)
+            except APIError as error:
+                if not isinstance(error, NotFound) and not _LEADS_NOWHERE.search(str(error)):
+                    raise
+                self.state()  # a missing container is an error, not a missing file
+                return
+            with closing(chunks):
+                yield from chunks
 
     def get(self, path: str, limit: int = FILE_LIMIT) -> bytes | None:
         with self.api.errors(f"read {path} in {self.name}"):

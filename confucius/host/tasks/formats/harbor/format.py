@@ -6,6 +6,7 @@ from pathlib import Path
 from confucius.host.store.task import Task
 from confucius.host.store.variables import is_stand_in
 from confucius.host.tasks.formats.base import TaskFormat
+from confucius.host.tasks.formats.harbor.collecting import Collector
 from confucius.host.tasks.formats.harbor.reading import KIND, read_config
 from confucius.host.tasks.formats.harbor.rules import SHELL
 from confucius.host.tasks.formats.harbor.running import solve, verify
@@ -21,7 +22,9 @@ class Harbor(TaskFormat):
     tests_folder = "/tests"
 
     def solution(self, task: Task) -> Path | None:
-        folder = Path(task.grading.folder, "solution")
+        step = task.grading.step or "".join(each.name for each in task.steps[:1])
+        own = Path(task.grading.folder, "steps", step, "solution")
+        folder = own if step and own.is_dir() else Path(task.grading.folder, "solution")
         return folder if (folder / "solve.sh").is_file() else None
 
     def solve_command(self, task: Task) -> str:
@@ -40,7 +43,9 @@ class Harbor(TaskFormat):
 
     def test(self, trial: Trial, patch: str) -> TrialResult:
         trial.apply(patch, GIT_APPLY, f"{GIT_APPLY} --3way", FUZZY_APPLY)
-        tests = Path(trial.grading.folder, "tests")
-        if not (tests / "test.sh").is_file():
-            raise trial.broken(f"{tests}/test.sh is gone", "Put the task's folder back.")
-        return verify(trial, [tests])
+        folders = [Path(trial.grading.folder, name) for name in trial.grading.tests]
+        if folders and not any((each / "test.sh").is_file() for each in folders):
+            raise trial.broken(f"{folders[-1]}/test.sh is gone", "Put the task's folder back.")
+        if trial.grading.collect:
+            Collector(trial.engine, trial.task, trial.box, trial.box.services).run_commands()
+        return verify(trial, list(filter(Path.is_dir, folders)))

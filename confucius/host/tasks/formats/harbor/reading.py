@@ -13,6 +13,8 @@ from confucius.host.tasks.fields import checked_id, checked_image, checked_promp
 from confucius.host.tasks.formats.harbor.files import digest_of, refuse_bad_links
 from confucius.host.tasks.formats.harbor.rules import as_harbor_runs_it
 from confucius.host.tasks.formats.harbor.variables import variables_of
+from confucius.host.tasks.formats.harbor.phases import require_tests, step_folder, with_phases
+from confucius.host.tasks.formats.harbor.sections import image_name, is_offline, megabytes
 from confucius.host.tasks.rows import Row, brief
 from confucius.text import printable, read_text
 
@@ -38,8 +40,8 @@ def read_task(folder: Path, gradable: bool = True) -> Task:
         for name in ("environment", "agent", "verifier", "metadata")
     )
     _refuse_unsupported(folder, config, environment)
-    if gradable and not (folder / "tests/test.sh").is_file():
-        raise SetupError(f"{folder}/tests/test.sh is missing. Add it, or run without grading.")
+    steps = Row(str(path), config).inners("steps")
+    instruction = Path(folder, *map(step_folder, steps[:1]), "instruction.md")
 
     name = checked_id(folder.name, printable(str(folder)))
     context, image = folder / "environment", environment.word("docker_image")
@@ -47,19 +49,19 @@ def read_task(folder: Path, gradable: bool = True) -> Task:
     if not image and not dockerfile:
         raise environment.error("docker_image", "it is missing. Give it, or add environment/Dockerfile.")
     workdirs = re.findall(r"^\s*WORKDIR\s+(/[^\s$]*)\s*$", dockerfile, re.M | re.I)
-    shared_env, offline = variables_of(environment), _offline(environment, False)
+    shared_env, offline = variables_of(environment), is_offline(environment, False)
     solution_env = variables_of(Row(f"{path}, [solution]", config.get("solution", {})))
     task = Task(
         id=name,
-        prompt=checked_prompt(read_text(folder / "instruction.md"), f"{folder}/instruction.md"),
+        prompt=checked_prompt(read_text(instruction), str(instruction)),
         image=checked_image(
-            image or _image_name(context), f"{environment.where}, field docker_image", folder
+            image or image_name(context), f"{environment.where}, field docker_image", folder
         ),
         build_context="" if image else str(context),
         repo=metadata.word("repo") if isinstance(metadata.get("repo"), str) else _pro_repo(name),
         repo_path=environment.word("workdir") or "".join(workdirs[-1:]),
         cpus=environment.number("cpus"),
-        memory_mb=int(environment.number("memory_mb") or _megabytes(environment)),
+        memory_mb=int(environment.number("memory_mb") or megabytes(environment)),
         timeout=agent.number("timeout_sec"),
         env=shared_env,
         user=agent.word("user"),
@@ -73,12 +75,14 @@ def read_task(folder: Path, gradable: bool = True) -> Task:
             solution_env={key: value for key, value in solution_env.items() if is_stand_in(value)},
             user=verifier.word("user"),
             timeout=verifier.number("timeout_sec", 600.0),
-            network=not _offline(verifier, offline),
+            network=not is_offline(verifier, offline),
         ),
     )
     if _pro_repo(name) or "swe-bench_pro-v2" in image:  # Pro V2 grades a patch, by rules of its own
+        require_tests(folder / "tests", gradable)
         return task
-    return as_harbor_runs_it(task, config, dockerfile, network=not _offline(agent, offline))
+    task = as_harbor_runs_it(task, config, dockerfile, network=not is_offline(agent, offline))
+    return with_phases(task, config, gradable)
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -90,33 +94,11 @@ def read_config(path: Path) -> dict[str, Any]:
 
 def _refuse_unsupported(folder: Path, config: dict[str, Any], environment: Row) -> None:
     needs = {
-        "several steps": config.get("steps"),
         "a GPU": environment.number("gpus"),
         "Docker Compose": any(folder.glob("environment/docker-compose.y*ml")),
-        "a separate image for its tests": config.get("verifier", {}).get("environment"),
     }
     for need in filter(needs.get, needs):
         raise SetupError(f"{folder} needs {need}, which is not supported. Run that task with Harbor.")
-
-
-def _image_name(context: Path) -> str:
-    return f"confucius-task:{digest_of(context)}"
-
-
-def _offline(section: Row, default: bool) -> bool:
-    mode = section.word("network_mode")
-    if mode not in ("", "public", "no-network", "allowlist"):
-        raise section.error("network_mode", f"it must be public, no-network or allowlist, not {brief(mode)}.")
-    return mode == "no-network" if mode else not section.flag("allow_internet", not default)
-
-
-def _megabytes(environment: Row) -> float:
-    """Older tasks write memory = "2G"."""
-    if not (text := environment.word("memory")):
-        return 0
-    if not (size := re.fullmatch(r"(\d+(?:\.\d+)?) ?([GM])i?B?", text, re.I)):
-        raise environment.error("memory", f"{brief(text)} is not a size. Write memory_mb = 2048 instead.")
-    return float(size[1]) * (1024 if size[2] in "Gg" else 1)
 
 
 def _pro_repo(name: str) -> str:

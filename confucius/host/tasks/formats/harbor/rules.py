@@ -34,17 +34,21 @@ def as_harbor_runs_it(task: Task, config: dict[str, Any], dockerfile: str, netwo
     health = Row(f"{folder}/task.toml, [environment.healthcheck]", environment.get("healthcheck", {}))
     return replace(
         task,
-        prompt=checked_prompt(_CANARY.sub("", task.prompt), f"{folder}/instruction.md"),
+        prompt=statement(task.prompt, folder / "instruction.md"),
         repo_path=task.repo_path if workdir or _is_last_word(task.repo_path, dockerfile) else WORKDIR,
         network=network,
         start=TaskStart(
             history="all",
             services=True,
-            ready=_waiting(health, workdir),
+            ready=waiting(health, workdir),
             files=start_files(folder / "environment", workdir),
         ),
         grade_in="place",
     )
+
+
+def statement(text: str, path: Path) -> str:
+    return checked_prompt(_CANARY.sub("", text), str(path))
 
 
 def _is_last_word(workdir: str, dockerfile: str) -> bool:
@@ -53,7 +57,7 @@ def _is_last_word(workdir: str, dockerfile: str) -> bool:
     return workdir != "/" and lines[-1:] == [workdir]
 
 
-def _waiting(health: Row, workdir: str) -> str:
+def waiting(health: Row, workdir: str) -> str:
     if not health.columns:
         return ""
     defaults = {"interval": 5, "timeout": 30, "start_period": 0, "start_interval": 5}
@@ -64,11 +68,10 @@ def _waiting(health: Row, workdir: str) -> str:
 
 
 def _refuse(folder: Path, config: dict[str, Any]) -> None:
-    environment, verifier = config.get("environment", {}), config.get("verifier", {})
+    environment = config.get("environment", {})
     own = environment.get("network_mode")
     modes = [config.get(phase, {}).get("network_mode", own) for phase in ("agent", "verifier")]
     needs = {
-        "a separate container for its tests": verifier.get("environment_mode") == "separate",
         "a list of allowed hosts": "allowlist" in modes,
         "Windows": str(environment.get("os", "linux")).lower() != "linux",
         "a TPU": environment.get("tpu"),

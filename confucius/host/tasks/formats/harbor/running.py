@@ -39,8 +39,8 @@ def verify(trial: Trial, folders: Sequence[Path]) -> TrialResult:
         return TrialResult("no_test_results", f"tests/test.sh wrote no reward: {last_line(done.output)}")
     kept = (int(reward) if reward.is_integer() else reward) if as_harbor else None
     if reward >= 1:
-        return TrialResult("resolved", reward=kept)
-    return TrialResult("tests_failed", f"The task's reward is {reward:g}.", reward=kept)
+        return TrialResult("resolved", reward=kept, rewards=named)
+    return TrialResult("tests_failed", f"The task's reward is {reward:g}.", reward=kept, rewards=named)
 
 
 def rewards(trial: Trial) -> dict[str, float]:
