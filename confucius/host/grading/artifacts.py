@@ -99,7 +99,9 @@ class Collected:
                 break
         return found
 
-    def _gather(self, tar: tarfile.TarFile, found: dict[str, _Entry], exclude: Sequence[str], get: Any) -> None:
+    def _gather(
+        self, tar: tarfile.TarFile, found: dict[str, _Entry], exclude: Sequence[str], get: Any
+    ) -> None:
         is_excluded, top = _exclusion(exclude), None
         for count, member in enumerate(tar):
             top = member.name if top is None else top

@@ -13,20 +13,20 @@ from confucius.errors import SetupError
 from confucius.host import diffs
 from confucius.host.engines import Box
 from confucius.host.grading import flags, in_place, network, outcomes
+from confucius.host.grading.artifacts import ARCHIVE, Collected
 from confucius.host.grading.control import Attempt, Control
 from confucius.host.grading.products import without_products
 from confucius.host.grading.reference import BrokenTask, Reference, is_the_answer
 from confucius.host.grading.roles import Evidence, Roles
-from confucius.host.grading.runs import GradingOptions, Look, Run, Runs
+from confucius.host.grading.runs import GradingOptions, Look, Run
 from confucius.host.grading.scrutiny import scrutinise
-from confucius.host.grading.artifacts import ARCHIVE, Collected
 from confucius.host.grading.separate import Apart, SeparateRuns, collect, runs_of
-from confucius.host.tasks.formats.harbor.collecting import Collector
 from confucius.host.grading.separation import without_test_changes
 from confucius.host.grading.targets import Targets
 from confucius.host.store.extras import NO_EXTRAS, Extras
 from confucius.host.store.task import ControlResult, Grade, Task
 from confucius.host.tasks.formats import format_of
+from confucius.host.tasks.formats.harbor.collecting import Collector
 from confucius.host.testrun.hook import Hook
 from confucius.host.testrun.trial import START, TrialResult, printed
 from confucius.host.threads import cached_property
@@ -94,7 +94,9 @@ class _Grader:
         if not self.format.is_gradable(task):
             raise SetupError(f"Task {task.id} was loaded without its tests. Call make_gradable first.")
         if task.steps and not task.grading.step:
-            raise SetupError(f"Task {task.id} has steps, and each is graded as it ends. No patch can be graded.")
+            raise SetupError(
+                f"Task {task.id} has steps, and each is graded as it ends. No patch can be graded."
+            )
         self.format.check(task)
         self.started = time.monotonic()
         self.runs = runs_of(task, options)

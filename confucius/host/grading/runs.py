@@ -327,7 +327,9 @@ class Runs:
 
     def save(self, name: str, text: str | None) -> None:
         if name:
-            self.save_file(f"{name}.log", None if text is None else text.encode(errors="replace")[-LOG_LIMIT:])
+            self.save_file(
+                f"{name}.log", None if text is None else text.encode(errors="replace")[-LOG_LIMIT:]
+            )
 
     def save_file(self, name: str, data: bytes | None) -> None:
         if not (folder := self.options.get("logs")):

@@ -1,10 +1,8 @@
 """A verifier in a container of its own, which gets nothing of the agent's work but the artifacts."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
-from confucius.host.engines import Box
 from confucius.host.grading.artifacts import MOST_BYTES, MOST_FILES, Collected, TooLarge
 from confucius.host.grading.runs import GradingOptions, Look, Run, Runs
 from confucius.host.store.task import MAIN, Task
@@ -64,7 +62,9 @@ class SeparateRuns(Runs):
             self._handed[work] = self._of_work(patch, hook.then, looks)
         return self.verify(self._handed[work], online, log, replace(hook, then=""))
 
-    def _of_work(self, patch: str, then: str = "", looks: Sequence[Look] = (), solves: bool = False) -> Handed:
+    def _of_work(
+        self, patch: str, then: str = "", looks: Sequence[Look] = (), solves: bool = False
+    ) -> Handed:
         with self.agents.visit() as trial:
             try:
                 for look in looks:

@@ -54,7 +54,11 @@ def announce(tasks: Iterable[Task], options: Options, agent: Agent) -> None:
     """Says once what grading in place means for this run."""
     placed = (task for task in tasks if (options.grade_in or task.grade_in) == "place")
     whole = options.grade and agent.one_container
-    if not (count := sum(not (whole and all(each.grading.verifier for each in task.at_steps())) for task in placed)):
+    if not (
+        count := sum(
+            not (whole and all(each.grading.verifier for each in task.at_steps())) for task in placed
+        )
+    ):
         return
     which = f"{count} task{'s are' if count > 1 else ' is'}"
     if whole:

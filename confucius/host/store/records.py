@@ -102,7 +102,9 @@ def _left_over(record: Any, data: Json) -> Json:
 
 def _written(record: Any, unknown: Json) -> Json:
     own = {key: value for key, value in vars(record).items() if key != "unknown"}
-    inner: Json = {key: _written(value, unknown.get(key, {})) for key, value in own.items() if is_dataclass(value)}
+    inner: Json = {
+        key: _written(value, unknown.get(key, {})) for key, value in own.items() if is_dataclass(value)
+    }
     lists = (key for key, value in own.items() if type(value) is tuple and value and is_dataclass(value[0]))
     inner |= {key: [_written(each, {}) for each in own[key]] for key in lists}
     return own | inner | {key: value for key, value in unknown.items() if key not in own}

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, Self
 
 from confucius.host.store.records import Record
@@ -280,5 +280,7 @@ class Grade(Record):
     tests_total: int | None = None
     flags: tuple[str, ...] = ()  # what is suspicious, and not proven
     control: ControlResult | None = None  # None if no pass was left to examine
-    rewards: dict[str, float] = field(default_factory=dict)  # the numbers that a Harbor verifier gave, by name
+    rewards: dict[str, float] = field(
+        default_factory=dict
+    )  # the numbers that a Harbor verifier gave, by name
     steps: dict[str, float] = field(default_factory=dict)  # the reward of each step that counts, by its name

@@ -58,7 +58,9 @@ def _step(task: Task, top: Row, row: Row, gradable: bool) -> Step:
     return Step(
         name=row.text("name"),
         prompt=statement(read_text(instruction), instruction),
-        grading=replace(_grading(task, [top, row], gradable), folder="", gold_patch="", step=row.text("name")),
+        grading=replace(
+            _grading(task, [top, row], gradable), folder="", gold_patch="", step=row.text("name")
+        ),
         timeout=agent.number("timeout_sec", task.timeout),
         network=not _is_offline(task, agent, not task.network),
         ready=waiting(row.inner("healthcheck"), workdir),
@@ -81,7 +83,9 @@ def _grading(task: Task, levels: list[Row], gradable: bool) -> Grading:
     tests = ["tests", *(f"{step_folder(step)}/tests" for step in levels[1:])]
     environment, verifier, grading = levels[0].inner("environment"), None, task.grading
     if next((mode for mode in map(_mode, reversed(sections)) if mode), "shared") == "separate":
-        own = (each.inner("environment") for each in reversed(sections) if each.get("environment") is not None)
+        own = (
+            each.inner("environment") for each in reversed(sections) if each.get("environment") is not None
+        )
         environment = next(own, environment)
         verifier = _verifier(task, environment, list(zip(sections, tests, strict=True)))
     env, offline = variables_of(environment), _is_offline(task, environment, False)
@@ -152,7 +156,9 @@ def _artifact(row: Row) -> Artifact:
     def plain(name: str) -> str:
         parts = [part for part in PurePosixPath(row.word(name)).parts if part.strip("/")]
         if not parts or ".." in parts:
-            raise row.error(name, f"it must name a file or a folder, without `..`, not {brief(row.get(name))}.")
+            raise row.error(
+                name, f"it must name a file or a folder, without `..`, not {brief(row.get(name))}."
+            )
         return "/".join(parts)
 
     source, destination = plain("source"), plain("destination" if row.word("destination") else "source")
@@ -171,4 +177,6 @@ def _is_offline(task: Task, section: Row, default: bool) -> bool:
 
 
 def _unsupported(task: Task, need: str) -> SetupError:
-    return SetupError(f"{task.grading.folder} needs {need}, which is not supported. Run that task with Harbor.")
+    return SetupError(
+        f"{task.grading.folder} needs {need}, which is not supported. Run that task with Harbor."
+    )

@@ -10,12 +10,12 @@ from confucius.host import diffs
 from confucius.host.store.task import Grading, Task
 from confucius.host.store.variables import is_stand_in
 from confucius.host.tasks.fields import checked_id, checked_image, checked_prompt
-from confucius.host.tasks.formats.harbor.files import digest_of, refuse_bad_links
-from confucius.host.tasks.formats.harbor.rules import as_harbor_runs_it
-from confucius.host.tasks.formats.harbor.variables import variables_of
+from confucius.host.tasks.formats.harbor.files import refuse_bad_links
 from confucius.host.tasks.formats.harbor.phases import require_tests, step_folder, with_phases
+from confucius.host.tasks.formats.harbor.rules import as_harbor_runs_it
 from confucius.host.tasks.formats.harbor.sections import image_name, is_offline, megabytes
-from confucius.host.tasks.rows import Row, brief
+from confucius.host.tasks.formats.harbor.variables import variables_of
+from confucius.host.tasks.rows import Row
 from confucius.text import printable, read_text
 
 KIND = "harbor"
@@ -54,9 +54,7 @@ def read_task(folder: Path, gradable: bool = True) -> Task:
     task = Task(
         id=name,
         prompt=checked_prompt(read_text(instruction), str(instruction)),
-        image=checked_image(
-            image or image_name(context), f"{environment.where}, field docker_image", folder
-        ),
+        image=checked_image(image or image_name(context), f"{environment.where}, field docker_image", folder),
         build_context="" if image else str(context),
         repo=metadata.word("repo") if isinstance(metadata.get("repo"), str) else _pro_repo(name),
         repo_path=environment.word("workdir") or "".join(workdirs[-1:]),

@@ -22,7 +22,10 @@ def begin_step(engine: Engine, box: Box, task: Task) -> str:
     files = Path(task.grading.folder, "steps", step.name, "workdir")
     if files.is_dir():
         box.put_tree(_archive(files, workdir))
-    scripts = {"setup.sh": f"exec {SHELL} ./setup.sh" * (files / "setup.sh").is_file(), "health check": step.ready}
+    scripts = {
+        "setup.sh": f"exec {SHELL} ./setup.sh" * (files / "setup.sh").is_file(),
+        "health check": step.ready,
+    }
     for name in filter(scripts.get, scripts):
         done = box.exec(
             f"cd {shlex.quote(workdir)} || exit\n{scripts[name]}",
