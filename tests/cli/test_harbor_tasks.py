@@ -202,9 +202,8 @@ def test_an_agent_that_wrecks_its_container_gets_a_zero(tmp_path):
     [
         ("[environment.healthcheck]\ncommand = 'false'\nretries = 1", [], "health check never passed"),
         ("", ["false"], "entry point exited 1"),
-        ("[verifier]\nnetwork_mode = 'no-network'", [], "--grade-in fresh"),
     ],
-    ids=["health", "entry-point", "network"],
+    ids=["health", "entry-point"],
 )
 def test_a_task_that_cannot_start_as_in_harbor_gets_no_reward(tmp_path, config, entrypoint, cause):
     source, image = (

@@ -180,7 +180,7 @@ def test_the_image_knows_a_working_directory_that_the_dockerfile_does_not_spell_
 @pytest.mark.parametrize(
     ("config", "line", "need"),
     [
-        ("[verifier]\nenvironment_mode = 'separate'", "", "a separate container for its tests"),
+        ("[verifier.environment]\ngpus = 1", "", "a GPU for its verifier"),
         ("[agent]\nnetwork_mode = 'allowlist'", "", "a list of allowed hosts"),
         ("[environment]\nos = 'windows'", "", "Windows"),
         ("[[environment.mcp_servers]]\nname = 'a'", "", "MCP servers"),

@@ -93,7 +93,7 @@ def _grading(task: Task, levels: list[Row], gradable: bool) -> Grading:
         env, offline = env | variables_of(each), _is_offline(task, each, offline)
         user, timeout = each.word("user") or grading.user, each.number("timeout_sec", grading.timeout)
         grading = replace(grading, user=user, timeout=timeout)
-    scripts = [script for each in tests if (script := folder / each / "test.sh").is_file()]
+    scripts = [path for each in tests if (path := folder / each / "test.sh").is_file()]
     has_its_tests = bool(verifier and verifier.image)
     require_tests(folder / tests[-1], gradable and not (scripts or has_its_tests))
     script = read_text(scripts[-1]) if scripts and levels[1:] else grading.script
