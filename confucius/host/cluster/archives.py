@@ -97,6 +97,8 @@ def moved(path: str | Path, root: Path) -> str:
 def task_files(task: Task) -> Files:
     contexts = [Path(each.build_context) for each in task.by_image() if each.build_context]
     contexts += [Path(task.start.files.folder)] if task.start.files else []
+    steps = (Path(task.grading.folder, "steps", step.name, "workdir") for step in task.steps)
+    contexts += filter(Path.is_dir, steps)
     return mirrored(*format_of(task).host_files(task)) | mirrored(*contexts, keep_links=True)
 
 

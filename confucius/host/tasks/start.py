@@ -1,7 +1,9 @@
 """Taking a new container to its task's start. The agent's container and the grader's go the same way."""
 
+import io
 import posixpath
 import shlex
+import tarfile
 import time
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -123,25 +125,24 @@ def _start_services(engine: Engine, box: Box, start: TaskStart, environment: Map
             raise SetupError(f"The image's HEALTHCHECK never passed: {_last_words(done)}. Correct the image.")
         time.sleep(0.25)
     if start.files:
-        _copy_in(box, Path(start.files.folder), start.files.target or image.workdir or "/")
+        copy_in(box, Path(start.files.folder), start.files.target or image.workdir or "/")
     if start.ready:
         _checked(run("/bin/sh", "-c", start.ready))
 
 
-def _copy_in(box: Box, folder: Path, target: str) -> None:
+def copy_in(box: Box, folder: Path, target: str) -> None:
     """As `docker cp` does: modes stay, and a link stays a link."""
     if not folder.is_dir():
         raise SetupError(f"{folder} is gone. Put the task's folder back.")
-    for path in sorted(folder.rglob("*")):
-        there = posixpath.join(target, path.relative_to(folder))
-        if path.is_symlink():
-            script = 'mkdir -p "${1%/*}/" && rm -rf "$1" && ln -s -- "$2" "$1"'
-            _checked(box.exec(["/bin/sh", "-c", script, "sh", there, str(path.readlink())], user="0"))
-        elif path.is_dir():
-            mode = f"{path.stat().st_mode & 0o777:o}"
-            _checked(box.exec(["mkdir", "-p", "-m", mode, there], user="0"))
-        elif path.is_file():
-            box.put(there, path.read_bytes(), path.stat().st_mode & 0o777)
+
+    def as_roots(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+        entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
+        return entry
+
+    with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w", format=tarfile.GNU_FORMAT) as tar:
+        for path in sorted(folder.iterdir()):
+            tar.add(path, posixpath.join(target, path.name), filter=as_roots)
+    box.put_tree(archive.getvalue())
 
 
 def _checked(done: Executed) -> str:

@@ -1,13 +1,12 @@
 """Taking a container from one of a task's steps to the next."""
 
-import io
 import shlex
-import tarfile
 from pathlib import Path
 
 from confucius.host.engines import Box, Engine
 from confucius.host.store.task import Task
 from confucius.host.tasks.formats.harbor.rules import SHELL
+from confucius.host.tasks.start import copy_in
 from confucius.host.testrun import hook
 from confucius.host.testrun.trial import last_line
 
@@ -21,7 +20,7 @@ def begin_step(engine: Engine, box: Box, task: Task) -> str:
     workdir = task.repo_path if task.repo_path.startswith("/") else image.workdir or "/"
     files = Path(task.grading.folder, "steps", step.name, "workdir")
     if files.is_dir():
-        box.put_tree(_archive(files, workdir))
+        copy_in(box, files, workdir)
     scripts = {
         "setup.sh": f"exec {SHELL} ./setup.sh" * (files / "setup.sh").is_file(),
         "health check": step.ready,
@@ -42,14 +41,3 @@ def remove_tests(box: Box) -> str:
     """After a verifier has run in the agent's container. Says what failed, if it did."""
     done = box.exec(f"rm -rf {_FOLDERS} && mkdir -p -m 777 /logs/verifier", user="0", timeout=_TIMEOUT)
     return f"The last step's tests could not be removed: {last_line(done.output)}" * (done.exit_code != 0)
-
-
-def _archive(folder: Path, target: str) -> bytes:
-    def as_roots(entry: tarfile.TarInfo) -> tarfile.TarInfo:
-        entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
-        return entry
-
-    with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w", format=tarfile.GNU_FORMAT) as tar:
-        for path in sorted(folder.iterdir()):
-            tar.add(path, f"{target}/{path.name}".lstrip("/"), filter=as_roots)
-    return archive.getvalue()
