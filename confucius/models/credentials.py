@@ -53,6 +53,8 @@ _POINTERS = frozenset(
     }
 )
 _FAMILIES = ("ANTHROPIC_", "AZURE_OPENAI_", "OPENAI_")
+# It names the variables that a task gives its commands, whatever they are called, and that no log may hold.
+TASK_SECRETS = "CONFUCIUS_TASK_SECRETS"
 # Placeholders such as "EMPTY" or "testing" are ordinary words, and hiding those would garble output.
 _SHORTEST_SECRET = 8
 
@@ -62,9 +64,13 @@ def is_provider_variable(name: str) -> bool:
     return name in _SECRETS or name in _POINTERS or name.startswith(_FAMILIES)
 
 
+def task_secrets(environ: Mapping[str, str]) -> dict[str, str]:
+    return {name: environ[name] for name in environ.get(TASK_SECRETS, "").split() if name in environ}
+
+
 def secrets(environ: Mapping[str, str]) -> list[str]:
     """The values to redact, longest first so that one inside another leaves nothing behind."""
-    found: set[str] = set()
+    found = set(task_secrets(environ).values())
     for name, value in environ.items():
         if name in _SECRETS or (name.startswith(_FAMILIES) and name.endswith(("_KEY", "_TOKEN", "_SECRET"))):
             found.add(value.strip())

@@ -4,7 +4,7 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Literal, Protocol
 from confucius.background import Background
 from confucius.errors import InfrastructureError, LimitReached, SetupError
 from confucius.events.types import Changes, Result, ToolCall, ToolSpec
-from confucius.models.credentials import secrets
+from confucius.models.credentials import secrets, task_secrets
 from confucius.repo.diff import Versions
 from confucius.repo.extras import KEEP_EXTRAS, ExtrasLog, latest, log_beside
 from confucius.repo.tracker import Tracker
@@ -24,6 +24,7 @@ from confucius.tools.catalog import load_extension, load_tools
 from confucius.tools.machine import Machine
 from confucius.tools.results import Presenter
 from confucius.tools.shell import rlimits, signals
+from confucius.tools.shell.state import without_values
 
 Hook = Literal["before_step", "after_step"]
 
@@ -147,14 +148,22 @@ class LocalWorkbench:
             state = self.machine.shell.state
             shell = {part: text for part, text in state.items() if self._shell.get(part) != text}
             self._shell = state
+            for whole, bare in self._secret_declarations():
+                shell = {part: text.replace(whole, bare) for part, text in shell.items()}
             return Changes(
                 step, diff, {part: self._presenter.redact(text) for part, text in shell.items()}, left_out
             )
 
+    def _secret_declarations(self) -> Iterable[tuple[str, str]]:
+        return without_values(self.machine.shell.initial, task_secrets(self._environ)).items()
+
     def replay(self, changes: Changes, recorded: bool = True) -> None:
         self._start()
         tracker, shell = self.machine.tracker, self.machine.shell
-        shell.restore(shell.state | changes.shell)
+        state = changes.shell
+        for whole, bare in self._secret_declarations():
+            state = {part: text.replace(bare, whole) for part, text in state.items()}
+        shell.restore(shell.state | state)
         if tracker and changes.diff:
             try:
                 tracker.apply(changes.diff, exact=recorded)

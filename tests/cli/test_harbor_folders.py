@@ -88,6 +88,24 @@ def test_a_named_variable_arrives_and_is_stored_nowhere(tmp_path, monkeypatch):
     assert b"given ***" in stored(out) and b"s3cr3t" not in stored(out)
 
 
+@pytest.mark.container
+@pytest.mark.parametrize("where", [(), pytest.param(("--agent-outside",), marks=pytest.mark.release)])
+def test_the_agent_has_a_named_key_also_in_a_fork_and_its_log_does_not(tmp_path, monkeypatch, where):
+    monkeypatch.setenv("KEY", SECRET)
+    config = "workdir = '/testbed'\n[environment.env]\nOPENAI_API_KEY = '${KEY}'\nOPENAI_BASE_URL = 'mock'"
+    folder = task(tmp_path, config=config, check="grep -qx 21mock got", image=images.buggy(images.bare()))
+    model = replay(tmp_path, "env; export MORE=1", "echo ${#OPENAI_API_KEY}$OPENAI_BASE_URL >got")
+    succeed(
+        "run", folder, "--out", out := tmp_path / "run", model, "--pass-env=KEY", "--grade-in=fresh", *where
+    )
+    fork = ("fork", out / "rollouts/task.0", "--step=1")
+    assert "give --pass-env KEY" in confucius(*fork).stderr
+    assert "give --pass-env KEY" in confucius("grade", out).stderr
+    succeed(*fork, "--pass-env=KEY")
+    assert list(rewards(out).values()) == [1, 1]
+    assert b"OPENAI_API_KEY=[redacted]" in stored(out) and b"s3cr3t" not in stored(out)
+
+
 @pytest.mark.parametrize(
     ("links", "cause"),
     [

@@ -276,6 +276,19 @@ def test_tasks_are_checked_on_the_nodes(trial):
     )
 
 
+@pytest.mark.release
+def test_a_named_variable_reaches_the_nodes_and_an_unsupported_task_stops_no_other(trial, monkeypatch):
+    config = f'[environment]\ndocker_image = "{images.bare()}"\n[verifier.env]\nX = "${{KEY}}"'
+    test = "#!/bin/sh\n[ ${#X} = 9 ] && echo 1 >/logs/verifier/reward.txt"
+    for name, text in {"a": config, "b": config.replace("KEY", "OTHER"), "c": "["}.items():
+        files = {"task.toml": text, "tests/test.sh": test, "environment/Dockerfile": ""}
+        tasks = harbor_sample(trial.folder / "tasks", f"{trial.prefix}-{name}", image="x", files=files)
+    launcher = trial.cluster.launcher_environ
+    monkeypatch.setattr(trial.cluster, "launcher_environ", lambda: launcher(KEY="only-here"))
+    assert "--pass-env OTHER" in trial.run(tasks, replay(trial.folder, "true"), "--pass-env=KEY")
+    assert [reward for _, reward in sorted(rewards(trial.out).items())] == [1, None, None]
+
+
 def test_a_rollouts_extras_come_back_from_its_node_and_go_out_again_to_be_graded(trial):
     name = f"{trial.prefix}-a"
     tasks = rows(trial.folder, name, **{name: {"test_command": "test -d uploads", "patch": None}})

@@ -22,6 +22,7 @@ from confucius.host.rollout.start import at_start
 from confucius.host.rollout.watchdog import Watchdog
 from confucius.host.store.ending import Ending
 from confucius.host.store.rollout import TASK_ID, RolloutFolder
+from confucius.host.store.variables import for_agent
 from confucius.host.tasks.sealing import sealed_image
 from confucius.host.threads import in_background
 from confucius.models.gateway import STDIO
@@ -126,7 +127,11 @@ class _Rollout:
         spec, folder = self.spec, self.folder
         mounts = [*bundle_mounts(spec.workspace), *extension_mounts(spec.workspace, spec.settings.extensions)]
         mounts += spec.mounts
-        environment = {**spec.environment, **self._settings(model).as_environment(), "TASK_ID": TASK_ID}
+        environment = {
+            **for_agent(spec.environment),
+            **self._settings(model).as_environment(),
+            "TASK_ID": TASK_ID,
+        }
         environment[KEEP_EXTRAS] = "1"
         if spec.agent_outside:
             mounts.append(Mount(folder.outputs / "solutions", f"{OUTPUTS}/solutions", writable=True))

@@ -13,6 +13,7 @@ from urllib.parse import quote, unquote
 
 from confucius.errors import SetupError
 from confucius.host.store.task import Task
+from confucius.models.credentials import TASK_SECRETS, is_provider_variable
 
 _MARK = "\0host:"  # no real variable or command can hold a NUL
 _STAND_IN = re.compile(f"{_MARK}([^\0=]+)(?:=([^\0]*))?\0")
@@ -87,6 +88,14 @@ def is_stand_in(text: str) -> bool:
 
 def storable(environment: Mapping[str, str]) -> dict[str, str]:
     return {key: value.stored if isinstance(value, Secret) else value for key, value in environment.items()}
+
+
+def for_agent(environment: Mapping[str, str]) -> dict[str, str]:
+    """A task's variables, and the one that tells the tools which of them to keep out of the logs."""
+    names = [
+        key for key, value in environment.items() if isinstance(value, Secret) or is_provider_variable(key)
+    ]
+    return {**environment, TASK_SECRETS: " ".join(names)} if names else dict(environment)
 
 
 def masked(output: str, environment: Mapping[str, str]) -> str:

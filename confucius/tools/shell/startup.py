@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-from confucius.models.credentials import is_provider_variable
+from confucius.models.credentials import is_provider_variable, task_secrets
 from confucius.settings import PREFIX
 
 # Nothing may wait for a key.
@@ -79,4 +79,4 @@ def command_environment(environ: Mapping[str, str], root: Path, scratch: Path) -
         system = visible.get("GIT_CONFIG_SYSTEM", "/etc/gitconfig")
         (scratch / "gitconfig").write_text(f"[include]\npath = {system}\n[safe]\ndirectory = *\n")
         visible["GIT_CONFIG_SYSTEM"] = str(scratch / "gitconfig")
-    return visible | UNATTENDED
+    return visible | task_secrets(environ) | UNATTENDED

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Iterable
 
 State = dict[str, str]
 
@@ -20,12 +21,12 @@ __report() {
 readonly -f __report
 """
 
+_VALUE = r"(?:=.*(?:\n(?!declare -).*)*)?(?:\n|\Z)"
 # Variables that bash keeps for itself, or that only a terminal has a use for.
 _NOT_STATE = re.compile(
     r"^declare -\S+ (?:BASH(?:OPTS|PID|_(?!ENV)\w+)?|COMP_\w+|DIRSTACK|EPOCH\w+|E?UID|FUNCNAME|GROUPS"
     r"|HIST(?:CMD|FILE|FILESIZE|SIZE)|HOSTTYPE|LINENO|MACHTYPE|MAILCHECK|OPT(?:ERR|IND)|OSTYPE|PIPESTATUS"
-    r"|PPID|PROMPT_COMMAND|PS[12]|PWD|S?RANDOM|SECONDS|SHELLOPTS|SHLVL|_)"
-    r"(?:=.*(?:\n(?!declare -).*)*)?(?:\n|\Z)",
+    r"|PPID|PROMPT_COMMAND|PS[12]|PWD|S?RANDOM|SECONDS|SHELLOPTS|SHLVL|_)" + _VALUE,
     re.MULTILINE,
 )
 _REPORTER = re.compile(r"^__report \(\) \n.*?^}\n(?:declare -fr __report\n)?", re.MULTILINE | re.DOTALL)
@@ -38,6 +39,15 @@ def parse(fields: list[bytes]) -> State:
         "variables": _NOT_STATE.sub("", variables),
         "functions": _REPORTER.sub("", functions),
         "options": options,
+    }
+
+
+def without_values(state: State, names: Iterable[str]) -> dict[str, str]:
+    """For each of these variables' declarations, one that leaves its value out."""
+    return {
+        found[0]: f"declare -x {name}\n"
+        for name in names
+        if (found := re.search(rf"^declare -\S+ {re.escape(name)}{_VALUE}", state.get("variables", ""), re.M))
     }
 
 

@@ -14,6 +14,7 @@ from confucius.host.engines import Box, Limits
 from confucius.host.rollout.outside import tools_box, workbench_in
 from confucius.host.rollout.spec import RolloutSpec
 from confucius.host.rollout.start import at_start
+from confucius.host.store.variables import for_agent
 from confucius.host.tasks.sealing import sealed_image
 from confucius.settings import Settings
 from confucius.tools.remote import WorkbenchLost
@@ -63,7 +64,7 @@ class DockerSidecarManager:
         settings, limits = spec.settings, spec.limits
         own = Settings(repo=spec.repo or settings.repo, tools=["bash"], output_limit=_OUTPUT_LIMIT)
         own = replace(own, command_timeout=settings.command_timeout)
-        variables = {**spec.environment, **own.as_environment()}
+        variables = {**for_agent(spec.environment), **own.as_environment()}
         memory = int(self.memory * (1 << 30)) or limits.memory or Limits.memory
         offline = Limits(memory, self.cpus or limits.cpus or _CPUS, limits.pids or Limits.pids, network=False)
         image = sealed_image(spec.engine, spec.image, own.repo, spec.workspace, spec.labels, spec.start)
