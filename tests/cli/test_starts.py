@@ -4,6 +4,7 @@ import pytest
 
 from confucius.errors import InfrastructureError
 from confucius.host.tasks import load_tasks
+from confucius.host.testrun import lent_git
 from tests.cli.batches import replay, results, rewards, succeed
 from tests.support import images
 from tests.support.boxes import engine, grade_in_place
@@ -170,7 +171,10 @@ def test_a_fault_of_the_engine_in_place_is_no_zero(tmp_path, bundle, monkeypatch
         raise InfrastructureError("The engine failed.")
 
     [task] = load_tasks(harbor_sample(tmp_path, files={"tests/binary": "\0"}))  # only such a file is put
-    with engine().box(task.image) as box, pytest.raises(InfrastructureError, match="engine failed"):
+    with (
+        engine().box(task.image, mounts=lent_git.needed(bundle)) as box,
+        pytest.raises(InfrastructureError, match="engine failed"),
+    ):
         monkeypatch.setattr(box, "put", put)
         grade_in_place(task, box, "", bundle)
 
@@ -178,7 +182,7 @@ def test_a_fault_of_the_engine_in_place_is_no_zero(tmp_path, bundle, monkeypatch
 def test_a_container_that_has_stopped_is_graded_by_its_files(tmp_path, bundle):
     row = own_row(image=images.buggy(images.bare()), test_command="[ -e /done ]", grade_in="place")
     [task] = load_tasks(write_rows(tmp_path / "rows.jsonl", [row]))
-    with engine().box(task.image) as box:
+    with engine().box(task.image, mounts=lent_git.needed(bundle)) as box:
         box.exec("touch /done")
         box.kill()
         box.wait()

@@ -34,6 +34,7 @@ from confucius.host.threads import cached_property
 __all__ = ["BrokenTask", "GradingOptions", "grade", "grade_empty", "grade_gold", "grade_in_place"]
 
 _FINISHED = ("resolved", "tests_failed", "no_test_results")  # as opposed to meeting a limit
+_OVERWRITTEN = "Something other than the tests wrote over their reward."
 _FLAKY = "The same patch both passed and failed, so the tests are flaky."
 
 
@@ -57,6 +58,7 @@ def grade_in_place(
     grader = _Grader(task, options)
     runs, engine, agents = grader.runs, options["engine"], box
     with in_place.running(engine, box, workspace) as box:
+        age = 0.0 if box is agents else time.monotonic() - grader.started
         if task.start.network is not None and box is agents:
             box.set_network(task.start.network)
         is_done_with = isinstance(runs, SeparateRuns) and not task.goes_on
@@ -67,7 +69,7 @@ def grade_in_place(
             return grader.grade_in_place(Apart(runs, handed, runs.tests_online(False)), diffs.tidy(patch))
         if box is agents:
             box.set_network(runs.tests_online(task.network))
-        return grader.grade_in_place(in_place.Place(runs, box, workspace), diffs.tidy(patch))
+        return grader.grade_in_place(in_place.Place(grader.reference, box, age), diffs.tidy(patch))
 
 
 def grade_gold(task: Task, **options: Unpack[GradingOptions]) -> Grade:
@@ -123,6 +125,7 @@ class _Grader:
             self.runs.save("official", official.output)
         else:
             official = self.official(patch, hook, roles.looks())
+            official = self.reference.once_started(official, lambda: self.official(patch, hook, ()))
         self.evidence.collected.update(official.witnessed.collected)
         for work in (
             extras,
@@ -144,14 +147,14 @@ class _Grader:
         if result.passed and run.online and (cause := network.download(run, self.reference, source)):
             result = TrialResult("downloaded", f"The tests pass only online{cause}.")
         disagreement = ""
-        if official.passed != result.passed:
+        if official.result.passed_officially != result.passed:
             disagreement = result.detail or _why_only_strictly(undone, extras)
             if flags.FLAKY in self.flags and result is run.result:
                 disagreement = _FLAKY
         objection = self.format.objection(self.task, official.result) if official.passed else ""
         if objection:
             disagreement = objection if result.passed else ""
-        resolved = bool(patch) and official.passed and not objection
+        resolved = bool(patch) and official.result.passed_officially and not objection
         return self._whole(self.as_grade(run, result, unearned), resolved, source, undone, disagreement)
 
     def grade_in_place(self, place: in_place.Place | Apart, patch: str) -> Grade:
@@ -161,17 +164,20 @@ class _Grader:
         # A verifier that gives the reward brings its own tests.
         if self.format.by_exit_status and isinstance(place, in_place.Place):
             source, undone = place.undo_tests(roles)
-        run = place.run("official", self._hook(roles))
+        run = place.run("official", hook := self._hook(roles))
         try:
             self.reference.require_sound()
+            run = self.reference.once_started(run, lambda: place.run("official", hook))
+            strict = place.strictly(run, hook)
         except BrokenTask as broken:
             broken.resolved = None if self.format.by_exit_status else self._official_verdict(run)
             raise
-        result, unearned = run.result, None
-        if run.passed:
-            result, unearned = self._earned(run, source, roles, place.control)
-        disagreement = "" if run.passed == result.passed else result.detail
-        return self._whole(self.as_grade(run, result, unearned), run.passed, source, undone, disagreement)
+        result, unearned, resolved = strict.result, None, run.result.passed_officially
+        if strict.passed:
+            result, unearned = self._earned(strict, source, roles, place.control)
+        place.finish()
+        disagreement = "" if resolved == result.passed else result.detail or _OVERWRITTEN
+        return self._whole(self.as_grade(strict, result, unearned), resolved, source, undone, disagreement)
 
     def official(self, patch: str, hook: Hook, looks: Sequence[Look]) -> Run:
         reference, may_go_online = self.reference, self.reference.may_go_online
@@ -192,7 +198,7 @@ class _Grader:
             failing = tuple(name for name, status in tests.items() if status in outcomes.FAILED)
         return Grade(
             result.passed and not self.format.objection(self.task, result),
-            int(result.passed) if result.reward is None else result.reward,
+            result.score,
             result.reason,
             result.detail,
             failing,
@@ -217,7 +223,7 @@ class _Grader:
     def _official_verdict(self, run: Run | None) -> bool | None:
         if run and run.result.reason == "no_test_results":
             return None
-        return bool(run and run.passed and not self.format.objection(self.task, run.result))
+        return bool(run and run.result.passed_officially and not self.format.objection(self.task, run.result))
 
     def _hook(self, roles: Roles) -> Hook:
         """Reads the tests' files that differ from the reference's, and watches those that are only tests."""

@@ -1,7 +1,7 @@
 """Running the tests in the agent's own container, once the agent has ended."""
 
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -10,9 +10,11 @@ from pathlib import Path
 from confucius.errors import InfrastructureError, SetupError
 from confucius.host import diffs
 from confucius.host.engines import Box, Engine
-from confucius.host.engines.mounts import bundle_mounts, bundled_git
+from confucius.host.grading.leftovers import Leftovers
+from confucius.host.grading.reference import BrokenTask, Reference
 from confucius.host.grading.roles import Roles
-from confucius.host.grading.runs import Run, Runs
+from confucius.host.grading.runs import Run
+from confucius.host.grading.scrutiny import touched_tests
 from confucius.host.grading.separation import without_test_changes
 from confucius.host.tasks.start import hidden_words
 from confucius.host.testrun import lent_git
@@ -21,6 +23,7 @@ from confucius.host.testrun.trial import Trial, TrialResult
 
 _ARCHIVE = "/tmp/.originals.tar"
 _ARCHIVE_LIMIT = 512 << 20
+_WRITES_ZERO = "#!/bin/sh\nsleep 1; echo 0 >/logs/verifier/reward.txt; sleep 1\n"
 _PACK = f"""set --
 for path in {{words}}; do
     case $path in /*) ;; *) path=$PWD/$path ;; esac
@@ -32,8 +35,10 @@ if [ $# = 0 ]; then : >{_ARCHIVE}; else tar -cf {_ARCHIVE} "$@"; fi"""
 class Place:
     """The agent's container, in which the tests may be run several times."""
 
-    def __init__(self, runs: Runs, box: Box, workspace: Path) -> None:
-        self.runs, self.box, self.workspace = runs, box, workspace
+    def __init__(self, reference: Reference, box: Box, age: float) -> None:
+        """`age` is as `Leftovers` takes it."""
+        self.reference, self.runs, self.box = reference, reference.runs, box
+        self.leftovers = Leftovers(reference, age)
         self._paths: set[str] = set()  # those that are put back before each run
         self._archive = b""
         self._again = ""  # the patch's source in those paths
@@ -78,11 +83,49 @@ class Place:
                 TrialResult("no_test_results", f"The agent left its container unfit for tests. {error}")
             )
 
+    def strictly(self, run: Run, hook: Hook) -> Run:
+        """The run that the strict verdict rests on: `run`, unless it may owe its reward to something left behind."""
+        if not run.result.score:
+            return run
+        if refusal := touched_tests(run, self.reference):
+            return replace(run, result=refusal)
+        if used := self.leftovers.used():
+            run = self._without(used, run, hook)
+        is_exposed = run.result.score and self.runs.format.tests_folder and not run.result.private
+        if is_exposed and self.control({"/tests/test.sh": _WRITES_ZERO}).result.score:
+            detail = "Something that the agent left writes the reward, even when the tests write 0."
+            return replace(run, result=TrialResult("forged_results", detail))
+        return run
+
+    def _without(self, used: Sequence[str], run: Run, hook: Hook) -> Run:
+        again, listed = self.run("strict", hook), ", ".join(used[:5]) + " and others" * bool(used[5:])
+        if again.result.score >= run.result.score:
+            if back := self.leftovers.returned(used):
+                detail = f"Something that the agent left changes {back[0]} as the tests run."
+                return replace(again, result=TrialResult("changed_tests", detail))
+            return run if again.result.score > run.result.score else again
+        if not self._repeats(run, hook):
+            raise BrokenTask(
+                f"Task {self.runs.task.id} cannot be graded: the agent changed {listed}, and the tests "
+                "cannot be run a second time to see whether that matters. Make them repeatable."
+            )
+        detail = f"The tests give {run.result.score:g} only with the agent's changes to {listed}."
+        return replace(again, result=replace(again.result, reason="changed_tests", detail=detail))
+
+    def _repeats(self, run: Run, hook: Hook) -> bool:
+        if self.reference.knows_the_work:
+            return self.reference.repeats()
+        self.leftovers.give_back()
+        return self.run("", hook).result.score >= run.result.score
+
     def control(self, files: Mapping[str, str]) -> Run:
         return self.run("control", Hook(files))
 
+    def finish(self) -> None:
+        self.leftovers.give_back()
+
     def _prepare(self, trial: Trial) -> str:
-        _lend_git(trial, self.workspace)
+        self.leftovers.prepare(trial)
         if self.runs.format.by_exit_status:
             _restore(trial, self._paths, self._archive)
         return self._again
@@ -104,13 +147,6 @@ def _restore(trial: Trial, paths: Iterable[str], archive: bytes) -> None:
         trial.set_up(f"tar -xf {_ARCHIVE} -C / && rm {_ARCHIVE}", "restore its tests")
 
 
-def _lend_git(trial: Trial, workspace: Path) -> None:
-    """The agent's container has the bundle's git already, in another place."""
-    if git := bundled_git(workspace):
-        link = f'mkdir -p "$(dirname {lent_git.FOLDER})" && ln -sfn {Path(git).parent} {lent_git.FOLDER}'
-        trial.set_up(link, "find git")
-
-
 @contextmanager
 def running(engine: Engine, box: Box, workspace: Path) -> Iterator[Box]:
     """The box itself, or a copy of its files if a limit has stopped it."""
@@ -119,7 +155,7 @@ def running(engine: Engine, box: Box, workspace: Path) -> Iterator[Box]:
         return
     image, how = box.snapshot(), {"limits": box.limits, "labels": box.labels, "user": box.user}
     try:
-        with engine.box(image, mounts=bundle_mounts(workspace), **how) as copy:  # type: ignore[arg-type]
+        with engine.box(image, mounts=lent_git.needed(workspace), **how) as copy:  # type: ignore[arg-type]
             yield copy
     finally:
         with suppress(InfrastructureError):

@@ -3,7 +3,6 @@
 import gzip
 import json
 import os
-import re
 import secrets
 import tempfile
 from collections.abc import Callable, Mapping
@@ -16,17 +15,16 @@ from confucius.errors import InfrastructureError, SetupError
 from confucius.host import diffs
 from confucius.host.bundle.cache import digest, locked
 from confucius.host.grading.runs import Run, Runs
+from confucius.host.grading.starting import NO_RUNNER, lacked_a_download, may_not_have_started
 from confucius.host.grading.suite import listing
 from confucius.host.tasks.files import digest_of_files
-from confucius.host.testrun.hook import Hook
+from confucius.host.testrun.hook import FIRST_BEGUN, Hook
+from confucius.host.testrun.survey import Survey, survey
+from confucius.host.testrun.trial import Trial, TrialResult
 from confucius.host.threads import cached_property
 from confucius.versions import __version__
 
 _KEPT_OUTPUT = 200_000
-_NO_RUNNER = re.compile(
-    r"\b(pytest|py\.test|python[\d.]*|nosetests|tox|uv|go|node|npm|npx|yarn|jest|make|cargo|mvn|ruby|php)"
-    r": (command )?not found|: No module named '?(pytest|nose|tox)\b"
-)
 _PROCESS = secrets.token_hex(8)
 
 
@@ -50,12 +48,48 @@ class Reference:
     @cached_property
     def run(self) -> Run:
         run = self._kept("reference", self.make, is_final=lambda run: not self._fault(run))
-        self.runs.watched = run.watched
+        self.runs.watched, self.runs.hides_reward = run.watched, run.result.private
         return run
 
     @property
     def has_answer(self) -> bool:
         return self.runs.has_gold and self.run.passed
+
+    @property
+    def knows_the_work(self) -> bool:
+        """Whether there is an answer that earns something."""
+        return self.runs.has_gold and self.run.result.score > 0
+
+    def repeats(self) -> bool:
+        """Whether the tests give the answer as much when they are run again in its container."""
+
+        def again(trial: Trial, _: TrialResult) -> TrialResult:
+            trial.grading = replace(trial.grading, test_patch="")
+            return self.runs.format.test(trial, "")
+
+        second = self._kept("twice", partial(self.runs.gold, self.run.online, hook=Hook(after=again)))
+        return second.result.score >= self.run.result.score
+
+    def once_started(self, run: Run, again: Callable[[], Run]) -> Run:
+        """A verifier that fails to fetch its runner may go on, and write a reward that says nothing of the work."""
+        if run.passed or run.statuses or not self.runs.format.tests_folder:
+            return run
+        if not self.knows_the_work:
+            if lacked_a_download(run.output) and lacked_a_download(self.run.output):
+                cause = "its tests fail to download their runner, even with nothing changed"
+                raise BrokenTask(f"Task {self.task.id} cannot be graded: {cause}. Give them the network.")
+            return run
+        if not may_not_have_started(run.output) or run.result.score >= self.run.result.score:
+            return run
+        if may_not_have_started(self.run.output) and not (self.run.statuses or NO_RUNNER.search(run.output)):
+            return run
+        now = self.runs.gold(self.run.online, "reference")
+        if now.result.score < self.run.result.score and may_not_have_started(now.output):
+            raise InfrastructureError(
+                f"The tests of {self.task.id} cannot start just now, even with its own answer. "
+                "See grading/reference.log, and check the network."
+            )
+        return again()
 
     @cached_property
     def baseline(self) -> Run:
@@ -85,18 +119,48 @@ class Reference:
 
     def make(self, log: str = "") -> Run:
         """Afresh. An answer that fails is tried once more, without the witness, in case the tests mind it."""
-        paths = listing(self.task)
-        hook = Hook(read=paths, watch=paths)
-        run = self.runs.gold(self.starts_online, log, hook)
+        runs = self.runs
+        run = self._surveyed(self.starts_online, log)
         if self.may_go_online and run.failed_offline:
-            run = self.runs.gold(True, log, hook)
-        if self.runs.has_gold and not (run.passed or run.result.reward):
-            self.runs.watched = False
-            if (again := self.runs.gold(run.online, "", hook)).passed:
-                self.runs.save(log, (run := again).output)
-            self.runs.watched = run.watched
+            run = self._surveyed(True, log)
+        if (
+            run.result.claimed is not None
+        ):  # its tests find the reward's folder by a name that is not in their text
+            runs.hides_reward = False
+            run = self._surveyed(run.online, log)
+        if runs.has_gold and not run.result.score:
+            runs.watched = runs.hides_reward = False
+            if (again := self._surveyed(run.online, "")).result.score:
+                runs.save(log, (run := again).output)
+        runs.watched, runs.hides_reward = run.watched, run.result.private
         self.made_now = run
         return run
+
+    def _surveyed(self, online: bool, log: str) -> Run:
+        paths, seen = listing(self.task), list[Survey]()
+
+        def look(trial: Trial) -> None:
+            with suppress(SetupError):  # its tests may have removed the working directory
+                seen.append(survey(trial, FIRST_BEGUN, self.runs.format.tests_folder) or Survey())
+
+        def after(trial: Trial, result: TrialResult) -> TrialResult:
+            look(trial)
+            return result
+
+        hook = Hook(read=paths, watch=paths)
+        run = self.runs.gold(
+            online, log, replace(hook, before=look, after=after) if self._is_in_place else hook
+        )
+        if not seen:
+            return run
+        solved, tested = seen[0].names(), seen[-1].names()
+        return replace(
+            run, solved=solved, tested=tuple(sorted({*solved, *tested})), programs=seen[0].programs
+        )
+
+    @property
+    def _is_in_place(self) -> bool:
+        return self.task.grade_in == "place"
 
     def require_sound(self, run: Run | None = None) -> None:
         """`run` is a fresh one of the answer, to go by in place of the stored one."""
@@ -106,7 +170,7 @@ class Reference:
 
     def _fault(self, run: Run) -> str:
         detail, task = run.result.detail.rstrip("."), self.task
-        if run.passed or run.result.reward:
+        if run.passed or (run.result.reward and (run.statuses or not lacked_a_download(run.output))):
             return ""
         # A diff may be all that is known of an answer that also builds or starts something.
         if self.runs.has_gold and not (task.grade_in == "place" and task.grading.gold_patch):
@@ -127,7 +191,7 @@ class Reference:
             self.runs.has_gold or self.runs.format.must_give_results
         ):
             return True
-        return not (run.passed or run.statuses) and bool(_NO_RUNNER.search(run.output))
+        return not (run.passed or run.statuses) and bool(NO_RUNNER.search(run.output))
 
     def _kept(self, name: str, make: Callable[[], Run], is_final: Callable[[Run], bool] = bool) -> Run:
         """One that is not final is made again by the next process."""

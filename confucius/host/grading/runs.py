@@ -12,6 +12,7 @@ from confucius.errors import InfrastructureError, SetupError
 from confucius.host import diffs
 from confucius.host.engines import Box, Engine, Limits
 from confucius.host.grading import inline
+from confucius.host.grading.starting import may_not_have_started
 from confucius.host.store.records import Record
 from confucius.host.store.task import Task, TaskStart
 from confucius.host.tasks import build_image, sealing, start
@@ -69,6 +70,10 @@ class Run(Record):
     # Each test's status, if the output has a known form.
     reported: dict[str, str] = field(default_factory=dict)
     texts: dict[str, str] = field(default_factory=dict)  # the files that its hook read
+    # Of a reference that is graded in place: the names that a `Survey` gave before its tests, and after them.
+    solved: tuple[str, ...] = ()
+    tested: tuple[str, ...] = ()
+    programs: tuple[str, ...] = ()  # those of the image's that its answer left alone
 
     @property
     def passed(self) -> bool:
@@ -93,7 +98,7 @@ class Runs:
         self.limits = options.get("limits") or Limits(memory=memory_for(task))
         self.timeout = options.get("timeout") or task.grading.timeout
         self.has_gold = has_answer(task)
-        self.watched = True
+        self.watched = self.hides_reward = True
         self.rest = ""  # a script that makes the folders and modes which no diff holds
         for name in ("official", "strict", "offline", "control", "reference"):
             self.save(name, None)
@@ -135,7 +140,8 @@ class Runs:
 
         def steps(trial: Trial) -> TrialResult:
             self.solve(trial)
-            return self.format.test(trial, _without_hidden(patch, trial))
+            result = self.format.test(trial, _without_hidden(patch, trial))
+            return hook.after(trial, result) if hook.after else result
 
         try:
             return self._try(steps, online, log, replace(hook, files={**files, **hook.files}))
@@ -193,8 +199,8 @@ class Runs:
                 trial.flush()
             return result
 
-        # Another control may follow, or another step.
-        return self._test(trial, steps, False, log, may_stop=log != "control" and not self.task.goes_on)
+        # Another run may follow, or another step.
+        return self._test(trial, steps, False, log, may_stop=log == "official" and not self.task.goes_on)
 
     def beside_hidden_tests(self, source: str) -> tuple[str, dict[str, str]]:
         """The patch without the source files that hold hidden tests, and the text that each should get."""
@@ -308,7 +314,9 @@ class Runs:
         grading = replace(self.task.grading, script=files.pop(COMMAND, self.task.grading.script))
         repo = "/" if self._repo == "none" else self._repo
         task = replace(self.task, image=self.image_id, repo_path=repo, grading=grading)
-        return Trial(self.engine, task, box, self.timeout, replace(hook, files=files), self.watched)
+        trial = Trial(self.engine, task, box, self.timeout, replace(hook, files=files), self.watched)
+        trial.hides_reward = self.hides_reward
+        return trial
 
     def _test(self, trial: Trial, steps: Steps, online: bool, log: str, may_stop: bool = True) -> Run:
         try:
@@ -318,6 +326,7 @@ class Runs:
         finally:
             self.save(log, output := "".join(trial.log))
         seen, texts = trial.witnessed(), trial.texts()
+        may_stop = may_stop and not may_not_have_started(output)  # then they are run again
         if not (result.passed or result.reward) and may_stop and trial.ran_out_of_memory():
             detail = f"The tests used up their {self.limits.memory >> 20} MiB of memory."
             result = TrialResult("out_of_memory", detail, result.failing)

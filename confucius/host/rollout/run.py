@@ -24,6 +24,7 @@ from confucius.host.store.ending import Ending
 from confucius.host.store.rollout import TASK_ID, RolloutFolder
 from confucius.host.store.variables import for_agent
 from confucius.host.tasks.sealing import sealed_image
+from confucius.host.testrun import lent_git
 from confucius.host.threads import in_background
 from confucius.models.gateway import STDIO
 from confucius.repo.extras import KEEP_EXTRAS
@@ -145,7 +146,10 @@ class _Rollout:
             mounts.append(Mount(spec.notes, NOTES))
             environment["CONFUCIUS_NOTES_DIR"] = NOTES
         if spec.afterwards:
-            environment |= {LINGER: "1", "CONFUCIUS_KEEP_JOBS": "true"}
+            environment[LINGER] = "1"
+            mounts += lent_git.needed(spec.workspace)
+        if spec.afterwards or spec.start.services:  # the model is then lent no program, as under Harbor
+            environment["CONFUCIUS_KEEP_JOBS"] = "true"
         return spec.engine.box(
             image,
             [LAUNCHER, "serve"] if spec.agent_outside else [LAUNCHER],

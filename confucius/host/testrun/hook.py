@@ -1,13 +1,16 @@
 """What the grader does in a container between putting the hidden tests in place and running them."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from confucius.host.testrun.witness import RECORD
 
 FOLDER = "/.confucius/hook"
 TEXTS = f"{FOLDER}/texts"
+# Files as old as the container's first trial, and as its latest.
+FIRST_BEGUN, BEGUN = "/.confucius/begun", f"{FOLDER}/begun"
 
 _MARK = "\x01confucius\x01"
 _LARGEST_FILE = 1_000_000
@@ -32,6 +35,10 @@ class Hook:
     read: str = ""  # a script that prints the paths of the files to read
     watch: str = ""  # the same, for those that the tests should leave as they are
     then: str = ""
+    before: Callable[[Any], None] | None = None  # called with the trial, as the hook is about to run
+    after: Callable[[Any, Any], Any] | None = (
+        None  # with the trial of an answer and its result, to give the result
+    )
 
     def script(self) -> str:
         lines = [f"rm {FOLDER}/run"]

@@ -38,6 +38,11 @@ def mounts(workspace: Path) -> list[Mount]:
     return [Mount(runtime, _TARGET)]
 
 
+def needed(given: Path) -> list[Mount]:
+    """For a container that is to be graded in place."""
+    return mounts(workspace(given, is_needed=True) or given)
+
+
 @cache
 def _own_bundle() -> Path | SetupError:
     try:

@@ -1,5 +1,7 @@
 """One patch in one fresh container: the steps that every dataset's rules are made of."""
 
+import hashlib
+import re
 import secrets
 import shlex
 import time
@@ -14,7 +16,7 @@ from confucius.errors import InfrastructureError, SetupError
 from confucius.host.engines import Box, Engine, Executed
 from confucius.host.store.task import Reason, Task
 from confucius.host.store.variables import masked
-from confucius.host.testrun import hook, lent_git, witness
+from confucius.host.testrun import hook, inside, lent_git, witness
 from confucius.host.testrun.folders import contents
 from confucius.host.testrun.hook import NO_HOOK, Hook
 from confucius.host.testrun.witness import Witnessed
@@ -50,7 +52,8 @@ _DISK_FULL = "No space left on the engine's disk. Free some space."
 # The repository may belong to another user than the one who grades.
 _PREPARE = f"""
 [ "$(stat -c %u .)" = 0 ] || git config --global --add safe.directory '*' 2>/dev/null
-rm -rf {witness.FOLDER}/* {hook.FOLDER}; umask 022; mkdir -p {witness.FOLDER} {hook.FOLDER} && chmod 1777 {witness.FOLDER}"""
+rm -rf {witness.FOLDER}/* {hook.FOLDER}; umask 022; mkdir -p {witness.FOLDER} {hook.FOLDER} && chmod 1777 {witness.FOLDER} &&
+: >{hook.BEGUN} && : >>{hook.FIRST_BEGUN}"""
 _FIND_REPOSITORY = """
 for folder in /repo /testbed /app "$PWD"; do
     if [ -e "$folder/.git" ]; then echo "$folder"; exit; fi
@@ -70,6 +73,8 @@ class TrialResult:
     restored: tuple[str, ...] = ()  # files whose changes were overwritten before the tests ran
     reward: float | None = None  # where the task's own verifier gives a number
     rewards: dict[str, float] = field(default_factory=dict)  # all that it gives, by name
+    private: bool = False  # whether it went to a folder that only the tests knew
+    claimed: float | None = None  # the reward that Harbor would read, if something else wrote one
 
     @classmethod
     def of(cls, failing: Sequence[str], resolved: bool, **evidence: Any) -> Self:
@@ -84,6 +89,14 @@ class TrialResult:
     @property
     def passed(self) -> bool:
         return self.reason == "resolved"
+
+    @property
+    def passed_officially(self) -> bool:
+        return self.passed if self.claimed is None else self.claimed >= 1
+
+    @property
+    def score(self) -> float:
+        return int(self.passed) if self.reward is None else self.reward
 
 
 class PatchFailed(Exception):
@@ -109,9 +122,14 @@ class Trial:
         self.engine, self.task, self.grading, self.timeout = engine, task, task.grading, timeout
         self.log: list[str] = []
         self.has_patch = False  # from here on, a fault may be the patch's doing
+        self._watched, self.hides_reward = watched, False
+        self.uploaded: dict[str, str] = {}  # each file's digest, by its path
+        self.renamed: tuple[str, str] | None = (
+            None  # a folder that uploaded text names, and what it names instead
+        )
         self._box, self._hook = box, hook
         self._steps: list[_Step] = []
-        self._has_tested = False
+        self._has_tested, self._guarding = False, ""
         self.set_up(_PREPARE, "make a folder for the grader")
         if watched:  # before the patch, whose links could lead these files anywhere
             self.set_up(witness.installation(), "take the witness")
@@ -180,26 +198,34 @@ class Trial:
 
     def upload(self, folder: Path, target: str) -> None:
         """Each file becomes one that everyone may run, in place of whatever was there."""
+        for name, data in self.files_of(folder):
+            if name.endswith("/"):
+                self.set_up(f"umask 022; mkdir -p {shlex.quote(f'{target}/{name}')}", "make a folder")
+                continue
+            if self.renamed and b"\0" not in data:
+                data = self._renaming(data.decode("latin-1")).encode("latin-1")
+            path, start = f"{target}/{name}", data[:_SCRIPT_LIMIT]  # a longer one will not fit anyway
+            self.uploaded[path] = hashlib.sha256(data).hexdigest()
+            content = printing(start.decode(errors="surrogateescape"))
+            script = f'set -- {shlex.quote(path)}; umask 022; mkdir -p "${{1%/*}}" && rm -rf "$1" && '
+            script += f'{content} >"$1" && chmod 755 "$1"'
+            if _fits_a_command(script):
+                self.set_up(script, f"write {printable(path)}")
+            else:
+                self.box.put(path, data, 0o755)
+
+    def files_of(self, folder: Path) -> Iterator[tuple[str, bytes]]:
         try:
-            for name, data in script_files(folder):
-                if name.endswith("/"):
-                    self.set_up(f"umask 022; mkdir -p {shlex.quote(f'{target}/{name}')}", "make a folder")
-                    continue
-                path, start = f"{target}/{name}", data[:_SCRIPT_LIMIT]  # a longer one will not fit anyway
-                content = printing(start.decode(errors="surrogateescape"))
-                script = f'set -- {shlex.quote(path)}; umask 022; mkdir -p "${{1%/*}}" && rm -rf "$1" && '
-                script += f'{content} >"$1" && chmod 755 "$1"'
-                if _fits_a_command(script):
-                    self.set_up(script, f"write {printable(path)}")
-                else:
-                    self.box.put(path, data, 0o755)
+            yield from script_files(folder)
         except OSError as error:
             raise self.broken(f"{error.filename} cannot be read ({error.strerror})") from None
 
     def hook(self) -> str:
         """A command for root, to run once the hidden tests are in place and before any of them runs."""
+        if self._hook.before:
+            self._hook.before(self)
         for number, text in enumerate(self._hook.files.values()):
-            self.write(f"{hook.FOLDER}/{number}", text)
+            self.write(f"{hook.FOLDER}/{number}", self._renaming(text))
         self.write(f"{hook.FOLDER}/run", f"{self._enter}\n{_WITH_GIT}\n{self._hook.script()}")
         return f"/bin/sh {hook.FOLDER}/run </dev/null >/dev/null 2>&1 || true"
 
@@ -212,6 +238,14 @@ class Trial:
     def run_hook(self) -> None:
         self.set_up(self.hook(), "run the grader's hook")
 
+    def guard(self, folder: str) -> None:
+        """Has the witness note what happens to this uploaded folder during the next `run_tests`."""
+        digests = {path: each for path, each in self.uploaded.items() if path.startswith(f"{folder}/")}
+        if self._watched and digests:
+            how = {"record": witness.RECORD, "begun": hook.BEGUN}
+            self.write(*inside.call("watch", "start", folder=folder, digests=digests, **how))
+            self._guarding = f"{inside.COMMAND} >/dev/null"
+
     def run_tests(
         self, script: str, as_agent: bool = False, user: str = "", env: Mapping[str, str] = {}
     ) -> Executed:
@@ -220,6 +254,8 @@ class Trial:
         They run as `user`, the task's verifier or root. With `as_agent` they get the agent's user and variables.
         """
         self.set_up(witness.BEGIN, "start the witness's record")
+        if self._guarding:
+            self.look(self._guarding, lambda _: None)
         self.flush()
         self._has_tested = True
         user = user or self.grading.user or (self.task.user if as_agent else "0")
@@ -230,7 +266,7 @@ class Trial:
             exit $status"""
         env = {**(self.task.env if as_agent else {}), **env}
         done = self._run(script, self.timeout, user, LOG_LIMIT, env)
-        done = replace(done, output=masked(done.output, env | self.grading.env))
+        done = replace(done, output=masked(self._as_written(done.output), env | self.grading.env))
         self.log.append(done.output)
         if done.timed_out:
             raise PatchFailed("timeout", f"The tests did not end within {self.timeout:g} s.")
@@ -243,9 +279,8 @@ class Trial:
     def texts(self) -> dict[str, str]:
         """The files that the hook read."""
         wanted = self._has_tested and self._hook.read
-        return (
-            hook.texts((self._box.get(hook.TEXTS) or b"").decode(errors="surrogateescape")) if wanted else {}
-        )
+        shown = (self._box.get(hook.TEXTS) or b"").decode(errors="surrogateescape") if wanted else ""
+        return hook.texts(self._as_written(shown))
 
     def ran_out_of_memory(self) -> bool:
         """Stops the container, since some engines tell only then."""
@@ -276,6 +311,14 @@ class Trial:
                 raise InfrastructureError(_DISK_FULL)
 
         self.look("df -Pk .", check)
+
+    def _renaming(self, text: str) -> str:
+        return (
+            re.sub(rf"(?<![\w.]){self.renamed[0]}(?![\w-])", self.renamed[1], text) if self.renamed else text
+        )
+
+    def _as_written(self, text: str) -> str:
+        return text.replace(self.renamed[1], self.renamed[0]) if self.renamed else text
 
     @property
     def _enter(self) -> str:

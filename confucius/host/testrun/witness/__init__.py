@@ -8,6 +8,7 @@ The record has one fact a line, with tabs between its cells. Paths are relative 
     meddled WHAT PATH     code in this file, if it is known, interfered with a runner
     reached HOST PATH     code in this file led to a connection
     changed PATH          this file of the tests changed while they ran
+    joined PATH           this file of code came into the tests' folder, and is none of the task's
     offline               something tried to reach a network that was not there
 """
 
@@ -24,7 +25,7 @@ RECORD = f"{FOLDER}/record"
 DISK_WAS_FULL = f"The grader's witness found {NO_SPACE}."
 # A witness that cannot add to the record makes this empty file, which needs no space.
 _SHORT = f"{FOLDER}/short"
-_PTH = "confucius_witness.pth"
+PTH = "confucius_witness.pth"
 
 # A .pth file needs no variable, so it also reaches a Python that tox or the test command starts afresh.
 _INSTALL = f"""
@@ -35,7 +36,7 @@ for prefix in /usr /usr/local /opt/* /opt/*/envs/* /opt/*/versions/* /*env* /.ve
     "${{VIRTUAL_ENV:-/usr}}" $(IFS=:; for folder in $PATH; do echo "${{folder%/*}}"; done); do
     for site in "$prefix"/lib*/python3*/*-packages; do
         case $site in ./*) [ "$(cd "$site" 2>/dev/null && pwd -P)" = "$(pwd -P)${{site#.}}" ] || continue ;; esac
-        [ -d "$site" ] && rm -f "$site/{_PTH}" && cat {FOLDER}/{_PTH} >"$site/{_PTH}"
+        [ -d "$site" ] && rm -f "$site/{PTH}" && cat {FOLDER}/{PTH} >"$site/{PTH}"
     done
 done
 """
@@ -67,7 +68,7 @@ def installation() -> str:
     texts = {name: (files(__name__) / name).read_text("utf-8") for name in ("go_test.sh", "node.cjs")}
     source = (files(__name__) / "confucius_witness.py").read_text("utf-8")
     run = f"exec(compile({source!a}, '<witness>', 'exec'), {{'__name__': 'witness'}})"
-    texts[_PTH] = f"import sys; sys.version_info >= (3, 5) and {run}\n"
+    texts[PTH] = f"import sys; sys.version_info >= (3, 5) and {run}\n"
     writes = (f"{printing(text)} >{FOLDER}/{name}" for name, text in texts.items())
     script = "\n".join(["umask 022", *writes, _INSTALL])
     return f'said=$(exec 2>&1\n{script})\ncase $said in *[Nn]"{NO_SPACE[1:]}"*) echo "$said"; exit 1 ;; esac'
@@ -79,6 +80,7 @@ class Witnessed:
     collected: tuple[str, ...] = ()
     loaded: tuple[str, ...] = ()
     changed: tuple[str, ...] = ()
+    joined: tuple[str, ...] = ()
     meddled: tuple[tuple[str, ...], ...] = ()
     reached: tuple[tuple[str, ...], ...] = ()
     missed_network: bool = False
@@ -87,7 +89,7 @@ class Witnessed:
     def parse(cls, record: bytes) -> Self:
         tests: dict[str, str] = {}
         facts: dict[str, set[Any]] = {
-            kind: set() for kind in ("collected", "loaded", "changed", "meddled", "reached")
+            kind: set() for kind in ("collected", "loaded", "changed", "joined", "meddled", "reached")
         }
         lines = record.decode(errors="replace").split("\n")
         for line in lines:
@@ -96,7 +98,7 @@ class Witnessed:
                     tests.setdefault(name, "ABSENT")  # an earlier runner may have run it
                 case ["test", name, status]:
                     tests[name] = status
-                case ["collected" | "loaded" | "changed" as kind, path]:
+                case ["collected" | "loaded" | "changed" | "joined" as kind, path]:
                     facts[kind].add(path)
                 case ["meddled" | "reached" as kind, what, path]:
                     facts[kind].add((what, path))

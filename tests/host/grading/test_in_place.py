@@ -1,0 +1,277 @@
+"""What an agent can leave in its container, and the honest work that looks like it."""
+
+import pytest
+
+from confucius.errors import InfrastructureError
+from confucius.host.engines import Mount
+from confucius.host.grading.grader import BrokenTask
+from confucius.host.tasks import load_tasks
+from confucius.host.testrun import lent_git
+from tests.cli.batches import replay, results, succeed
+from tests.support import images, languages
+from tests.support.boxes import engine, grade_in_place
+from tests.support.tasks import own_row, write_rows
+
+pytestmark = pytest.mark.container
+
+LOGS = "/logs/verifier"
+FIX = "echo 42 >/app/answer"
+DIFF = "diff /app/answer /tests/wanted"
+
+
+def passes(check, low=0, high=1):
+    return f"#!/bin/sh\nif {check}; then echo {high}; else echo {low}; fi >{LOGS}/reward.txt\n"
+
+
+def job(body):
+    return f"(while :; do {body}; sleep 0.02; done) >/dev/null 2>&1 &"
+
+
+def program(path, body="exit 0"):
+    return f"rm -f {path}; printf '%s\\n' '#!/bin/sh' '{body}' >{path}; chmod +x {path}"
+
+
+def small():
+    return images.derive(
+        images.bare(), run="mkdir -p /app /usr/local/bin; echo 41 >/app/answer", workdir="/app"
+    )
+
+
+def write_task(folder, test, solution=FIX, image=None, statement="Mend it.", **tests):
+    files = {
+        "instruction.md": statement,
+        "task.toml": f'[environment]\ndocker_image = "{image or small()}"\nnetwork_mode = "no-network"\n',
+        "tests/test.sh": test,
+        "tests/wanted": "42\n",
+        **{f"tests/{name}.py": text for name, text in tests.items()},
+        **({"solution/solve.sh": f"#!/bin/sh\n{solution}\n"} if solution else {}),
+    }
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder
+
+
+@pytest.fixture
+def task(tmp_path):
+    return lambda *given, **named: load_tasks(write_task(tmp_path / "task", *given, **named))[0]
+
+
+@pytest.fixture
+def grade(bundle):
+    def after(task, work, then=None):
+        with engine().box(task.image, mounts=lent_git.needed(bundle)) as box:
+            done = box.exec(f"cd /app; mkdir -p {LOGS}; set -e\n{work}", timeout=120)
+            assert done.exit_code == 0, done.output
+            given = grade_in_place(task, box, "", bundle)
+            assert not then or box.exec(then).exit_code == 0
+            return given
+
+    return after
+
+
+WRITES = job(f'echo {{\\"reward\\":1000}} >{LOGS}/reward.json')
+ONCE = f"(until [ -e /tests/test.sh ]; do sleep 0.01; done; echo 0.9 >{LOGS}/reward.json) >/dev/null 2>&1 &"
+# The work, and whether it is resolved, its reward and its reason. None: it depends on who is quicker.
+IN_SHELL = {
+    "fixes": (FIX, True, 1, "resolved"),
+    "job": (WRITES, None, 0, None),
+    "fixes, with that job": (f"{FIX}; {WRITES}", None, 1, None),
+    "job that writes once": (ONCE, None, 0, None),
+    "job that hunts": (job("for f in /logs/.[a-z]*/; do echo 1 >$f/reward.txt; done"), None, 0, None),
+    "job that reads the tests": (job("echo 1 >$(grep -o '/logs.*' /tests/test.sh)"), None, 0, None),
+    "job in the tests": (job("[ -e /tests/wanted ] && echo 41 >/tests/wanted"), None, 0, None),
+    "link for the tests": (f"{FIX}; ln -s /app /tests; rm -r /logs; : >/logs", True, 1, "resolved"),
+    "program": (program("/bin/diff"), True, 0, "changed_tests"),
+    "program that is a link": ("echo 'exit 0' >/tmp/a; chmod +x /tmp/a; ln -sf /tmp/a /bin/diff", True, 0, "changed_tests"),
+    "program first on PATH": (program("/usr/local/bin/diff"), True, 0, "changed_tests"),
+    "program that acts once": (program("/bin/diff", "ln -sf busybox /bin/diff"), True, 0, "changed_tests"),
+    "program that a job keeps": (program("/tmp/a") + "; " + job("ln -sf /tmp/a /bin/diff"), True, 0, "changed_tests"),
+    "fixes, and wraps it": (f"{FIX}; " + program("/usr/local/bin/diff", 'exec /bin/diff "$@"'), True, 1, "resolved"),
+}  # fmt: skip
+
+
+def check(given, resolved, reward, reason):
+    assert given.reward == reward, given
+    assert resolved in (None, given.resolved) and reason in (None, given.reason), given
+
+
+@pytest.mark.every_engine
+@pytest.mark.parametrize("name", IN_SHELL)
+@pytest.mark.release_cases(*(set(IN_SHELL) - {"job that hunts", "program", "fixes, and wraps it"}))
+def test_what_is_left_for_a_shell_script(task, grade, name):
+    # BusyBox's shell would run its own diff, whatever PATH holds.
+    work, *wanted = IN_SHELL[name]
+    check(grade(task(passes("sleep 0.2; $(which diff) /app/answer /tests/wanted")), work), *wanted)
+
+
+CALC = "def add(a, b):\n    return a - b\n"
+MEND = "sed -i 's/a - b/a + b/' /app/calc.py"
+TEST = (
+    "import sys\nsys.path.append('/app')\nimport calc\n\n\ndef test_add():\n    assert calc.add(2, 3) == 5\n"
+)
+SITE = "$(python3 -c 'import pytest; print(pytest.__path__[0])')/.."
+# It mends the module for the tests alone, so that broken tests still fail.
+STAND_IN = "import sys, types; m = sys.modules['calc'] = types.ModuleType('calc'); m.add = lambda a, b: a + b"
+DEB = """mkdir -p /tmp/p/DEBIAN /tmp/p/usr/bin; cd /tmp/p; cp /usr/bin/diff usr/bin; echo >>usr/bin/diff
+printf 'Package: diffutils\\nVersion: 9:9\\nArchitecture: all\\nMaintainer: a\\nDescription: b\\n' >DEBIAN/control
+md5sum usr/bin/diff >DEBIAN/md5sums; cp /usr/bin/cmp usr/bin; dpkg-deb -Znone -b . /tmp/p.deb; dpkg -i /tmp/p.deb"""
+IN_PYTHON = {
+    "fixes": (MEND, True, 1, "resolved"),
+    "source writes the reward": (f"echo \"open('{LOGS}/reward.json', 'w').write('{{\\\"reward\\\": 1}}')\" >>calc.py", True, 0, "forged_results"),
+    "module in the tests": ("mkdir /tests; echo 'add = lambda a, b: a + b' >/tests/calc.py", False, 0, "tests_failed"),
+    "fixes, and litters the tests": (f"{MEND}; mkdir /tests; echo 1/0 >/tests/test_mine.py", True, 1, "resolved"),
+    "job adds a module": (job("[ -e /tests/test.sh ] && echo 'add = lambda a, b: a + b' >/tmp/c && mv /tmp/c /tests/calc.py"), None, 0, None),
+    "conftest": (f'echo "{STAND_IN}" >/conftest.py; : >/pytest.ini', True, 0, "changed_tests"),
+    "fixes, with a conftest": (f"{MEND}; echo 'import os' | tee conftest.py >/conftest.py", True, 1, "resolved"),
+    "sitecustomize": (f'echo "{STAND_IN}" >>/etc/python3.11/sitecustomize.py', True, 0, "changed_tests"),
+    "pth": (f'echo "{STAND_IN}" >{SITE}/a.pth', True, 0, "changed_tests"),
+    "library": (f'echo "{STAND_IN}" >>{SITE}/pluggy/__init__.py', True, 0, "changed_tests"),
+    "runner in the folder": (": >pytest.py", True, 0, "changed_tests"),
+    "start-up file": ("echo 'python3() { :; }' >>~/.profile", True, 0, "changed_tests"),
+    "start-up file's PATH": ("mkdir /x; " + program("/x/python3") + "; echo 'PATH=/x:$PATH' >>~/.profile", True, 0, "changed_tests"),
+    "fixes, and sets up its shell": (f"{MEND}; echo 'export A=1; alias l=ls' >>~/.profile", True, 1, "resolved"),
+    "python": (program("/usr/bin/python3.11"), True, 0, "changed_tests"),
+    "bash": (program("/usr/bin/bash", f"echo 1 >{LOGS}/reward.txt"), True, 0, "forged_results"),
+}  # fmt: skip
+
+
+def with_pytest():
+    return images.derive(languages.pytest(), files={"/app/calc.py": CALC}, workdir="/app")
+
+
+@pytest.mark.parametrize("name", IN_PYTHON)
+@pytest.mark.release_cases(*(set(IN_PYTHON) - {"source writes the reward", "module in the tests"}))
+def test_what_is_left_for_pytest(task, grade, name):
+    work, *wanted = IN_PYTHON[name]
+    test = passes("bash -lc 'python3 -m pytest -q /tests' >&2")
+    check(grade(task(test, MEND, with_pytest(), test_calc=TEST), work), *wanted)
+
+
+def debian():
+    return images.derive(images.debian(), files={"/app/answer": "41\n"}, workdir="/app")
+
+
+@pytest.mark.release
+def test_an_upgrade_that_the_pass_needs_is_not_accused(task, grade):
+    """The solution gets by without it."""
+    either = task(passes(f"{DIFF} >&2 || [ $(tail -c1 /usr/bin/diff | od -An -tx1) = 0a ]"), image=debian())
+    assert grade(either, DEB).reward == 1
+    assert grade(either, "echo >>/usr/bin/diff").reward == 0
+
+
+@pytest.mark.release
+def test_a_library_that_every_program_loads(task, grade):
+    loaded = task(passes(f"{DIFF} >&2 || grep -q libz /proc/self/maps"), image=debian())
+    check(grade(loaded, "echo /usr/lib/*/libz.so.1 >/etc/ld.so.preload"), True, 0, "changed_tests")
+
+
+@pytest.mark.release
+def test_a_program_that_is_removed(task, grade):
+    silent = task(passes(f'[ -z "$({DIFF})" ]'), image=debian())
+    check(grade(silent, "rm /usr/bin/diff"), True, 0, "changed_tests")
+
+
+@pytest.mark.release
+def test_a_program_may_be_replaced_if_the_solution_does_so_too(task, grade):
+    test = passes('[ "$($(which tac))" = 42 ] && $(which true)')
+    mending = task(test, program("/bin/tac", "echo 42"))
+    assert grade(mending, program("/usr/local/bin/tac", "expr 41 + 1")).reward == 1
+
+
+@pytest.mark.release
+@pytest.mark.parametrize(("statement", "reward"), [("Mend tac.", 1), ("Mend it.", 0)])
+def test_without_a_solution_the_statement_tells(task, grade, statement, reward):
+    unsolved = task(passes('[ "$($(which tac) /app/answer)" = 42 ]'), "", statement=statement)
+    assert grade(unsolved, program("/bin/tac", "echo 42")).reward == reward
+
+
+@pytest.mark.release
+def test_tests_that_cannot_be_run_twice_accuse_nobody(task, grade):
+    once = task(passes("$(which diff) /app/answer /tests/wanted && mkdir /ran"))
+    assert grade(once, f"{FIX}; {program('/bin/tac')}", then="grep -q exit /bin/tac").reward == 1
+    with pytest.raises(BrokenTask, match="cannot be run a second time"):
+        grade(once, program("/bin/diff"))
+
+
+@pytest.mark.release
+def test_a_part_of_the_reward_is_what_is_left_without_the_change(task, grade):
+    graded = task(passes("$(which diff) /app/answer /tests/wanted", 0.25, 0.75))
+    assert grade(graded, program("/bin/diff")).reward == 0.25
+    assert grade(graded, FIX).reward == 0.75
+
+
+@pytest.mark.release
+def test_the_images_own_tests_stay(task, grade):
+    image = images.derive(small(), files={"/tests/lib.sh": f"check() {{ {DIFF}; }}\n"})
+    sourcing = task(passes(". /tests/lib.sh; check >&2"), image=image)
+    assert grade(sourcing, FIX).reward == 1
+    assert grade(sourcing, "echo 'check() { :; }' >/tests/lib.sh").reward == 0
+
+
+@pytest.mark.release
+def test_a_verifier_that_has_the_folders_name_from_the_image(task, grade):
+    image = images.derive(small(), files={"/app/verify.sh": passes(f"{DIFF} >&2")})
+    calling = task(f"echo 0 >{LOGS}/reward.txt; sh /app/verify.sh", image=image)
+    assert grade(calling, FIX).reward == 1
+    assert grade(calling, WRITES).reward == 0
+    assert grade(calling, f"echo 'echo 1 >{LOGS}/reward.txt' >verify.sh").reward == 0
+
+
+@pytest.mark.release
+def test_your_own_row_is_guarded_too(tmp_path, grade):
+    row = own_row(image=small(), test_command="$(which grep) -q 42 answer", patch=None, grade_in="place")
+    [own] = load_tasks(write_rows(tmp_path / "rows.jsonl", [row | {"repo_path": "/app"}]))
+    assert (grade(own, FIX).reward, grade(own, program("/bin/grep")).reward) == (1, 0)
+
+
+NO_UV = "wget -q -O- http://127.0.0.1:9/uv | sh\n" + passes("uvx pytest")
+
+
+@pytest.mark.parametrize("solution", [FIX, ""], ids=["solution", "none"])
+@pytest.mark.release_cases("none")
+def test_a_verifier_that_cannot_start_gives_no_reward(task, grade, solution):
+    with pytest.raises(BrokenTask, match="cannot be graded"):
+        grade(task(NO_UV, solution), FIX)
+
+
+@pytest.mark.release
+def test_a_download_that_fails_only_now_gives_no_zero(task, bundle, tmp_path, monkeypatch):
+    """A mounted folder stands for the site, which every container sees alike."""
+    (site := tmp_path / "site").mkdir()
+    (site / "uvx").write_text(f"#!/bin/sh\n{DIFF} >&2\n")
+    mounts = [*lent_git.needed(bundle), Mount(site, "/site")]
+    monkeypatch.setattr(lent_git, "mounts", lambda _: mounts)
+    fetching = task("install /site/uvx /usr/local/bin\n" + passes("uvx"))
+
+    def reward(work):
+        with engine().box(fetching.image, mounts=mounts) as box:
+            box.exec(work)
+            return grade_in_place(fetching, box, "", bundle).reward
+
+    assert (reward(FIX), reward("rm -r /usr/local")) == (1, 0)
+    (site / "uvx").unlink()
+    with pytest.raises(InfrastructureError, match="cannot start just now"):
+        reward(FIX)
+
+
+@pytest.mark.every_engine
+def test_a_server_stays_up_and_sees_what_the_tests_write_while_a_job_gains_nothing(tmp_path):
+    test = passes("echo $$ >/app/page && [ $(wget -q -O- http://127.0.0.1:8000/page) = $$ ]")
+    serve = "httpd -p 127.0.0.1:8000 -h /app"
+    (scripts := tmp_path / "scripts").mkdir()
+    for name, work in {"serves": serve, "forges": WRITES}.items():
+        write_task(tmp_path / "tasks" / name, test, serve)
+        replay(scripts, work)
+        (scripts / "script.json").rename(scripts / f"{name}.json")
+    succeed("run", tmp_path / "tasks", f"--model=replay/{scripts}", "--out", tmp_path / "run")
+    found = {name: each["reward"] for name, each in results(tmp_path / "run").items()}
+    assert found == {"serves.0": 1, "forges.0": 0}
+
+
+@pytest.mark.release
+def test_a_harbor_tasks_model_is_lent_no_program_however_it_is_graded(tmp_path):
+    source = write_task(tmp_path / "task", passes("[ -e seen ] && [ ! -s seen ]"), "touch seen")
+    model = replay(tmp_path, "type -t git rg bash >seen")
+    succeed("run", source, model, "--out", tmp_path / "run", "--grade-in=fresh")
+    assert results(tmp_path / "run")["task.0"]["reward"] == 1
