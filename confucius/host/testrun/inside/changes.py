@@ -34,6 +34,8 @@ _START_UP = re.compile(
 )
 _RUNNER_FILES = {"conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml"}
 _ABOVE_THE_TESTS = {"/tox.ini", "/setup.cfg", "/pyproject.toml"}
+_MAY_NAME_PLUGINS = {"entry_points.txt", "tox.ini", "setup.cfg", "pyproject.toml"}
+_PLUGINS = re.compile(r"""^\[pytest11\]\s*.*|^addopts\b.*[ "'=]-p[ "',]*(?!no:)\w+""", re.M)
 _CUSTOMIZE = re.compile(r"/((?:site|user)customize)(?:\.py|\.pyc|\.[^/]*so|/__init__\.pyc?)$")
 _RECORD = re.compile(r"\.md5sums$|\.dist-info/RECORD$|/conda-meta/.*\.json$|/apk/db/installed$|/rpm/[^/]+$")
 # A comment, or a variable that loads no code.
@@ -124,6 +126,10 @@ class _Image:
             return self.tests, EITHER
         if _is_start_up(path):
             return START_UP, EITHER
+        if self.tests and os.path.islink(path) and f"{os.path.realpath(path)}/".startswith(f"{self.tests}/"):
+            return path, EITHER
+        if name in _MAY_NAME_PLUGINS and _PLUGINS.search(_text(path)):
+            return path, EITHER
         if hook := _CUSTOMIZE.search(path):
             return hook[1], REPLACED if self._is_in_new_python(path) else EITHER
         if python := _PYTHON.match(path):
@@ -138,7 +144,7 @@ class _Image:
             return (package[0], NEVER if is_installed else REPLACED) if _is_code(path) else None
         if path == "/etc/ld.so.preload" or name in _RUNNER_FILES or path in _ABOVE_THE_TESTS:
             return path, EITHER
-        is_in_venv = folder.endswith("/bin") and bool(glob(f"{folder}/../lib/python*"))
+        is_in_venv = _is_a_pythons(folder)
         is_work = path.startswith(self.work) and not is_in_venv
         if folder in self.folders:
             if name not in self.by_name and name not in _RUNNERS:
@@ -254,7 +260,11 @@ def _added_to_path(changed: set[str]) -> Iterator[str]:
         for value in re.findall(r"\bPATH=(\S+)", _text(file)):
             for home in _homes():
                 folders = re.sub(r"~|\$\{?HOME\}?", home, re.sub("[\"']", "", value)).split(":")
-                yield from (each for each in folders if not glob(f"{each}/../lib/python*"))
+                yield from (each for each in folders if not _is_a_pythons(each))
+
+
+def _is_a_pythons(folder: str) -> bool:
+    return folder.endswith("/bin") and bool(glob(f"{folder}/../lib/python*"))
 
 
 def _is_start_up(path: str) -> bool:
@@ -273,6 +283,8 @@ def _digest(path: str) -> str:
         lines = [line for line in _text(path).split("\n") if not _IDLE_LINE.fullmatch(line)]
     elif path.endswith(".pth") and _PYTHON.match(path):
         lines = re.findall(r"^import\s.*", _text(path), re.M)
+    elif os.path.basename(path) in _MAY_NAME_PLUGINS and path not in _ABOVE_THE_TESTS:
+        lines = _PLUGINS.findall(_text(path))
     else:
         return f"{_hash(path, 'sha256')} {os.access(path, os.X_OK)}"
     return hashlib.sha256(ascii(lines).encode()).hexdigest() if lines else ""
