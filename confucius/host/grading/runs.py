@@ -159,7 +159,9 @@ class Runs:
         online = box.limits.network
         box.set_network(task.network if task.start.network_varies else online)
         timeout = max(self.timeout, task.timeout or _TO_SOLVE)
-        solving = Trial(self.engine, as_agent, box, timeout, watched=False)
+        solving = Trial(
+            self.engine, as_agent, box, timeout, watched=self.watched
+        )  # it lays the witness out anew
         try:
             self.format.solve(solving, solution)
         finally:

@@ -103,5 +103,11 @@ class Apart:
     def run(self, log: str, hook: Hook) -> Run:
         return self._runs.verify(self._handed, self._online, log, hook)
 
+    def strictly(self, run: Run, hook: Hook) -> Run:
+        return run  # the agent left nothing here
+
+    def finish(self) -> None:
+        return
+
     def control(self, files: Mapping[str, str]) -> Run:
         return self.run("control", Hook(files))

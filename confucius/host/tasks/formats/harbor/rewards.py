@@ -16,6 +16,7 @@ from confucius.host.testrun.trial import Trial, TrialResult, last_line
 
 PUBLIC = "/logs/verifier"
 _OURS = "/logs/.v"
+PRIVATE = f"{_OURS}??????"  # as a shell finds them
 _BOTH = ("reward.json", "reward.txt")  # in the order that Harbor tries them
 # Tests that put the name together would still use the public folder.
 _IN_PIECES = re.compile(rb"""["'=]/logs/?["'\s]|\bcd /logs/?\s""")
@@ -26,7 +27,7 @@ class Rewards:
     def __init__(self, trial: Trial, tests: Iterable[bytes]) -> None:
         """Makes the folders. It comes before `tests` are uploaded."""
         self.trial, self.folder, self._names = trial, PUBLIC, _BOTH
-        script = f"[ -d /logs ] || rm -f /logs; rm -rf {PUBLIC} {_OURS}?????? && mkdir -p -m 777 {PUBLIC}"
+        script = f"[ -d /logs ] || rm -f /logs; rm -rf {PUBLIC} {PRIVATE} && mkdir -p -m 777 {PUBLIC}"
         texts = [data for data in tests if b"/logs" in data and b"\0" not in data]
         names_it = any(PUBLIC.encode() in text for text in texts)
         if trial.hides_reward and names_it and not any(map(_IN_PIECES.search, texts)):

@@ -5,13 +5,14 @@ from pathlib import Path
 
 from confucius.host.engines import Box, Engine
 from confucius.host.store.task import Task
+from confucius.host.tasks.formats.harbor.rewards import PRIVATE
 from confucius.host.tasks.formats.harbor.rules import SHELL
 from confucius.host.tasks.start import copy_in
-from confucius.host.testrun import hook
+from confucius.host.testrun import hook, witness
 from confucius.host.testrun.trial import last_line
 
 _TIMEOUT = 1800
-_FOLDERS = f"/tests /logs/verifier {hook.FOLDER}"
+_FOLDERS = f"/tests /logs/verifier {PRIVATE} {hook.FOLDER} {witness.RECORD}"
 
 
 def begin_step(engine: Engine, box: Box, task: Task) -> str:
