@@ -17,7 +17,7 @@ from confucius.host.testrun.trial import Trial, TrialResult, last_line
 PUBLIC = "/logs/verifier"
 _OURS = "/logs/.v"
 PRIVATE = f"{_OURS}??????"  # as a shell finds them
-_BOTH = ("reward.json", "reward.txt")  # in the order that Harbor tries them
+_BOTH: tuple[str, ...] = ("reward.json", "reward.txt")  # in the order that Harbor tries them
 # Tests that put the name together would still use the public folder.
 _IN_PIECES = re.compile(rb"""["'=]/logs/?["'\s]|\bcd /logs/?\s""")
 _FORGED = "Something other than the tests wrote a reward"
