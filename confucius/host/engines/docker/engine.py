@@ -115,15 +115,20 @@ class Docker(Engine):
             if self.present(image):
                 return
             net, last = os.environ.get("CONFUCIUS_DOCKER_NETWORK"), ""
+            # Only where it is not the engine's own, since a named platform can make it pull a base again.
+            platform = None if self.api.info()["Architecture"] in ("x86_64", "amd64") else pulling.PLATFORM
             if self._uses_buildkit(context / "Dockerfile"):
                 if lack := self.why_not_build(context / "Dockerfile", image):
                     raise SetupError(f"Cannot build {context}. {lack}")
-                if said := buildkit.build(context, image, *([f"--network={net}"] if net else [])):
+                flags = [
+                    f"--{key}={value}" for key, value in (("network", net), ("platform", platform)) if value
+                ]
+                if said := buildkit.build(context, image, *flags):
                     self.ping()  # then the fault is not the Dockerfile's
                     raise _unbuilt(context, said)
                 return
             steps = self.api.client().build(
-                str(context), image, rm=True, forcerm=True, decode=True, network_mode=net
+                str(context), image, rm=True, forcerm=True, decode=True, network_mode=net, platform=platform
             )
             for event in steps:
                 last = (last + event.get("stream", ""))[-300:]
