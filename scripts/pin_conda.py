@@ -18,6 +18,7 @@ LOCKS = {
         "apptainer=1.4.5",
         "libfuse3 libgcc liblzma libseccomp libzlib lz4-c lzo squashfs-tools squashfuse zstd",
     ),
+    pinned.SLIRP_LOCK: ("slirp4netns", "libgcc libglib libiconv libseccomp libslirp pcre2"),
 }
 
 

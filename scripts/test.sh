@@ -15,7 +15,10 @@ chromium
 debootstrap
 docker-registry
 git
+iproute2
+iptables
 musl
+redis-tools
 "
 
 use_venv dev

@@ -15,7 +15,7 @@ engines=/opt/confucius-engines
     exit
 }
 
-need_packages busybox-static docker-registry python3 uidmap
+need_packages busybox-static docker-registry iproute2 iptables python3 redis-tools uidmap
 [ -x $engines/bin/podman ] || micromamba create -q -y -p $engines -c conda-forge podman=5.8.2
 id $tester >/dev/null 2>&1 || useradd --create-home $tester
 home=$(getent passwd $tester | cut -d: -f6)
@@ -50,6 +50,7 @@ cgroup_manager = "cgroupfs"
 events_logger = "file"
 [network]
 network_config_dir = "$home/.config/containers/networks"
+default_rootless_network_cmd = "slirp4netns"
 EOF
 printf '[storage]\ndriver = "overlay"\n' >"$home/.config/containers/storage.conf"
 echo '{"default": [{"type": "insecureAcceptAnything"}]}' >"$home/.config/containers/policy.json" # as Debian ships it
@@ -59,9 +60,12 @@ chown $tester: "$home/.cache" "$home/.cache/confucius"
 # On PATH, since some tests call it themselves, or start with an empty cache.
 apptainer=$(XDG_CACHE_HOME=$home/.cache python -c 'from confucius.host.engines.apptainer import pinned; print(pinned.prefix())')
 
+# The tests of services take one address for the outside. slirp4netns needs the tun device that a usual machine has.
+inside='ip link set lo up; ip addr add 192.0.2.1/32 dev lo
+mkdir -p /dev/net; mount -t tmpfs tmpfs /dev/net; mknod -m 666 /dev/net/tun c 10 200; exec "$@"'
 as_tester() {
     # With loopback alone, since Ray would ask the network which cloud it is in.
-    (cd "$copy" && exec unshare --net sh -c 'busybox ip link set lo up && exec "$@"' sh \
+    (cd "$copy" && exec unshare --net --mount sh -ec "$inside" sh \
         setpriv --reuid $tester --regid $tester --clear-groups env -i \
         HOME="$home" USER=$tester LANG=C.UTF-8 PATH="$home/venv/bin:$apptainer/bin:$engines/bin:/usr/bin:/bin" \
         PYTHONPYCACHEPREFIX="$home/.cache/python" CI="${CI:-}" CONFUCIUS_ALL_TASKS="${CONFUCIUS_ALL_TASKS:-}" \

@@ -16,7 +16,7 @@ from confucius.host import diffs
 from confucius.host.agents import leaks
 from confucius.host.agents.single import Single
 from confucius.host.engines import Mount
-from confucius.host.engines.mounts import bundled_git
+from confucius.host.engines.mounts import aside, bundled_git
 from confucius.host.gateway.callers import ADDRESS
 from confucius.host.gateway.gateway import Gateway
 from confucius.host.grading import flags, grader
@@ -69,7 +69,8 @@ class Answering(Single):
                 command = leaks.search_command(git, _MOUNTED)
                 spec = replace(spec, mounts=[Mount(folder, _MOUNTED), *lent])
             elif self.answer == "gold":
-                files, command = _answer(task, bundled_git(spec.workspace))
+                git = bundled_git(spec.workspace)
+                files, command = _answer(task, aside(git) if spec.start.compose.displaces_bundle else git)
                 _lay_out(folder, files)
                 environment = {**spec.environment, **task.grading.solution_env}
                 spec = replace(spec, mounts=[Mount(folder, _MOUNTED)], environment=environment)

@@ -5,13 +5,17 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from confucius.errors import InfrastructureError, SetupError
 from confucius.events.types import Changes, Result, ToolCall
 from confucius.host.bundle import ensure_bundle
 from confucius.host.engines import Engine, Limits, choose
 from confucius.host.rollout.outside import tools_box, workbench_in
+from confucius.host.store import variables
+from confucius.host.store.task import Grading, Task, TaskStart
+from confucius.host.tasks.compose.reading import read_services
+from confucius.host.tasks.compose.running import with_services
 from confucius.tools.remote import WorkbenchLost
 
 
@@ -27,7 +31,7 @@ class Sandbox:
     """A running container of `image`, offline unless `limits` says otherwise. Use it in a `with` block.
 
     It serves one thread at a time. `workspace` is a built bundle; by default one is built and cached.
-    `engine` is as --engine.
+    `engine` is as --engine. `services` is as in a Compose file. They live until it is closed or restored.
     """
 
     def __init__(
@@ -39,7 +43,9 @@ class Sandbox:
         environment: Mapping[str, str] | None = None,
         workspace: Path | str | None = None,
         engine: str = "",
+        services: Mapping[str, Any] | None = None,
     ) -> None:
+        self._start_with = _with_services(services or {})
         self._workspace = Path(workspace or ensure_bundle())
         self._how = {"limits": limits or Limits(), "workdir": workdir, "judged": False}
         self._environment = {**(environment or {}), "CONFUCIUS_REPO": "none"}
@@ -89,7 +95,7 @@ class Sandbox:
         self._container = container = tools_box(
             self._engine, origin.image, self._workspace, self._environment, **self._how
         )
-        self._running.enter_context(container)
+        self._running.enter_context(with_services(self._engine, container, self._start_with))
         self._workbench, self._shell = workbench_in(container), origin.shell
         try:
             self._workbench.open()
@@ -102,6 +108,13 @@ class Sandbox:
     def _check_open(self) -> None:
         if not self._finalizer.alive:
             raise SetupError("This sandbox is closed. Make a new one.")
+
+
+def _with_services(services: Mapping[str, Any]) -> TaskStart:
+    start = TaskStart(compose=read_services(services, "Sandbox")) if services else TaskStart()
+    for name in variables.required(task := Task("", "", "", Grading(""), start=start)):
+        raise SetupError(f"A sandbox's services get no variable of the host. Write the value of {name}.")
+    return variables.with_values(task, {}).start
 
 
 def _drop(engine: Engine, image: str) -> None:

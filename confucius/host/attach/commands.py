@@ -14,12 +14,13 @@ from confucius.host.agents.choice import agent_of
 from confucius.host.attach import copies
 from confucius.host.attach.terminal import execute, leaving_tidily, relay
 from confucius.host.engines import Box, Engine
-from confucius.host.engines.mounts import LAUNCHER
+from confucius.host.engines.mounts import LAUNCHER, found_in
 from confucius.host.schedule.engine_use import engine_of
 from confucius.host.schedule.worker import ROLE_LABEL, ROLLOUT_LABEL, RUN_LABEL
 from confucius.host.store.logs import LogReader
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.run import RunFolder
+from confucius.host.tasks.compose.running import SERVICE_LABEL
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ def steer(rollout: RolloutFolder, words: Sequence[str]) -> int:
     if words[0] not in ACTIONS:
         raise SetupError(f"There is no action {words[0]!r}. Use one of {', '.join(ACTIONS)}, or -c COMMAND.")
     if running := _container(engine_of(RunFolder.of(rollout)), rollout, running=True):
-        return relay(running, [LAUNCHER, *words])
+        return relay(running, [found_in(running, LAUNCHER), *words])
     raise SetupError(
         f"{rollout.name} is not running on this machine, so there is no agent to ask. "
         "Attach without an action for its files, or go on from a step with `confucius fork`."
@@ -69,7 +70,7 @@ def _in_running(engine: Engine, rollout: RolloutFolder, container: Box, argument
     if RunFolder.of(rollout).info().sandbox.get("agent_outside"):
         status = _with_state_of(_events(rollout), container, arguments)
     else:
-        status = execute(container, [LAUNCHER, "shell", *arguments])
+        status = execute(container, [found_in(container, LAUNCHER), "shell", *arguments])
     if status and _has_ended(engine, rollout, patience=_STOPPING if status == _KILLED else 0):
         log.info("The rollout ended, and the shell with it. Attach again for its files.")
     return status
@@ -88,14 +89,14 @@ def _with_state_of(events: Sequence[Event], container: Box, arguments: list[str]
     folder = next((event.repo for event in events if isinstance(event, Start) and event.repo), ".")
     state = {"cwd": folder, **shell_state(events)}
     container.put(_STATE, dumps(Changes(0, shell=state)) + "\n")
-    return execute(container, [LAUNCHER, "shell", "--log", _STATE, *arguments])
+    return execute(container, [found_in(container, LAUNCHER), "shell", "--log", _STATE, *arguments])
 
 
 def _container(engine: Engine, rollout: RolloutFolder, *, running: bool) -> Box | None:
     found = []
     with suppress(FileNotFoundError):  # a run that was copied without its lock has no containers
         labels = {RUN_LABEL: RunFolder.of(rollout).label, ROLLOUT_LABEL: rollout.name, ROLE_LABEL: "agent"}
-        found = engine.find(labels, running)
+        found = [box for box in engine.find(labels, running) if SERVICE_LABEL not in (box.labels or {})]
     if agent_of(rollout).one_container or not found:
         return found[0] if found else None
     if running:

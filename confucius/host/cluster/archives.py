@@ -97,6 +97,9 @@ def moved(path: str | Path, root: Path) -> str:
 def task_files(task: Task) -> Files:
     contexts = [Path(each.build_context) for each in task.by_image() if each.build_context]
     contexts += [Path(task.start.files.folder)] if task.start.files else []
+    verifiers = (step.verifiers_task() for step in task.at_steps() if step.grading.verifier)
+    for compose in (each.start.compose for each in (task, *verifiers)):
+        contexts += (Path(compose.folder, path) for path in compose.paths)
     steps = (Path(task.grading.folder, "steps", step.name, "workdir") for step in task.steps)
     contexts += filter(Path.is_dir, steps)
     return mirrored(*format_of(task).host_files(task)) | mirrored(*contexts, keep_links=True)
@@ -107,6 +110,8 @@ def moved_task(task: Task, root: Path) -> Task:
         task = replace(
             task, start=replace(task.start, files=replace(files, folder=moved(files.folder, root)))
         )
+    compose = replace(task.start.compose, folder=moved(task.start.compose.folder, root))
+    task = replace(task, start=replace(task.start, compose=compose))
     grading = replace(task.grading, folder=moved(task.grading.folder, root))
     return replace(task, grading=grading, build_context=moved(task.build_context, root))
 

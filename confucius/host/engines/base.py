@@ -4,11 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from confucius.errors import SetupError
 from confucius.host.engines.box import Box
 from confucius.host.engines.disk import gigabytes
+from confucius.host.engines.wiring import Network, Volume
 
 SOURCE = "confucius.source"  # the label on an image that we derived: the id of the image it came from
 
@@ -23,6 +25,20 @@ class Image(NamedTuple):
     entrypoint: tuple[str, ...] = ()
     health: tuple[str, ...] = ()  # a command that exits 0 once it is ready
     digest: str = ""  # as repository@sha256:..., if it came from a registry
+    config: Mapping[str, Any] = MappingProxyType(
+        {}
+    )  # as Docker has it, for its Cmd, Healthcheck and ExposedPorts
+
+
+class Recipe(NamedTuple):
+    """How a folder is built."""
+
+    dockerfile: str = "Dockerfile"
+    target: str = ""
+    args: Mapping[str, str] = MappingProxyType({})
+
+
+PLAIN = Recipe()
 
 
 class Engine(ABC):
@@ -31,6 +47,8 @@ class Engine(ABC):
     name: str  # as in --engine
     title: str
     box: type[Box]
+    network: type[Network]
+    volume: type[Volume]
 
     @abstractmethod
     def ping(self) -> None:
@@ -73,7 +91,7 @@ class Engine(ABC):
         """Gets `image` unless it is here, and says whether it was not cached. `mirror` stands in for Docker Hub."""
 
     @abstractmethod
-    def build(self, context: Path, image: str) -> None:
+    def build(self, context: Path, image: str, recipe: Recipe = PLAIN) -> None:
         """Builds the Dockerfile in `context`, unless `image` exists."""
 
     @abstractmethod
@@ -112,12 +130,16 @@ class Engine(ABC):
         raise SetupError(f"{self.title} has no image {image}. Pull or build it first.")
 
     def reap(self, labels: Mapping[str, str]) -> int:
-        """Removes what `find` finds, and returns how many."""
+        """Removes what `find` finds, and returns how many. Networks and volumes with the labels go too."""
         if not labels:
             raise ValueError("Give at least one label: with none, every run's containers would match.")
         for box in (leftovers := self.find(labels)):
             box.remove()
+        self._reap_shared(labels)
         return len(leftovers)
+
+    @abstractmethod
+    def _reap_shared(self, labels: Mapping[str, str]) -> None: ...
 
     def _summary(self, version: str, machine: str, cores: int, memory: int) -> str:
         slow = "" if machine in ("x86_64", "amd64") else ". Task images are x86-64, so they will be emulated"

@@ -13,6 +13,7 @@ from confucius.host.engines import memory_kills
 from confucius.host.engines.limit_watcher import LimitWatcher, announce
 from confucius.host.engines.limits import Limits as Limits
 from confucius.host.engines.stream import Clipped, Stream
+from confucius.host.engines.wiring import Wiring
 
 HOSTNAME = "sandbox"
 HOSTS = f"127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.0.1\t{HOSTNAME}\n"
@@ -74,6 +75,7 @@ class Box(ABC):
     environment: Mapping[str, str] | None = None
     user: str | None = None
     workdir: str | None = None
+    wiring: Wiring = field(default_factory=Wiring)
     name: str = field(default_factory=lambda: f"confucius-{secrets.token_hex(8)}")
     keep: bool = False  # set it to leave the box in place at the end of the block
     judged: bool = True  # False if no result depends on it, so that a shortage of memory is no error
@@ -132,7 +134,7 @@ class Box(ABC):
 
     @abstractmethod
     def _start(self) -> None:
-        """Returns once `exec` can be used."""
+        """Returns once `exec` can be used. If it has a `stream` already, this is a restart."""
 
     @abstractmethod
     def _exec(self, command: Sequence[str], output: Clipped, timeout: float | None, **how: Any) -> int | None:
@@ -168,13 +170,29 @@ class Box(ABC):
 
         Any change needs a task whose start says `network_varies`.
         """
-        if online != self.limits.network:
-            for box in (self, *self.services.values()):
+        if online == self.limits.network:
+            return
+        if not self.wiring.varies:
+            raise InfrastructureError(f"The network of {self.name} cannot be changed.")
+        for box in (*self.services.values(), self):
+            if box.wiring.way_out and online != box.limits.network:
                 box._reach_outside(online)
-                box.limits = replace(box.limits, network=online)
+            box.limits = replace(box.limits, network=online)
 
+    @abstractmethod
     def _reach_outside(self, online: bool) -> None:
-        raise InfrastructureError(f"The network of {self.name} cannot be changed.")
+        """Opens or closes its wiring's way out, whether it is running or not."""
+
+    def probe(self, command: Sequence[str], timeout: float) -> Executed:
+        """Like `exec`, in an image that may have no shell. Some output can be lost."""
+        return self.exec(command, timeout=timeout, output_limit=4000)
+
+    def restart(self) -> None:
+        """Runs its command again once that has ended, on the same files. It gets a new `stream`."""
+        self.stream.close()
+        if self._watcher:
+            self._watcher.close()
+        self._start()
 
     @abstractmethod
     def entrance(self, *, stdin: bool = False, terminal: bool = False) -> list[str]:

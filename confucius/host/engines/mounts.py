@@ -1,13 +1,17 @@
 """What a container sees of a workspace: the bundle and the extensions, never the results."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from confucius.errors import SetupError
-from confucius.host.engines.box import Mount
+from confucius.host.engines.box import Box, Mount
 
 DATA = "/data"
 LAUNCHER = f"{DATA}/run_sbp.sh"
+# Where the bundle is instead, in a box that has this label because its task mounts something at DATA.
+_ASIDE, _ASIDE_LABEL = "/.confucius/bundle", "confucius.bundle"
 # For a container whose output nobody collects. Any user can write there, in any image.
 SCRATCH_OUT = "/dev/shm/.confucius-out"
 
@@ -31,6 +35,27 @@ def extension_mounts(workspace: Path, extensions: Sequence[str]) -> list[Mount]:
             Mount(source, f"{DATA}/{name}" if is_inside(name) else f"{DATA}/.{number}/{source.name}")
         )
     return mounts
+
+
+def move_bundle_aside(box: Box) -> None:
+    """Before the box starts."""
+    box.labels = {**(box.labels or {}), _ASIDE_LABEL: _ASIDE}
+    box.mounts = [replace(each, target=found_in(box, each.target)) for each in box.mounts]
+    box.command = [found_in(box, word) for word in box.command]
+    if named := (box.environment or {}).get(name := "CONFUCIUS_EXTENSIONS"):
+        box.environment = {
+            **(box.environment or {}),
+            name: re.sub(rf"(?<![\w./-]){DATA}/", f"{_ASIDE}/", named),
+        }
+
+
+def found_in(box: Box, path: str) -> str:
+    """Where a path of the bundle is in this box."""
+    return aside(path) if (box.labels or {}).get(_ASIDE_LABEL) else path
+
+
+def aside(path: str) -> str:
+    return _ASIDE + path.removeprefix(DATA) if path.startswith(f"{DATA}/") else path
 
 
 def is_inside(extension: str) -> bool:

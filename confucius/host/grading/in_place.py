@@ -156,7 +156,8 @@ def running(engine: Engine, box: Box, workspace: Path) -> Iterator[Box]:
         return
     image, how = box.snapshot(), {"limits": box.limits, "labels": box.labels, "user": box.user}
     try:
-        with engine.box(image, mounts=lent_git.needed(workspace), **how) as copy:  # type: ignore[arg-type]
+        with engine.box(image, mounts=lent_git.needed(workspace), wiring=box.wiring, **how) as copy:  # type: ignore[arg-type]
+            copy.services = box.services
             yield copy
     finally:
         with suppress(InfrastructureError):

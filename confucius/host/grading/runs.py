@@ -16,6 +16,7 @@ from confucius.host.grading.starting import may_not_have_started
 from confucius.host.store.records import Record
 from confucius.host.store.task import Task, TaskStart
 from confucius.host.tasks import build_image, sealing, start
+from confucius.host.tasks.compose.running import with_services
 from confucius.host.tasks.formats import format_of, has_answer
 from confucius.host.tasks.formats.harbor.collecting import Collector
 from confucius.host.tasks.formats.harbor.steps import begin_step, remove_tests
@@ -271,7 +272,8 @@ class Runs:
         if workspace and not started_image:
             image = sealing.sealed_image(self.engine, image, self._repo, workspace, labels, wanted)
         limits = replace(self.limits, network=online if wanted.network is None else wanted.network)
-        with self.engine.box(image, limits=limits, labels=labels, mounts=mounts) as box:
+        box = self.engine.box(image, limits=limits, labels=labels, mounts=mounts)
+        with with_services(self.engine, box, wanted):
             if not started_image:  # the tests may be among the hidden paths, so those stay
                 start.begin(
                     self.engine,

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from confucius.cancellation import Cancellation
 from confucius.host.engines import Box, Engine
+from confucius.host.engines.mounts import found_in
 from confucius.host.store.task import TaskStart
+from confucius.host.tasks.compose.running import with_services
 from confucius.host.tasks.sealing import removals, tools_for
 from confucius.host.tasks.start import begin
 
@@ -24,17 +26,17 @@ def at_start(
     cancellation: Cancellation | None = None,
 ) -> Iterator[Box]:
     """Enters a box that mounts the bundle, and whose image `sealed_image` gave for the same arguments."""
-    held = start.moves or start.hide or start.services
+    held = start.moves or start.hide or start.services or start.compose.services
     lent, git = tools_for(start, workspace)
     if held:
         box.command, box.mounts = [*_HELD, *box.command], [*box.mounts, *lent]
     online = box.limits.network
     if start.network is not None:
         box.limits = replace(box.limits, network=start.network)
-    with box:
+    with with_services(engine, box, start, cancellation):
         if held:
             with (cancellation or Cancellation()).calling(box.kill):
-                begin(engine, box, start, repo, git, {}, removals(start))
+                begin(engine, box, start, repo, found_in(box, git), {}, removals(start))
                 box.set_network(online)
             box.stream.write(b"\n")
         yield box

@@ -19,7 +19,8 @@ def engine_of(run: RunFolder, name: str = "") -> Engine:
 
 def refuse_unfit(engine: Engine, task: Task) -> None:
     try:
-        for user in {task.user, *(step.grading.user for step in task.at_steps())}:
+        users = {each.user for each in task.start.compose.services.values()}
+        for user in {task.user, *users, *(step.grading.user for step in task.at_steps())}:
             for each in task.by_image():
                 engine.refuse_unfit(each.image, user=user, builds=bool(each.build_context))
     except SetupError as error:

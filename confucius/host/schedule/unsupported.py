@@ -34,8 +34,10 @@ def why_unsupported(task: Task, options: Options, engine: Engine | None, here: b
             refuse_unfit(engine, task)
     except SetupError as error:
         causes.append(str(error).removeprefix(f"Task {task.id}: "))
-    if engine and here and task.build_context:
-        causes.append(engine.why_not_build(Path(task.build_context, "Dockerfile"), task.image))
+    for each in task.by_image():
+        if engine and here and each.build_context:
+            dockerfile = Path(each.build_context, each.start.compose.main.build.dockerfile)
+            causes.append(engine.why_not_build(dockerfile, each.image))
     return " ".join(filter(None, causes))
 
 

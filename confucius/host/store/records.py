@@ -102,9 +102,14 @@ def _left_over(record: Any, data: Json) -> Json:
 
 def _written(record: Any, unknown: Json) -> Json:
     own = {key: value for key, value in vars(record).items() if key != "unknown"}
-    inner: Json = {
-        key: _written(value, unknown.get(key, {})) for key, value in own.items() if is_dataclass(value)
-    }
-    lists = (key for key, value in own.items() if type(value) is tuple and value and is_dataclass(value[0]))
-    inner |= {key: [_written(each, {}) for each in own[key]] for key in lists}
-    return own | inner | {key: value for key, value in unknown.items() if key not in own}
+    inner = {key: _plain(value, unknown.get(key, {})) for key, value in own.items()}
+    return inner | {key: value for key, value in unknown.items() if key not in own}
+
+
+def _plain(value: Any, unknown: Json) -> Any:
+    """A collection holds records throughout, or none."""
+    if type(value) is tuple and value and is_dataclass(value[0]):
+        return [_written(each, {}) for each in value]
+    if type(value) is dict and value and is_dataclass(next(iter(value.values()))):
+        return {key: _written(each, {}) for key, each in value.items()}
+    return _written(value, unknown) if is_dataclass(value) else value

@@ -5,6 +5,8 @@ import json
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, Self
 
+from confucius.host.store.compose import MAIN as MAIN
+from confucius.host.store.compose import Compose
 from confucius.host.store.records import Record
 
 History = Literal["earlier", "none", "all"]
@@ -31,7 +33,6 @@ ControlResult = Literal["held", "caught", "inconclusive", "none"]
 
 # How the rewards of a task's steps make one: the mean of those that were run, or the last.
 WholeReward = Literal["mean", "final"]
-MAIN = "main"  # the agent's container, among a task's services
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class Verifier:
     memory_mb: int = 0
     env: dict[str, str] = field(default_factory=dict)
     network: bool = False  # while it starts
+    compose: Compose = field(default=Compose(), hash=False)  # with its own image. The folder is the task's
 
 
 @dataclass(frozen=True)
@@ -132,6 +134,7 @@ class TaskStart:
     history: History = "earlier"  # what the agent gets of git's
     services: bool = False  # whether the image's entry point runs, and its health check is waited for
     ready: str = ""  # a script that then waits for the services
+    compose: Compose = field(default=Compose(), hash=False)  # the containers that run beside it
     network_varies: bool = False  # whether `Box.set_network` may be called
     files: StartFiles | None = None  # copied in before that script runs
     network: bool | None = None  # apart from the agent's turn and the tests. None: as in those
@@ -218,7 +221,9 @@ class Task(Record):
         """The task whose container is that of this one's separate verifier."""
         verifier = self.grading.verifier
         assert verifier
-        start = TaskStart(history="all", services=True) if verifier.image else replace(self.start, ready="")
+        compose = replace(verifier.compose, folder=self.grading.folder)
+        start = TaskStart(history="all", services=True, compose=compose)
+        start = start if verifier.image else replace(self.start, ready="")
         varies = verifier.network != self.grading.network
         own = verifier.build_context and f"{self.grading.folder}/{verifier.build_context}"
         return replace(
@@ -239,7 +244,14 @@ class Task(Record):
         """A task for each image that it needs. It is itself the first."""
         own = (each for each in self.at_steps() if each.grading.verifier and each.grading.verifier.image)
         others = {each.image: each for each in map(Task.verifiers_task, own) if each.image != self.image}
-        return [self, *others.values()]
+        for compose in [each.start.compose for each in (self, *others.values())]:
+            for service in compose.others.values():
+                context = service.build.context and f"{compose.folder}/{service.build.context}"
+                alone = TaskStart(compose=Compose({MAIN: service}))
+                others[service.image] = Task(
+                    self.id, "", service.image, Grading(""), build_context=context, start=alone
+                )
+        return [self, *(each for each in others.values() if each.image != self.image)]
 
     @property
     def public_id(self) -> str:

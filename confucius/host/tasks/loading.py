@@ -129,7 +129,7 @@ def _with_digest(task: Task) -> Task:
 def build_image(engine: Engine, task: Task) -> None:
     """Builds the task's image from its Dockerfile, unless it has none or the image exists."""
     if task.build_context:
-        engine.build(Path(task.build_context), task.image)
+        engine.build(Path(task.build_context), task.image, task.start.compose.main.build.recipe)
 
 
 def _dataset(source: str) -> hub.Address | None:

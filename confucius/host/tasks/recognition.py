@@ -31,8 +31,17 @@ _OUR_NAME = {
     "hide": "hidden hidden_files hidden_paths",
 }
 # What an own row cannot ask for. Without it the task would be another, so it is not merely ignored.
-_UNSUPPORTED = ("services", "steps", "compose", "docker_compose", "healthcheck", "gpus")
-_FIELDS = (*_OUR_NAME, "history", "grade_in", "test_paths", "source_paths", "test_timeout", "test_network")
+_UNSUPPORTED = ("steps", "compose", "docker_compose", "healthcheck", "gpus")
+_FIELDS = (
+    *_OUR_NAME,
+    "services",
+    "history",
+    "grade_in",
+    "test_paths",
+    "source_paths",
+    "test_timeout",
+    "test_network",
+)
 _ALIASES = {alias: field for field, aliases in _OUR_NAME.items() for alias in aliases.split()}
 
 

@@ -2,6 +2,7 @@
 
 import io
 import posixpath
+import re
 import shlex
 import tarfile
 import time
@@ -13,6 +14,8 @@ from confucius.errors import InfrastructureError, SetupError
 from confucius.host.engines import Box, Engine, Executed, Mount
 from confucius.host.store.task import Task, TaskStart
 from confucius.host.tasks import guests, patterns
+from confucius.host.tasks.compose.member import words
+from confucius.host.tasks.compose.running import finish
 from confucius.text import printable
 
 # As a task's `repo_path`: the image's working directory.
@@ -32,6 +35,14 @@ for _ in $(seq 500); do
     sleep 0.02
 done
 """
+# Nothing tells when a command of the task's own has settled. It gets as long as Harbor takes to go on.
+_ENTER_WITH_COMMAND = """
+said=/dev/shm/.entrypoint
+"$@" >$said 2>&1 &
+sleep 2
+kill -0 $! 2>/dev/null || { wait $!; echo "its command exited $?: $(tail -n 5 $said)"; exit 1; }
+"""
+_IDLES = re.compile(r"(\S*sh -c )?(sleep inf(inity)?|tail -f /dev/null)|\S*\b(ba)?sh")
 
 
 def repo_of(engine: Engine, task: Task) -> str:
@@ -111,19 +122,24 @@ def is_hidden(path: str, start: TaskStart, repo: str) -> bool:
 
 def _start_services(engine: Engine, box: Box, start: TaskStart, environment: Mapping[str, str]) -> None:
     """Brings the container up as Harbor does."""
-    image = engine.required(box.image)
+    image, main = engine.required(box.image), start.compose.main
+    user = main.user or image.user or "0"
 
     def run(*command: str, timeout: float = _TIMEOUT) -> Executed:
-        return box.exec(command, user=image.user or "0", environment=environment, timeout=timeout)
+        return box.exec(command, user=user, environment=environment, timeout=timeout)
 
     _checked(box.exec("mkdir -p /logs && cd /logs && mkdir -p -m 777 agent artifacts verifier", user="0"))
-    if image.entrypoint:
-        _checked(run("/bin/sh", "-c", _ENTER, "sh", *image.entrypoint))
+    entrypoint = image.entrypoint if main.entrypoint is None else words(main.entrypoint)
+    if (command := words(main.command)) and not _IDLES.fullmatch(" ".join(command)):
+        _checked(run("/bin/sh", "-c", _ENTER_WITH_COMMAND, "sh", *entrypoint, *command))
+    elif entrypoint and not _IDLES.fullmatch(" ".join(entrypoint)):
+        _checked(run("/bin/sh", "-c", _ENTER, "sh", *entrypoint))
     deadline = time.monotonic() + _HEALTHY_WITHIN
-    while image.health and (done := run(*image.health, timeout=30)).exit_code != 0:
+    while image.health and not main.health.test and (done := run(*image.health, timeout=30)).exit_code != 0:
         if time.monotonic() > deadline:
             raise SetupError(f"The image's HEALTHCHECK never passed: {_last_words(done)}. Correct the image.")
         time.sleep(0.25)
+    finish(box, user=user, environment=environment)
     if start.files:
         copy_in(box, Path(start.files.folder), start.files.target or image.workdir or "/")
     if start.ready:

@@ -8,6 +8,7 @@ from typing import Any, get_args
 from confucius.host import diffs
 from confucius.host.store.task import GradeIn, Grading, History, Task, TaskStart
 from confucius.host.tasks import fields
+from confucius.host.tasks.compose.reading import read_services
 from confucius.host.tasks.rows import Row, brief
 
 _REVISION = re.compile(r"\w[\w./~^@+-]*")
@@ -19,6 +20,8 @@ def with_start(task: Task, row: Row) -> Task:
     # A setup usually plants the bug, which `git show` would print.
     history = _choice(row, "history", History, "none" if setup else "earlier")
     start = TaskStart(_commit(row), setup, _hidden(row), history, must_match=True)
+    if services := row.mapping("services"):
+        start = replace(start, compose=read_services(services, row.where))
     if start.moves:
         start = replace(start, tests=_named_by_tests(task.grading))
     return replace(task, start=start, grade_in=_choice(row, "grade_in", GradeIn, "fresh"))

@@ -254,7 +254,7 @@ def test_an_older_harbor_task_gives_its_memory_as_text(tmp_path):
     [
         ({"task.toml": "a = \n"}, "task.toml is not valid TOML.*line 1"),
         ({"task.toml": "[environment]\ncpus = 'many'"}, r"task.toml, \[environment\], field cpus"),
-        ({"environment/docker-compose.yaml": ""}, "needs Docker Compose"),
+        ({"environment/docker-compose.yml": ""}, "Rename it to end in .yaml"),
         ({"instruction.md": ""}, "instruction.md: it is empty"),
     ],
 )

@@ -192,7 +192,8 @@ def test_what_only_harbor_can_do_is_refused_by_name(tmp_path, config, line, need
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [("services", ["redis"]), ("services", True), ("steps", [{"name": "a"}]), ("gpus", 1)]
+    ("name", "value"),
+    [("compose", ["redis"]), ("healthcheck", True), ("steps", [{"name": "a"}]), ("gpus", 1)],
 )
 def test_what_an_own_row_cannot_have_is_refused_by_name(tmp_path, name, value):
     with pytest.raises(SetupError, match=f"{name}.*cannot have it"):

@@ -19,16 +19,16 @@ import shlex
 import signal as signals
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from confucius.errors import InfrastructureError, SetupError
-from confucius.host.engines.apptainer import inside, programs, slices, storage
+from confucius.host.engines.apptainer import inside, programs, slices, storage, wiring
 from confucius.host.engines.apptainer.convert import size_of
 from confucius.host.engines.apptainer.stream import SocketStream
 from confucius.host.engines.box import FILE_LIMIT, HOSTNAME, HOSTS, IDLE, Box, Mount, State, is_root
@@ -77,6 +77,7 @@ def sweep() -> None:
 
 class ApptainerBox(Box):
     _keeper: subprocess.Popen[bytes] | None = None
+    _slirp: subprocess.Popen[bytes] | None = None
 
     @property
     def folder(self) -> Path:
@@ -90,6 +91,7 @@ class ApptainerBox(Box):
         if self.keep:
             with suppress(OSError):
                 (self.folder / "kept").touch()
+        self._reach_outside(False)
         super().__exit__(*details)
 
     def _start(self) -> None:
@@ -107,6 +109,9 @@ class ApptainerBox(Box):
             if not (pid := stream.greeter()):
                 raise OSError(programs.last_words(stream.errors.text()))
             stream.deadline = None
+            if self.wiring.links:
+                wiring.plug_in(facts["keeper"][0], self.wiring.links)
+                self._reach_outside(self.limits.network and bool(self.wiring.way_out))
             self._save({**facts, "first": _identify(pid)})
             if facts["most_processes"]:
                 resource.prlimit(pid, resource.RLIMIT_NPROC, (facts["most_processes"],) * 2)
@@ -177,6 +182,14 @@ class ApptainerBox(Box):
                 raise OSError(failure.decode(errors="replace").strip() or "it was stopped from outside")
             return helper.returncode
 
+    def _reach_outside(self, online: bool) -> None:
+        if self._slirp:
+            self._slirp.kill()
+            self._slirp.wait()
+        if online and self._keeper and self._keeper.poll() is None:
+            with self._errors(f"change the network of {self.name}"):
+                self._slirp = wiring.lead_outside(self._keeper.pid)
+
     def entrance(self, *, stdin: bool = False, terminal: bool = False) -> list[str]:
         return self._inside("terminal" if terminal else "visit")
 
@@ -240,13 +253,16 @@ class ApptainerBox(Box):
         """Makes the box's folder, and returns all of its mounts."""
         folder = self.folder
         for name in ("upper", "work", "root"):
-            (folder / name).mkdir(parents=True)
+            (folder / name).mkdir(parents=True, exist_ok=True)
+        (folder / "exit").unlink(missing_ok=True)
         (folder / "upper").chmod(0o755)
         # Short names, since a mount's options hold only 4,096 bytes.
         for number, layer in enumerate(image.layers):
-            (folder / str(number)).symlink_to(Path(layer, "root"))
-        hosts = Path("/etc/hosts").read_text() + "\n" if self.limits.network else ""
-        (folder / "hosts").write_text(hosts + HOSTS)
+            with suppress(FileExistsError):  # it is a restart
+                (folder / str(number)).symlink_to(Path(layer, "root"))
+        hosts = Path("/etc/hosts").read_text() + "\n" if self._has_hosts_network else ""
+        named = "".join(f"{address}\t{name}\n" for name, address in self.wiring.hosts)
+        (folder / "hosts").write_text(named + hosts + HOSTS)
         mounts = [
             Mount(folder / "hosts", "/etc/hosts", writable=True),
             Mount(Path("/dev/full"), "/dev/full", True),
@@ -255,7 +271,22 @@ class ApptainerBox(Box):
             # The kernel lets the machine's root write here, whatever rights it has given up.
             guarded = filter(os.path.exists, ("/proc/sys", "/proc/sysrq-trigger"))
             mounts += [Mount(Path(path), path) for path in guarded]
-        return list({mount.target: mount for mount in (*mounts, *self.mounts)}.values())
+        every = {mount.target: mount for mount in (*mounts, *self._wired_mounts(), *self.mounts)}
+        return sorted(every.values(), key=lambda mount: mount.target.count("/"))
+
+    def _wired_mounts(self) -> Iterator[Mount]:
+        if self.wiring.way_out:
+            (self.folder / "resolv.conf").write_text(wiring.RESOLVER)
+            yield Mount(self.folder / "resolv.conf", "/etc/resolv.conf", writable=True)
+        for source, target, writable in self.wiring.shares:
+            assert isinstance(source, wiring.ApptainerVolume | Path)
+            yield Mount(source if isinstance(source, Path) else source.files, target, writable)
+        for target in self.wiring.tmpfs:
+            yield Mount(Path(tempfile.mkdtemp(dir=self.folder)), target, writable=True)
+
+    @property
+    def _has_hosts_network(self) -> bool:
+        return self.limits.network and not self.wiring.links
 
     def _describe(self, image: storage.StoredImage, mounts: Sequence[Mount]) -> dict[str, Any]:
         for mount in mounts:
@@ -265,12 +296,18 @@ class ApptainerBox(Box):
         # Before Linux 5.14, the limit counted every process of the user's, in all boxes together.
         counts_by_box = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (5, 14)
         pids, allowed = self.limits.pids, resource.getrlimit(resource.RLIMIT_NPROC)[1]
+        unseeded = {each.target for each in self.wiring.shares if each.starts_as_the_images}
         return {
             "image": asdict(image),
             "labels": dict(self.labels or {}),
-            "environment": {"HOSTNAME": HOSTNAME, **image.environment, **(self.environment or {})},
+            "environment": {
+                "HOSTNAME": self.wiring.hostname or HOSTNAME,
+                **image.environment,
+                **(self.environment or {}),
+            },
             "workdir": self.workdir or image.workdir or "/",
-            "network": self.limits.network,
+            "network": self._has_hosts_network,
+            "volumes": {each.target: str(each.source) for each in mounts if each.target in unseeded},
             "most_processes": pids if counts_by_box and not 0 <= allowed < pids else 0,
             "mount_points": {"/etc/hostname": False, "/etc/resolv.conf": False, **targets},
             "maker": _identify(os.getpid()),
@@ -285,21 +322,29 @@ class ApptainerBox(Box):
         rights = ",".join(f"CAP_{name}" for name in inside.CAPABILITIES)
         apptainer = [
             *("apptainer", "--silent", "exec", *programs.ISOLATED, "--writable", "--no-init", "--no-privs"),
-            *("--add-caps", rights, "--hostname", HOSTNAME, "--pwd", facts["workdir"]),
+            *(
+                "--add-caps",
+                rights,
+                "--hostname",
+                self.wiring.hostname or HOSTNAME,
+                "--pwd",
+                facts["workdir"],
+            ),
             *(f"--mount={_mount_option(mount)}" for mount in mounts),
             "root",
             # Apptainer adds variables of its own, and evaluates the image's as shell.
             *("env", "-i", "/bin/sh", "-c", _GREET, "sh", *(self.command or IDLE)),
         ]
         self._save(facts)
-        if limited := slices.unenforced() != LIMITS:
+        if (limited := slices.unenforced() != LIMITS) and not self._keeper:  # a restart has its slice
             self._slice.make(self.limits)
-        lifeline, held = _lifeline(os.getpid()), storage.hold(Path(image.layers[-1]).name)
+        lifeline, held = wiring.lifeline(os.getpid()), storage.hold(Path(image.layers[-1]).name)
         try:
             with stream.far, stream.far_errors:
                 self._keeper = subprocess.Popen(
                     [
                         *(self._slice.entrance() if limited else ()),
+                        *(wiring.in_hub() if self.wiring.links else ()),
                         "unshare",
                         *namespaces,
                         *["--net"] * (not facts["network"]),
@@ -375,12 +420,6 @@ def _identify(pid: int) -> list[int]:
         if fields[0] != b"Z":
             return [pid, int(fields[19])]
     return []
-
-
-@cache
-def _lifeline(pid: int) -> int:
-    """A pipe's end that reads as closed once this process is gone, however it went."""
-    return os.pipe()[0]
 
 
 def _exports(environment: Mapping[str, str]) -> bytes:

@@ -142,6 +142,7 @@ def _describe(name: str, folder: Path, root: Path, whole: bytes, digest: str) ->
         config.get("Entrypoint") or [],
         ["/bin/sh", "-c", *check] if kind == "CMD-SHELL" else check,
         digest,
+        config=config,
     )
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from confucius.errors import SetupError
 from confucius.host.engines import disk
-from confucius.host.engines.apptainer import cache, machine, pinned, programs, slices, storage
+from confucius.host.engines.apptainer import cache, machine, pinned, programs, slices, storage, wiring
 from confucius.host.engines.apptainer.box import (
     ApptainerBox,
     Process,
@@ -18,7 +18,7 @@ from confucius.host.engines.apptainer.box import (
     sweep,
 )
 from confucius.host.engines.apptainer.convert import bring
-from confucius.host.engines.base import SOURCE, Engine, Image
+from confucius.host.engines.base import PLAIN, SOURCE, Engine, Image, Recipe
 from confucius.host.engines.box import Box
 from confucius.host.engines.names import path_of
 
@@ -32,6 +32,7 @@ rm -r root/old && mkdir root/old && test ! -e root/old/inner
 
 class Apptainer(Engine):
     name, title, box = "apptainer", "Apptainer", ApptainerBox
+    network, volume = wiring.ApptainerNetwork, wiring.ApptainerVolume
     _fit = False
 
     def ping(self) -> None:
@@ -77,6 +78,7 @@ class Apptainer(Engine):
             entrypoint=entrypoint,
             health=health,
             digest=found.digest,
+            config=found.config,
         )
 
     def image_names(self) -> list[str]:
@@ -95,7 +97,7 @@ class Apptainer(Engine):
         self.ping()
         return not self.present(image) and bring(image, mirror)
 
-    def build(self, context: Path, image: str) -> None:
+    def build(self, context: Path, image: str, recipe: Recipe = PLAIN) -> None:
         if not self.present(image):
             self.refuse_unfit(image, builds=True)
 
@@ -140,6 +142,9 @@ class Apptainer(Engine):
                 or (is_alive(facts["first"]) if running else _has_stopped(facts["first"], facts["keeper"]))
             )
         ]
+
+    def _reap_shared(self, labels: Mapping[str, str]) -> None:
+        wiring.reap(labels)
 
     def _try_this_machine(self) -> None:
         """Raises unless a box can be made here."""

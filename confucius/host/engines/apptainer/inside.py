@@ -94,7 +94,12 @@ def keep(box: dict[str, Any], lifeline: int, command: tuple[str, ...]) -> int:
     # Apptainer's own overlay lacks userxattr, and then no folder that came with the image can be removed.
     _mount("overlay", "root", 0, f"userxattr,lowerdir={_layers(box)},upperdir=upper,workdir=work")
     if not (child := os.fork()):
+        volumes = {target: os.open(source, os.O_RDONLY) for target, source in box["volumes"].items()}
         os.chroot("root")  # so that a link in the image leads nowhere else
+        for target, volume in volumes.items():
+            if os.path.isdir(target) and not os.listdir(volume):  # as in Docker, it starts as the image's
+                os.fchdir(volume)
+                _copy_here(target)
         os.chdir("/")
         _make_mount_points(box)
         if os.path.isdir(os.path.dirname(_APT_SETTING)) and not os.path.lexists(_APT_SETTING):
@@ -321,6 +326,23 @@ def _excuse_other_owners() -> None:
 
 def _layers(box: dict[str, Any]) -> str:
     return ":".join(map(str, range(len(box["image"]["layers"]))))
+
+
+def _copy_here(folder: str) -> None:
+    for name in os.listdir(folder):
+        mode = os.lstat(path := f"{folder}/{name}").st_mode
+        if stat.S_ISLNK(mode):
+            os.symlink(os.readlink(path), name)
+        elif stat.S_ISDIR(mode):
+            os.mkdir(name)
+            os.chdir(name)
+            _copy_here(path)
+            os.chdir("..")
+        elif stat.S_ISREG(mode):
+            with open(path, "rb") as source, open(name, "xb") as copy:
+                copy.writelines(iter(lambda: source.read(1 << 20), b""))
+                os.fchmod(copy.fileno(), stat.S_IMODE(mode))
+    os.chmod(".", stat.S_IMODE(os.stat(folder).st_mode))
 
 
 def _make_mount_points(box: dict[str, Any]) -> None:

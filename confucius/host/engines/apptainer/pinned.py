@@ -14,6 +14,7 @@ from confucius.host.bundle.cache import cache_root, cached, digest
 log = logging.getLogger(__name__)
 
 LOCK = Path(__file__).with_name("conda.lock")
+SLIRP_LOCK = LOCK.with_name("slirp4netns.lock")
 _KIND = "apptainer-program"
 
 
@@ -42,6 +43,15 @@ def refuse_other_platforms() -> None:
 def install() -> Path:
     """Returns its prefix. Of several launchers that call this at once, one installs and the rest wait."""
     return cached(_KIND, _key(), _fill)
+
+
+def slirp4netns() -> str:
+    """Only a box that has a network of its own, and is online, needs it."""
+    if found := shutil.which("slirp4netns"):
+        return found
+    top = cache_root() / "slirp4netns" / digest(SLIRP_LOCK)
+    cached(top.parent.name, top.name, lambda partial: conda.install("slirp4netns", SLIRP_LOCK, partial, top))
+    return str(top / "bin/slirp4netns")
 
 
 def _fill(partial: Path) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from confucius.host.bundle.cache import digest
 from confucius.host.engines.apptainer.programs import remove_tree
@@ -43,6 +44,7 @@ class StoredImage:
     digest: str = ""
     labels: dict[str, str] = field(default_factory=dict)
     version: int = 1
+    config: dict[str, Any] = field(default_factory=dict)
 
     @property
     def folder(self) -> Path:

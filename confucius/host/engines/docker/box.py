@@ -10,21 +10,23 @@ from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from docker.errors import APIError, ImageNotFound, NotFound
 
 from confucius.errors import InfrastructureError, SetupError
-from confucius.host.engines.box import FILE_LIMIT, HOSTNAME, IDLE, Box, Limits, State
+from confucius.host.engines.box import FILE_LIMIT, HOSTNAME, IDLE, Box, Executed, Limits, State
 from confucius.host.engines.docker import probe
 from confucius.host.engines.docker.client import CALL_TIMEOUT, DOCKER
 from confucius.host.engines.docker.pulling import local_name
 from confucius.host.engines.docker.stream import DockerStream
+from confucius.host.engines.docker.wiring import MANAGED, DockerNetwork
 from confucius.host.engines.limit_watcher import announce
 from confucius.host.engines.limits import without
 from confucius.host.engines.stream import Clipped, Stream
+from confucius.host.engines.wiring import Volume
 
-MANAGED = "confucius.managed"
 # The SDK loses output that arrives along with the HTTP headers, so the command waits for a line from us.
 # Its pid names the process group to kill at a timeout. One pipe for both streams keeps them in order.
 _EXEC = ("/bin/sh", "-c", 'read -r _; echo $$; exec "$@" 2>&1 </dev/null', "sh")
@@ -46,7 +48,9 @@ class DockerBox(Box):
         unenforced = () if self.trusted else self.unenforced(self.image)
         watched = api.shares_our_kernel()
         with api.errors(f"start a container of {self.image}"):
-            self._create(without(limits, unenforced) if watched else limits)
+            if not hasattr(self, "stream"):
+                self._create(without(limits, unenforced) if watched else limits)
+                self._join_networks()
             if self.command:
                 streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
                 self.stream = DockerStream(api.client().attach_socket(self.name, streams))
@@ -56,6 +60,12 @@ class DockerBox(Box):
                 self._watch(found["State"]["Pid"], found["Id"], unenforced, api.title)
             else:
                 announce(api.title, [name for name in unenforced if getattr(limits, name)], watched=False)
+
+    def __exit__(self, *details: Any) -> None:
+        if self.keep and self.wiring.links:  # or Podman would keep them too
+            with suppress(InfrastructureError):
+                self._leave_networks()
+        super().__exit__(*details)
 
     def remove(self) -> None:
         with self.api.errors(f"remove container {self.name}"), suppress(NotFound):
@@ -82,6 +92,41 @@ class DockerBox(Box):
             if exit_code is None:
                 self._kill_group(pid)
         return exit_code
+
+    def probe(self, command: Sequence[str], timeout: float) -> Executed:
+        output, code = Clipped(4000), None
+        with self.api.errors(f"run a command in {self.name}"), suppress(TimeoutError):
+            process = self.api.client().exec_create(self.name, list(command))["Id"]
+            with DockerStream(self.api.client().exec_start(process, socket=True)) as stream:
+                stream.deadline = time.monotonic() + timeout
+                stream.drain(output)
+                code = self._exit_code(process, stream.deadline)
+            output.add(stream.errors.text().encode())
+        return Executed(code, output.text())
+
+    def _reach_outside(self, online: bool) -> None:
+        way_out = self.wiring.way_out
+        assert isinstance(way_out, DockerNetwork)
+        with self.api.errors(f"change the network of {self.name}"):
+            if (name := way_out.exit()) == "none":
+                return
+            if online:
+                self.api.client().connect_container_to_network(self.name, name)
+            else:
+                self.api.client().disconnect_container_from_network(self.name, name)
+
+    def _leave_networks(self) -> None:
+        with self.api.errors(f"change the network of {self.name}"):
+            for name in self.api.client().inspect_container(self.name)["NetworkSettings"]["Networks"]:
+                self.api.client().disconnect_container_from_network(self.name, name, force=True)
+
+    def _join_networks(self) -> None:
+        """A container is made with only the first."""
+        for network, address, names in self.wiring.links[1:]:
+            self.api.client().connect_container_to_network(self.name, network.name, address, aliases=names)
+        way_out = self.wiring.way_out
+        if self.limits.network and isinstance(way_out, DockerNetwork) and not way_out.has_own_exit:
+            self._reach_outside(True)
 
     def entrance(self, *, stdin: bool = False, terminal: bool = False) -> list[str]:
         # The engine's own client does raw mode, resizing and every way of reaching an engine.
@@ -179,6 +224,23 @@ class DockerBox(Box):
             return bool(list(events))
 
     def _config(self, limits: Limits) -> dict[str, Any]:
+        config, wiring = self._plain_config(limits), self.wiring
+        host = config["HostConfig"]
+        for share in wiring.shares:
+            if isinstance(share.source, Volume):
+                options = ("rw" if share.writable else "ro") + ",nocopy" * (not share.starts_as_the_images)
+                host.setdefault("Binds", []).append(f"{share.source.name}:{share.target}:{options}")
+        host |= {"Tmpfs": dict.fromkeys(wiring.tmpfs, ""), "ShmSize": wiring.shm}
+        config["Hostname"] = wiring.hostname or HOSTNAME
+        for network, address, names in wiring.links[:1]:
+            endpoint = {"IPAMConfig": {"IPv4Address": address}, "Aliases": names}
+            config["NetworkingConfig"] = {"EndpointsConfig": {network.name: endpoint}}
+            host |= {"NetworkMode": network.name, "ExtraHosts": list(map(":".join, wiring.hosts))}
+            if not wiring.way_out:  # before Docker 26, its name server would still ask the outside
+                host["Dns"] = ["127.0.0.1"]
+        return config
+
+    def _plain_config(self, limits: Limits) -> dict[str, Any]:
         network = os.environ.get("CONFUCIUS_DOCKER_NETWORK") or "default"
         return {
             "Image": local_name(self.image),
@@ -216,6 +278,7 @@ class DockerBox(Box):
 
     def _mounts(self) -> dict[str, Any]:
         mounts = [(str(each.source.resolve()), each.target, not each.writable) for each in self.mounts]
+        mounts += [(str(path), to, not rw) for path, to, rw in self.wiring.shares if isinstance(path, Path)]
         if self.api.has_selinux():
             # Only the older form can say `z`, which labels the files as ones that containers may share.
             return {"Binds": [f"{source}:{target}:{'ro' if ro else 'rw'},z" for source, target, ro in mounts]}

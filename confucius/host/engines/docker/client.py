@@ -11,7 +11,7 @@ from typing import Any
 import docker
 import requests
 from docker.context.config import get_current_context_name
-from docker.errors import APIError, DockerException
+from docker.errors import APIError, DockerException, create_api_error_from_http_exception
 from docker.transport import UnixHTTPAdapter
 from docker.utils import kwargs_from_env
 from urllib3.exceptions import HTTPError
@@ -62,6 +62,14 @@ class Connection:
         with self.errors("describe itself"):
             self._info = self._info or dict(self.client().info())
         return self._info
+
+    def post(self, path: str, body: Any) -> None:
+        """A call that the SDK lacks. It fails as the SDK's do."""
+        api = self.client()
+        try:
+            api.post(api.base_url + path, json=body, timeout=CALL_TIMEOUT).raise_for_status()
+        except requests.HTTPError as error:
+            create_api_error_from_http_exception(error)
 
     def has_selinux(self) -> bool:
         return any("name=selinux" in option for option in self.info().get("SecurityOptions") or ())

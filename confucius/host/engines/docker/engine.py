@@ -11,11 +11,12 @@ from docker.errors import APIError
 
 from confucius.errors import SetupError
 from confucius.host.engines import disk
-from confucius.host.engines.base import SOURCE, Engine, Image
+from confucius.host.engines.base import PLAIN, SOURCE, Engine, Image, Recipe
 from confucius.host.engines.box import Box
-from confucius.host.engines.docker import buildkit, pulling
-from confucius.host.engines.docker.box import MANAGED, DockerBox
+from confucius.host.engines.docker import buildkit, pulling, wiring
+from confucius.host.engines.docker.box import DockerBox
 from confucius.host.engines.docker.client import DOCKER, is_podman
+from confucius.host.engines.docker.wiring import MANAGED, DockerNetwork, DockerVolume
 from confucius.host.engines.names import ARCHIVE, path_of
 from confucius.text import printable
 
@@ -28,6 +29,7 @@ _building: dict[str, threading.Lock] = {}
 class Docker(Engine):
     box: type[DockerBox]
     name, title, box, api = "docker", "Docker", DockerBox, DOCKER
+    network, volume = DockerNetwork, DockerVolume
 
     def ping(self) -> None:
         with self.api.errors("answer"):
@@ -74,7 +76,8 @@ class Docker(Engine):
                     return None
                 raise
         config = found["Config"] or {}
-        form, *check = (config.get("Healthcheck") or found.get("Healthcheck") or {}).get("Test") or ["NONE"]
+        config["Healthcheck"] = config.get("Healthcheck") or found.get("Healthcheck") or {}
+        form, *check = config["Healthcheck"].get("Test") or ["NONE"]
         return Image(
             found["Id"],
             max(found["Size"], self._unpacked_size(found["Id"])),
@@ -84,6 +87,7 @@ class Docker(Engine):
             tuple(config.get("Entrypoint") or ()),
             ("/bin/sh", "-c", *check) if form == "CMD-SHELL" else tuple(check),
             next(iter(found.get("RepoDigests") or ()), ""),
+            config,
         )
 
     def image_names(self) -> list[str]:
@@ -110,25 +114,34 @@ class Docker(Engine):
             pulling.pull(self.api, image, mirror)
         return absent
 
-    def build(self, context: Path, image: str) -> None:
+    def build(self, context: Path, image: str, recipe: Recipe = PLAIN) -> None:
         with _building.setdefault(image, threading.Lock()), self.api.errors(f"build {image}"):
             if self.present(image):
                 return
             net, last = os.environ.get("CONFUCIUS_DOCKER_NETWORK"), ""
             # Only where it is not the engine's own, since a named platform can make it pull a base again.
             platform = None if self.api.info()["Architecture"] in ("x86_64", "amd64") else pulling.PLATFORM
-            if self._uses_buildkit(context / "Dockerfile"):
-                if lack := self.why_not_build(context / "Dockerfile", image):
+            if self._uses_buildkit(dockerfile := context / recipe.dockerfile):
+                if lack := self.why_not_build(dockerfile, image):
                     raise SetupError(f"Cannot build {context}. {lack}")
-                flags = [
-                    f"--{key}={value}" for key, value in (("network", net), ("platform", platform)) if value
-                ]
+                how = {"network": net, "platform": platform, "file": dockerfile, "target": recipe.target}
+                flags = [f"--{key}={value}" for key, value in how.items() if value]
+                flags += [f"--build-arg={name}={value}" for name, value in recipe.args.items()]
                 if said := buildkit.build(context, image, *flags):
                     self.ping()  # then the fault is not the Dockerfile's
                     raise _unbuilt(context, said)
                 return
             steps = self.api.client().build(
-                str(context), image, rm=True, forcerm=True, decode=True, network_mode=net, platform=platform
+                str(context),
+                image,
+                rm=True,
+                forcerm=True,
+                decode=True,
+                network_mode=net,
+                platform=platform,
+                dockerfile=recipe.dockerfile,
+                target=recipe.target,
+                buildargs=dict(recipe.args),
             )
             for event in steps:
                 last = (last + event.get("stream", ""))[-300:]
@@ -155,6 +168,9 @@ class Docker(Engine):
         with self.api.errors("list containers"):
             found = self.api.client().containers(all=True, filters={"label": wanted, **status})
         return [self.box(each["ImageID"], name=each["Names"][0][1:], labels=each["Labels"]) for each in found]
+
+    def _reap_shared(self, labels: Mapping[str, str]) -> None:
+        wiring.reap(self.api, labels)
 
     @property
     def _is_rootless(self) -> bool:

@@ -3,6 +3,7 @@
 import json
 import time
 from contextlib import suppress
+from ipaddress import IPv4Network
 from pathlib import Path
 
 from confucius.errors import InfrastructureError
@@ -10,6 +11,7 @@ from confucius.host.engines.box import FILE_LIMIT
 from confucius.host.engines.docker.box import DockerBox
 from confucius.host.engines.docker.client import CALL_TIMEOUT, Connection
 from confucius.host.engines.docker.engine import Docker
+from confucius.host.engines.docker.wiring import MANAGED, DockerNetwork, DockerVolume
 from confucius.host.engines.podman import service
 
 PODMAN = Connection("Podman", service.client, service.program)
@@ -49,8 +51,29 @@ class PodmanBox(DockerBox):
         return False
 
 
+class PodmanNetwork(DockerNetwork):
+    api = PODMAN
+
+    def _create(self, name: str, subnet: IPv4Network, internal: bool) -> None:
+        # Only its own form of the call can do without a name server, and so without an address on the bridge.
+        wanted = {
+            "name": name,
+            "subnets": [{"subnet": str(subnet)}],
+            "internal": internal,
+            "dns_enabled": False,
+            "options": {} if internal else {"isolate": "true"},
+            "labels": {**self.labels, MANAGED: "1"},
+        }
+        self.api.post("/v4.0.0/libpod/networks/create", wanted)
+
+
+class PodmanVolume(DockerVolume):
+    api = PODMAN
+
+
 class Podman(Docker):
     name, title, box, api = "podman", "Podman", PodmanBox, PODMAN
+    network, volume = PodmanNetwork, PodmanVolume
 
     def _uses_buildkit(self, dockerfile: Path) -> bool:
         return False  # its own builder, Buildah, reads BuildKit's syntax

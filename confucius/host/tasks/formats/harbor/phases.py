@@ -10,6 +10,7 @@ from confucius.host.store.task import MAIN, Artifact, Collect, Grading, Step, Ta
 from confucius.host.tasks.fields import checked_image
 from confucius.host.tasks.formats.harbor.rules import statement, waiting
 from confucius.host.tasks.formats.harbor.sections import image_name, is_offline, megabytes
+from confucius.host.tasks.formats.harbor.services import read_compose, with_own_services
 from confucius.host.tasks.formats.harbor.variables import variables_of
 from confucius.host.tasks.rows import Row, brief
 from confucius.host.tasks.start import WORKDIR
@@ -131,10 +132,14 @@ def _verifier(task: Task, environment: Row, places: list[tuple[Row, str]]) -> Ve
     )
     for section, name in reversed(places):
         tests, own = Path(task.grading.folder, name), section.inner("environment")
-        if (tests / "docker-compose.yaml").is_file():
-            raise _unsupported(task, "services of its verifier's own")
         if image := own.word("docker_image"):
-            return replace(verifier, image=checked_image(image, f"{own.where}, field docker_image", tests))
+            image = checked_image(image, f"{own.where}, field docker_image", tests)
+        if (path := tests / "docker-compose.yaml").is_file():
+            return with_own_services(
+                verifier, read_compose(Path(task.grading.folder), path, environment, image)
+            )
+        if image:
+            return replace(verifier, image=image)
         if (tests / "Dockerfile").is_file():
             return replace(verifier, image=image_name(tests), build_context=name)
     return verifier

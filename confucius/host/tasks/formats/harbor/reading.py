@@ -14,6 +14,7 @@ from confucius.host.tasks.formats.harbor.files import refuse_bad_links
 from confucius.host.tasks.formats.harbor.phases import require_tests, step_folder, with_phases
 from confucius.host.tasks.formats.harbor.rules import as_harbor_runs_it
 from confucius.host.tasks.formats.harbor.sections import image_name, is_offline, megabytes
+from confucius.host.tasks.formats.harbor.services import compose_file, with_compose_file
 from confucius.host.tasks.formats.harbor.variables import variables_of
 from confucius.host.tasks.rows import Row
 from confucius.text import printable, read_text
@@ -46,7 +47,7 @@ def read_task(folder: Path, gradable: bool = True) -> Task:
     name = checked_id(folder.name, printable(str(folder)))
     context, image = folder / "environment", environment.word("docker_image")
     dockerfile = read_text(context / "Dockerfile") if (context / "Dockerfile").is_file() else ""
-    if not image and not dockerfile:
+    if not (image or dockerfile or compose_file(context)):
         raise environment.error("docker_image", "it is missing. Give it, or add environment/Dockerfile.")
     workdirs = re.findall(r"^\s*WORKDIR\s+(/[^\s$]*)\s*$", dockerfile, re.M | re.I)
     shared_env, offline = variables_of(environment), is_offline(environment, False)
@@ -80,7 +81,7 @@ def read_task(folder: Path, gradable: bool = True) -> Task:
         require_tests(folder / "tests", gradable)
         return task
     task = as_harbor_runs_it(task, config, dockerfile, network=not is_offline(agent, offline))
-    return with_phases(task, config, gradable)
+    return with_phases(with_compose_file(task, environment), config, gradable)
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -93,7 +94,6 @@ def read_config(path: Path) -> dict[str, Any]:
 def _refuse_unsupported(folder: Path, config: dict[str, Any], environment: Row) -> None:
     needs = {
         "a GPU": environment.number("gpus"),
-        "Docker Compose": any(folder.glob("environment/docker-compose.y*ml")),
     }
     for need in filter(needs.get, needs):
         raise SetupError(f"{folder} needs {need}, which is not supported. Run that task with Harbor.")
