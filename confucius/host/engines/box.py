@@ -189,6 +189,8 @@ class Box(ABC):
 
     def restart(self) -> None:
         """Runs its command again once that has ended, on the same files. It gets a new `stream`."""
+        self._kills.close()
+        self.check_for_shortage()
         self.stream.close()
         if self._watcher:
             self._watcher.close()

@@ -94,7 +94,7 @@ class Member:
         self._patience = _TO_LISTEN if service.listens or image.config.get("ExposedPorts") else _MOMENT
         self._output, self._restarts = Clipped(4000), 0
         self._lock, self._leaving = threading.Lock(), threading.Event()
-        self._listens = self._has_completed = False
+        self._listens = False
 
     def __enter__(self) -> Self:
         try:
@@ -107,13 +107,13 @@ class Member:
 
     def __exit__(self, kind: type[BaseException] | None, *details: Any) -> None:
         """Tests that lost a service through no doing of the agent's say nothing about its work."""
-        self._leaving.set()
         with self._lock:
-            try:
-                if not (kind or self._has_completed) and self._was_stopped_from_outside():
-                    raise InfrastructureError(f"The service {self.name} was stopped from outside.")
-            finally:
-                self._box.__exit__(kind, *details)
+            self._leaving.set()
+        try:
+            if not kind and (self._end.done() or not self._box.state().running):
+                self._end.result()
+        finally:
+            self._box.__exit__(kind, *details)
 
     def is_(self, condition: Condition | None) -> bool:
         """Raises if it never will be. None asks whether it is as ready as it will get."""
@@ -122,7 +122,6 @@ class Member:
                 raise self._failure(f"exited {code}")
             if condition == "healthy":
                 raise self._failure("ended before it was healthy")
-            self._has_completed = True
             return True
         if self._restarts and time.monotonic() - self._began > 5 * LEAST_PATIENCE:
             raise self._failure("keeps ending")
@@ -145,36 +144,35 @@ class Member:
                 self._listens = bool(_LISTENING.search(tables.output))
                 if "local_address" not in tables.output and tables.exit_code:  # the image has no `cat`
                     self._patience = min(self._patience, 2 * _MOMENT)
-        return self._listens or time.monotonic() - self._began > self._patience
+        return self._listens or (
+            time.monotonic() - self._began > self._patience and self._box.state().running
+        )
 
     def _run(self) -> int:
-        """Its exit status, once it has ended for good."""
+        """Its exit status, once it has ended for good. It raises if that was the doing of no program in the task."""
         box, service = self._box, self._service
         while True:
             with suppress(OSError, ValueError):  # the stream is closed under it
                 box.stream.drain(self._output)
+            if box.stream.closed:
+                return 0
             self._output.add(box.stream.errors.text().encode())
-            code = 0 if self._leaving.is_set() else box.wait()
+            code = box.wait()
+            if box.was_signalled():  # asked at once, since an engine soon forgets
+                raise InfrastructureError(f"The service {self.name} was stopped from outside.")
             again = service.restart == "always" or (service.restart == "on-failure" and code)
             if not again or 0 < service.most_restarts <= self._restarts:
                 return code
             self._leaving.wait(min(0.1 * 2 ** min(self._restarts, 10), 5))
             with self._lock:
-                if self._leaving.is_set() or box.was_signalled():
+                if self._leaving.is_set():
                     return code
                 self._restarts += 1
                 box.restart()
 
-    def _was_stopped_from_outside(self) -> bool:
-        if self._end.done():
-            self._end.result()  # which raises if the engine failed it
-        return not self._box.state().running and self._box.was_signalled()
-
-    def _failure(self, what: str) -> SetupError | InfrastructureError:
-        said = f"The service {self.name} {what}: {_last_words(self._output.text(), self._box)}."
-        if self._box.was_signalled():
-            return InfrastructureError(said)
-        return SetupError(f"{said} Correct the task or that image.")
+    def _failure(self, what: str) -> SetupError:
+        said = _last_words(self._output.text(), self._box)
+        return SetupError(f"The service {self.name} {what}: {said}. Correct the task or that image.")
 
 
 def _last_words(output: str, box: Box) -> str:

@@ -129,6 +129,7 @@ class _Group(dict[str, Box]):
             environment=service.env,
             user=service.user,
             workdir=service.workdir,
+            judged=main.judged,
         )
         self._site.place(name, box)
         self._members[name] = self._stack.enter_context(Member(name, service, box, image))
