@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 from contextlib import ExitStack
 
 import pytest
@@ -74,7 +75,7 @@ def test_each_answer_gets_harbors_reward_and_nothing_is_left(tmp_path, name):
     assert containers(out) == shared_things() == []
 
 
-def test_rollouts_reach_their_own_services_and_only_those(outside):  # noqa: F811
+def test_rollouts_reach_their_own_services_and_only_those(networks, outside):  # noqa: F811
     with started({"db": cache()}) as offline, started({"db": cache()}, online=True) as online:
         for box, other in ((offline, online), (online, offline)):
             assert box.exec("redis-cli -h db incr visits").output.strip() == "1"
@@ -82,6 +83,8 @@ def test_rollouts_reach_their_own_services_and_only_those(outside):  # noqa: F81
             assert not works(box, f"timeout 1 redis-cli -h {address} ping")
         assert [works(box, outside) for box in (offline, offline.services["db"])] == [False, False]
         assert [works(box, outside) for box in (online, online.services["db"])] == [True, True]
+        ours = subprocess.check_output([*networks, "busybox", "ip", "addr"], text=True)
+        assert f"{offline.wiring.links[0].network.subnet[1]}/" not in ours  # or this machine could be reached
         with pytest.raises(InfrastructureError, match="cannot be changed"):
             offline.set_network(True)
 
@@ -166,9 +169,8 @@ def test_one_with_no_health_check_is_waited_for_until_it_listens():
 
 
 @release
+@pytest.mark.only_on("docker", "podman")
 def test_a_service_needs_no_shell():
-    if engine().name == "apptainer":
-        return  # where every container starts through one
     bare = images.derive(redis(), run="rm /bin/sh", entrypoint=["redis-server", "--protected-mode", "no"])
     check = {"test": ["CMD", "redis-cli", "ping"], "interval": "100ms"}
     with started({"db": {"image": bare, "healthcheck": check}}) as box:

@@ -86,7 +86,8 @@ x-web: &web
 services:
   main:
     stop_grace_period: 0s
-    volumes: ["site:/data:ro", "./notes:/notes", "./notes.txt:/notes.txt"]
+    entrypoint: /enter.sh
+    volumes: ["site:/data:ro", "./notes:/notes", "./notes.txt:/notes.txt", "./enter.sh:/enter.sh:ro"]
   fill:
     image: $IMAGE
     env_file: fill.env
@@ -117,13 +118,14 @@ networks: {inner: {internal: true}}
         (f'[ "{get("front/notes")}" = new ]', "grep -q private got"),
         "echo new >/notes/index.html; echo more >>/notes.txt; wget -qO got http://front/copy",
         "echo new >/notes/index.html; wget -T 1 -qO got http://back/",
-        given=f'[ "{get("www.example.test")}" = "from file listed dotted" ] && grep -q first /notes.txt'
+        given=f'[ "{get("www.example.test")}" = "from file listed dotted" ] && grep -q entered /notes.txt'
         ' && [ "$(ls -A /data | xargs)" = "a b" ]',
         files={
             ".env": "WORD=dotted\n",
             "fill.env": "# a comment\nA='from file'\nB=file\n",
             "notes/index.html": "old\n",
             "notes.txt": "first\n",
+            "enter.sh": '#!/bin/sh\nsed s/first/entered/ /notes.txt >/tmp/a; cat /tmp/a >/notes.txt; exec "$@"\n',
         },
     ),
     # The agent's container runs a server, which a service needs.

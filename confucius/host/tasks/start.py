@@ -42,7 +42,7 @@ said=/dev/shm/.entrypoint
 sleep 2
 kill -0 $! 2>/dev/null || { wait $!; echo "its command exited $?: $(tail -n 5 $said)"; exit 1; }
 """
-_IDLES = re.compile(r"(\S*sh -c )?(sleep inf(inity)?|tail -f /dev/null)|\S*\b(ba)?sh")
+_IDLES = re.compile(r"((/usr)?(/bin/)?(ba)?sh( -c |$))?(sleep inf(inity)?|tail -f /dev/null)?")
 
 
 def repo_of(engine: Engine, task: Task) -> str:
@@ -130,9 +130,9 @@ def _start_services(engine: Engine, box: Box, start: TaskStart, environment: Map
 
     _checked(box.exec("mkdir -p /logs && cd /logs && mkdir -p -m 777 agent artifacts verifier", user="0"))
     entrypoint = image.entrypoint if main.entrypoint is None else words(main.entrypoint)
-    if (command := words(main.command)) and not _IDLES.fullmatch(" ".join(command)):
+    if not _IDLES.fullmatch(" ".join(command := words(main.command))):
         _checked(run("/bin/sh", "-c", _ENTER_WITH_COMMAND, "sh", *entrypoint, *command))
-    elif entrypoint and not _IDLES.fullmatch(" ".join(entrypoint)):
+    elif not _IDLES.fullmatch(" ".join(entrypoint)):
         _checked(run("/bin/sh", "-c", _ENTER, "sh", *entrypoint))
     deadline = time.monotonic() + _HEALTHY_WITHIN
     while image.health and not main.health.test and (done := run(*image.health, timeout=30)).exit_code != 0:

@@ -1,5 +1,6 @@
 """What a container gets of a folder of tests, or of a solution."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -58,3 +59,17 @@ def _is_ignored(path: Path, rules: Rules) -> bool:
         if path.is_relative_to(top)
     )
     return next((each for each in verdicts if each is not None), False)
+
+
+def digest_of(folder: Path) -> str:
+    """It may also be one file."""
+    digest = hashlib.sha256()
+    for path in sorted(folder.rglob("*")) or [folder]:
+        name = str(path.relative_to(folder))
+        if path.is_symlink():
+            digest.update(repr((name, os.readlink(path))).encode())
+        elif path.is_file():
+            with path.open("rb") as file:
+                content = hashlib.file_digest(file, "sha256").digest()
+            digest.update(repr((name, path.stat().st_mode & 0o100, content)).encode())
+    return digest.hexdigest()[:24]

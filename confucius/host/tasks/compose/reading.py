@@ -25,10 +25,10 @@ from confucius.host.store.compose import (
     Restart,
     Service,
 )
-from confucius.host.store.files import file_digest
 from confucius.host.tasks.compose.values import Value, read_yaml
 from confucius.host.tasks.fields import checked_image
 from confucius.host.tasks.rows import brief
+from confucius.host.testrun.folders import digest_of
 
 _HONOURED = (
     *("image", "build", "platform", "profiles", "entrypoint", "command", "environment", "env_file", "user"),
@@ -93,16 +93,6 @@ def read_services(services: Any, where: str) -> Compose:
         if value and key not in ("depends_on", "volumes", "networks"):
             raise value.error(f"{MAIN} is the agent's own container. Give this service another name.")
     return _Reader(None, Path(), ()).read(top, {})
-
-
-def digest_of(*paths: Path) -> str:
-    """Of the names, modes and contents in these files or folders. A link counts as its text."""
-
-    def facts(top: Path, path: Path) -> str:
-        content = os.readlink(path) if path.is_symlink() else path.is_file() and file_digest(path)
-        return ascii((str(path.relative_to(top)), path.lstat().st_mode & 0o100, content))
-
-    return digest(*(facts(top, path) for top in paths for path in (top, *sorted(top.rglob("*")))))
 
 
 @dataclass(frozen=True)
@@ -262,7 +252,7 @@ class _Reader:
                         "Make both read-only, or mount only the folder."
                     )
         paths = sorted({each.source for each in mounts if each.kind == "path"})
-        return digest_of(*(Path(self.folder or "", path) for path in paths)) if paths else ""
+        return digest(*(digest_of(Path(self.folder or "", path)) for path in paths)) if paths else ""
 
     def _stored(self, path: Path) -> str:
         return os.path.relpath(path, self.folder)

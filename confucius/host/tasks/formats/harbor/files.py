@@ -1,7 +1,5 @@
 """A task's own files: which links may be among them, and what environment/ amounts to."""
 
-import hashlib
-import os
 from pathlib import Path
 
 from confucius.host.store.task import StartFiles
@@ -20,21 +18,8 @@ def refuse_bad_links(task: Path) -> None:
         list(folders.contents(path))
 
 
-def digest_of(folder: Path) -> str:
-    digest = hashlib.sha256()
-    for path in sorted(folder.rglob("*")):
-        name = str(path.relative_to(folder))
-        if path.is_symlink():
-            digest.update(repr((name, os.readlink(path))).encode())
-        elif path.is_file():
-            with path.open("rb") as file:
-                content = hashlib.file_digest(file, "sha256").digest()
-            digest.update(repr((name, path.stat().st_mode & 0o100, content)).encode())
-    return digest.hexdigest()[:24]
-
-
 def start_files(context: Path, workdir: str) -> StartFiles | None:
     """With no recipe among them, the files of environment/ go into the ready image's working directory."""
     if any(context.glob("*")) and not any((context / name).exists() for name in _RECIPES):
-        return StartFiles(digest_of(context), workdir, str(context))
+        return StartFiles(folders.digest_of(context), workdir, str(context))
     return None

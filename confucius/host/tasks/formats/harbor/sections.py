@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from confucius.host.tasks.formats.harbor.files import digest_of
 from confucius.host.tasks.rows import Row, brief
+from confucius.host.testrun.folders import digest_of
 
 
 def image_name(context: Path) -> str:
