@@ -21,7 +21,7 @@ from tests.support.tasks import STATEMENT
 
 # Each has three containers and a network, so there are fewer, in several rounds.
 FEW, FEW_WORKERS, ROUNDS = 12, 4, 2
-STORE = "redis-cli -h cache set fixed yes"
+FIX = f"{images.FIX_COMMAND}; redis-cli -h cache set fixed yes"
 # The state of the service reaches the verifier as an artifact, beside the agent's file.
 CONFIG = """
 artifacts = ["/testbed/calc.py", {{source = "/tmp/state", service = "cache"}}]
@@ -29,12 +29,14 @@ artifacts = ["/testbed/calc.py", {{source = "/tmp/state", service = "cache"}}]
 docker_image = "{image}"
 workdir = "/testbed"
 [verifier.environment]
-docker_image = "{image}"
+docker_image = "{verifier}"
 [[verifier.collect]]
 service = "cache"
 command = "redis-cli get fixed >/tmp/state"
 """
-PASSES = "grep -q 'a + b' /testbed/calc.py && grep -q yes /tmp/state"
+TEST = """#!/bin/bash
+if grep -q 'a + b' /testbed/calc.py && grep -q yes /tmp/state; then echo 1; else echo 0; fi >/logs/verifier/reward.txt
+"""
 
 
 def measure():
@@ -50,12 +52,14 @@ def in_one_container():
 
 
 def with_a_verifier_and_a_service():
-    fix = f"{images.FIX_COMMAND}; {STORE}"
     with networks.own_docker() as entrance:
-        task = partial(_task_with_service, images.buggy(harbor_services.image()), harbor_services.redis(), fix)
+        base = harbor_services.image()
+        verifier = images.derive(base, files={"/tests/test.sh": TEST}, name="verifier")
+        task = partial(_task_with_service, images.buggy(base), verifier, harbor_services.redis())
         with _in_namespace(entrance[-1].removeprefix("--net=")):
             sides = (
-                partial(_time, run, task, fix, FEW, FEW_WORKERS, networks.OUTSIDE) for run in (_confucius, _harbor)
+                partial(_time, run, task, FIX, FEW, FEW_WORKERS, networks.OUTSIDE)
+                for run in (_confucius, _harbor)
             )
             ours, theirs = medians(ROUNDS, *sides)
     title = f"{FEW} such rollouts with a separate verifier and Redis, {FEW_WORKERS} at a time"
@@ -80,21 +84,24 @@ def _plain_task(task, for_harbor):
         (task / "environment/docker-compose.yaml").unlink()  # it only mounts the agent, and reaches the model
 
 
-def _task_with_service(image, redis, fix, task, for_harbor):
+def _task_with_service(image, verifier, redis, task, for_harbor):
     """Harbor's containers are spared the ten seconds that Compose gives each to stop."""
-    harbor.write_task(task, STATEMENT, PASSES, image=image, workdir="/testbed")
     prompt = {"stop_grace_period": "0s"}
     mounts = [f"{contenders.bundle()}:/installed-agent/confucius:ro"] * for_harbor
     main = {**prompt, "volumes": mounts, "depends_on": {"cache": {"condition": "service_healthy"}}}
     health = {"test": "redis-cli ping", "interval": "200ms", "retries": 100}
     services = {"main": main, "cache": {**prompt, "image": redis, "healthcheck": health}}
     files = {
-        "task.toml": CONFIG.format(image=image),
+        "instruction.md": STATEMENT,
+        "task.toml": CONFIG.format(image=image, verifier=verifier),
+        "tests/test.sh": TEST,
         "environment/docker-compose.yaml": json.dumps({"services": services}),
-        "solution/solve.sh": f"#!/bin/bash\n{fix}\n",
+        "solution/solve.sh": f"#!/bin/bash\n{FIX}\n",
     }
+    if for_harbor:
+        files["tests/docker-compose.yaml"] = json.dumps({"services": {"main": prompt}})
     for name, text in files.items():
-        (task / name).parent.mkdir(exist_ok=True)
+        (task / name).parent.mkdir(parents=True, exist_ok=True)
         (task / name).write_text(text)
 
 

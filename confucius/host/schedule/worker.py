@@ -30,7 +30,7 @@ from confucius.host.store.files import write_whole
 from confucius.host.store.results import CANNOT_GRADE, GRADING_FAILED, RULES, UNSUPPORTED, RolloutResult
 from confucius.host.store.run import references_of
 from confucius.host.store.task import Grade
-from confucius.host.store.variables import with_values
+from confucius.host.store.variables import masked, with_values
 from confucius.host.tasks.start import repo_of
 from confucius.text import printable
 
@@ -80,6 +80,7 @@ class Worker:
                     self.engine.reap({**self.labels, ROLLOUT_LABEL: job.rollout.name})
             begin_attempt(job)
             result = self._attempt(job)
+            result = replace(result, detail=masked(result.detail, job.task.env))  # it may quote a command
             if result.status != "failed":
                 # From here on, a launcher that dies loses only the grade.
                 with suppress(OSError):  # the disk may have room again by the end of the grade
