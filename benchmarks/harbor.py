@@ -20,7 +20,7 @@ from tests.support.servers import serve
 from tests.support.tasks import STATEMENT
 
 # Each has three containers and a network, so there are fewer, in several rounds.
-FEW, FEW_WORKERS, ROUNDS = 12, 4, 2
+FEW, FEW_WORKERS, ROUNDS = 8, 4, 2
 FIX = f"{images.FIX_COMMAND}; redis-cli -h cache set fixed yes"
 # The state of the service reaches the verifier as an artifact, beside the agent's file.
 CONFIG = """
