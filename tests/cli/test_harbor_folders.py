@@ -106,6 +106,19 @@ def test_the_agent_has_a_named_key_also_in_a_fork_and_its_log_does_not(tmp_path,
     assert b"OPENAI_API_KEY=[redacted]" in stored(out) and b"s3cr3t" not in stored(out)
 
 
+@pytest.mark.container
+@pytest.mark.release
+def test_a_separate_verifier_gets_a_named_variable_that_the_agent_does_not(tmp_path, monkeypatch):
+    monkeypatch.setenv("KEY", SECRET)
+    config = "[verifier]\nenvironment_mode = 'separate'\n[verifier.env]\nV = '${KEY}'"
+    check = 'echo "given $V" >&2; [ ${#V} = 21 ] && grep -qx 0 /logs/artifacts/seen'
+    folder = task(tmp_path, config=config, check=check, image=images.bare())
+    model = replay(tmp_path, "cat /proc/[0-9]*/environ | grep -c 's3cr[3]t' >/logs/artifacts/seen")
+    succeed("run", folder, "--out", out := tmp_path / "run", model, "--pass-env=KEY")
+    assert rewards(out) == {"task.0": 1}, results(out)
+    assert b"given ***" in stored(out) and b"s3cr3t" not in stored(out)
+
+
 @pytest.mark.parametrize(
     ("links", "cause"),
     [
