@@ -10,8 +10,9 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
+from confucius.background import Background
 from confucius.events.types import End
 from confucius.tools.shell import processes, rlimits, signals
 from confucius.tools.shell.signals import STOPS
@@ -24,6 +25,10 @@ _TICK = 0.5
 LINGER, ENDED = "CONFUCIUS_LINGER", "\0ended\n"
 # Names a file that a launcher makes when the time is up. Only the launcher knows which time counts.
 TIME_UP = "CONFUCIUS_TIME_UP"
+# With this one, the gateway gives one statement after another, and each starts a new conversation.
+STEPS = "CONFUCIUS_IN_STEPS"
+
+T = TypeVar("T")
 
 
 def supervise(
@@ -31,12 +36,13 @@ def supervise(
     finish: Callable[[End], End],
     leave: Callable[[End], None],
     overdue: Callable[[], End | None] = lambda: None,
+    then: Callable[[], NoReturn] | None = None,
 ) -> NoReturn:
     """Run `work`, or cut it short with `finish`. Then call `leave` and exit with the ending's status.
 
-    `overdue` gives the ending once the time is up.
+    `overdue` gives the ending once the time is up. A run that ends well goes on with `then`, in the main thread.
     """
-    leaving = threading.Lock()
+    leaving, over = threading.Lock(), threading.Event()
 
     def exit_after(ending: Callable[[], End]) -> NoReturn:
         status = 75
@@ -45,6 +51,9 @@ def supervise(
             status = end.exit_code
             leaving.acquire()
             leave(end)
+            if status == 0 and then:
+                _tell_main_thread(over)
+                threading.Event().wait()
             if status == 0 and os.environ.get(LINGER):
                 _linger()
         except Exception as error:
@@ -60,16 +69,61 @@ def supervise(
     for number in STOPS:
         signal.signal(number, lambda number, _: None if os.getpid() == 1 else missed.append(number))
     signals.hold()
-    threading.Thread(target=exit_after, args=(work,), daemon=True).start()
+    _start(lambda: exit_after(work))
+    while not (end := _stopped_by(missed) or overdue()) and not over.is_set():
+        missed += _tend()
+    if end and not then:
+        exit_after(lambda: finish(end))
+    if end:  # not in this thread, which has to go on
+        _start(lambda: exit_after(lambda: finish(end)))
+    while not over.is_set():
+        _tend()
+    assert then
+    then()
+
+
+def tending(wait: Callable[[], T]) -> T:
+    """For the main thread between two runs: it reaps orphans until `wait` returns."""
+    done = threading.Event()
+
+    def waiting() -> T:
+        try:
+            return wait()
+        finally:
+            _tell_main_thread(done)
+
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD})
-    while not (end := _stopped_by(missed) or overdue()):
-        received = signal.sigtimedwait({*STOPS, signal.SIGCHLD}, _TICK)
-        if received and received.si_signo in STOPS and not _is_from_a_command(received.si_pid):
-            missed.append(received.si_signo)
-        with suppress(ChildProcessError):
-            while os.waitpid(-1, os.WNOHANG | _WNOTHREAD)[0]:
-                pass
-    exit_after(lambda: finish(end))
+    outcome = Background(waiting)
+    while not done.is_set():
+        _tend()
+    return outcome.result()
+
+
+def step_ended(number: int) -> str:
+    """What is written on stderr in place of ENDED, in a task of several steps."""
+    return f"\0ended {number}\n"
+
+
+def _start(work: Callable[[], object]) -> None:
+    """A thread's commands inherit its mask, so only this one holds SIGCHLD back."""
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGCHLD})
+    threading.Thread(target=work, daemon=True).start()
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD})
+
+
+def _tell_main_thread(event: threading.Event) -> None:
+    event.set()
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGCHLD)
+
+
+def _tend() -> list[int]:
+    """Waits a moment, and reaps orphans. Gives any signal to stop that came from outside."""
+    received = signal.sigtimedwait({*STOPS, signal.SIGCHLD}, _TICK)
+    stops = received and received.si_signo in STOPS and not _is_from_a_command(received.si_pid)
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG | _WNOTHREAD)[0]:
+            pass
+    return [received.si_signo] if received and stops else []
 
 
 def _stopped_by(missed: list[int]) -> End | None:

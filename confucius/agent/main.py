@@ -8,18 +8,19 @@ import sys
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, cast
 
 from confucius.agent import setup
 from confucius.agent.echo import Echo
-from confucius.agent.init import TIME_UP, supervise
+from confucius.agent.init import STEPS, TIME_UP, step_ended, supervise, tending
 from confucius.agent.outputs import Outputs, Paths
 from confucius.agent.run import EXIT_SETUP, Run, timed_out
 from confucius.errors import SetupError
 from confucius.events.branch import cut
 from confucius.events.log import read_events
-from confucius.events.types import End, Notice
+from confucius.events.types import End, Json, Notice
 from confucius.models.base import Model
 from confucius.models.credentials import secrets
 from confucius.repo.find import find_repository
@@ -85,10 +86,12 @@ def _solve(arguments: list[str], environ: dict[str, str]) -> NoReturn:
     setup.hide_from_proc(secrets(environ))
     setup.shield()
     signals.hold()
+    if environ.get(STEPS):
+        _solve_steps(task_id, settings, repo, paths, environ)
     echo = None if environ.get("CONFUCIUS_GATEWAY") else Echo()  # a launcher would only discard it
     outputs = Outputs(paths, echo)
     run = Run(task_id, settings, LocalWorkbench(settings, repo, paths.patch, environ), outputs)
-    _listen(run)
+    _listen([run])
 
     def attempt() -> End:
         history = environ.get("CONFUCIUS_HISTORY")
@@ -111,28 +114,64 @@ def _solve(arguments: list[str], environ: dict[str, str]) -> NoReturn:
         if end.status == "failed":
             _complain(end.detail)
 
-    def overdue() -> End | None:
-        due = 0 < settings.timeout <= run.seconds_used and os.path.exists(environ.get(TIME_UP, "/"))
-        return timed_out(settings.timeout) if due else None
-
-    supervise(lambda: run.finish_after(attempt), run.finish, leave, overdue)
+    supervise(lambda: run.finish_after(attempt), run.finish, leave, lambda: _overdue(run, environ))
 
 
-def _listen(run: Run) -> None:
-    """Takes the debugging socket before any command can. What answers on it is loaded at the first caller."""
+def _solve_steps(
+    task_id: str, settings: Settings, repo: Path | None, paths: Paths, environ: dict[str, str]
+) -> NoReturn:
+    """In one process, whose connection to the gateway was made before any command ran."""
+    from confucius.models.gateway import GatewayModel
+
+    runs: list[Run] = []
+
+    def take_step(earlier: GatewayModel, number: int) -> NoReturn:
+        os.write(2, step_ended(number - 1).encode())
+        model, step = tending(earlier.next_step)
+        own = replace(settings, **step["limits"])
+        run = Run(task_id, own, LocalWorkbench(own, repo, paths.patch, environ), Outputs(paths))
+        model.on_retry, run.excused = run.note_retry, lambda: model.excused
+        runs[:] = [run]
+        if number == 1:
+            _listen(runs)
+        supervise(
+            lambda: run.solve(step["statement"], model),
+            run.finish,
+            lambda end: _complain(end.detail) if end.status == "failed" else None,
+            lambda: _overdue(run, environ),
+            lambda: take_step(model, number + 1),
+        )
+
+    take_step(GatewayModel(environ["CONFUCIUS_GATEWAY"]), 1)
+
+
+def _overdue(run: Run, environ: Mapping[str, str]) -> End | None:
+    due = 0 < run.settings.timeout <= run.seconds_used and os.path.exists(environ.get(TIME_UP, "/"))
+    return timed_out(run.settings.timeout) if due else None
+
+
+def _listen(runs: list[Run]) -> None:
+    """Takes the debugging socket before any command can, for whichever run is last in the list.
+
+    What answers on it is loaded at the first caller.
+    """
 
     def attend() -> None:
         select.select([listener], [], [])
         from confucius.agent.debug import channel, steering
 
-        run.overseer = overseer = steering.Steering(run)
-        channel.serve(listener, overseer.answer, log)
+        def answer(request: Json) -> Json:
+            if not isinstance((run := runs[-1]).overseer, steering.Steering):
+                run.overseer = steering.Steering(run)
+            return cast(steering.Steering, run.overseer).answer(request)
+
+        channel.serve(listener, answer, log)
 
     with suppress(OSError):  # a run that cannot listen goes on without
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(setup.debugging_address(os.getpid()))
         listener.listen()
-        log = os.open(run.outputs.log.path, os.O_RDONLY)
+        log = os.open(runs[-1].outputs.log.path, os.O_RDONLY)
         threading.Thread(target=attend, daemon=True).start()
 
 

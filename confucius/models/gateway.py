@@ -2,13 +2,15 @@
 
 A message is four bytes of length, then a JSON object. The client greets and learns the model's name and
 window. Each request is then answered by any number of `text` and `retry` messages, and one `reply` or
-`error`. A `paused` message gets no answer.
+`error`. A `paused` message gets no answer. In a task of several steps, `next` is answered when the next begins.
 """
 
 import json
 import os
 import socket
+import threading
 from collections.abc import Sequence
+from copy import copy
 from typing import IO, cast
 
 from confucius.errors import InfrastructureError, LimitReached, SetupError, from_wire
@@ -29,7 +31,7 @@ class GatewayModel:
     """Connects at once. The gateway takes one connection, so make it before any command runs."""
 
     def __init__(self, path: str | os.PathLike[str], on_retry: OnText | None = None) -> None:
-        self._on_retry = on_retry
+        self.on_retry, self._lock, self._is_over = on_retry, threading.Lock(), False
         self._reader, self._writer = _take_stdio() if os.fspath(path) == STDIO else _dial(os.fspath(path))
         self._encoder = RequestEncoder()
         # The seconds so far that the launcher does not count against the timeout.
@@ -43,14 +45,26 @@ class GatewayModel:
         if len(message) > MAX_BYTES:
             raise ContextOverflow(TOO_LARGE)
         self._encoder.advance(request)
-        answer = self._exchange(message, on_text)
+        with self._lock:
+            if self._is_over:
+                raise InfrastructureError("The step has ended.")
+            answer = self._exchange(message, on_text)
         reply, self.excused = cast(Reply, decode(answer["reply"])), answer.get("excused", 0.0)
         self._encoder.advance(request, reply)
         return reply
 
     def report_steering(self, *, paused: bool) -> None:
         """Says that a person has acted on the run, and whether they hold it now. Only between calls."""
-        write_all(self._writer, frame({"paused": paused}))
+        if not self._is_over:
+            write_all(self._writer, frame({"paused": paused}))
+
+    def next_step(self) -> tuple["GatewayModel", Json]:
+        """Waits for the task's next step, and gives it with the model that takes over this connection."""
+        following = copy(self)
+        with self._lock:  # the launcher abandons a call that is still under way
+            self._is_over = True
+        following._encoder, following._lock, following.excused = RequestEncoder(), threading.Lock(), 0.0
+        return following, following._exchange(frame({"next": True}))
 
     def close(self) -> None:
         self._reader.close()
@@ -60,7 +74,7 @@ class GatewayModel:
         try:
             write_all(self._writer, message)
             while (answer := read_frame(self._reader)) and answer.keys() & {"text", "retry"}:
-                for key, listener in (("text", on_text), ("retry", self._on_retry)):
+                for key, listener in (("text", on_text), ("retry", self.on_retry)):
                     if listener and key in answer:
                         listener(answer[key])
         except (OSError, ValueError) as error:

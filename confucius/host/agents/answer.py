@@ -62,6 +62,7 @@ class Answering(Single):
     def run(self, spec: RolloutSpec, gateway: Gateway, cancellation: Cancellation) -> Outcome:
         folder, command, task = spec.out / "answer", "true", spec.task
         assert task
+        answers: list[tuple[dict[str, bytes], str]] = []
         try:
             if self.searches:
                 lent, git = guests.tools(spec.workspace)
@@ -70,12 +71,20 @@ class Answering(Single):
                 spec = replace(spec, mounts=[Mount(folder, _MOUNTED), *lent])
             elif self.answer == "gold":
                 git = bundled_git(spec.workspace)
-                files, command = _answer(task, aside(git) if spec.start.compose.displaces_bundle else git)
-                _lay_out(folder, files)
+                git = aside(git) if spec.start.compose.displaces_bundle else git
+                answers = [_answer(step, git) for step in task.at_steps()]
+                _lay_out(folder, {})
                 environment = {**spec.environment, **task.grading.solution_env}
                 spec = replace(spec, mounts=[Mount(folder, _MOUNTED)], environment=environment)
             model = _OneCommand(spec.settings.model, command)
-            outcome = super().run(spec, Gateway(lambda _: model), cancellation)
+
+            def for_next_step(_: Settings) -> _OneCommand:
+                if answers:
+                    files, model.command = answers.pop(0)
+                    _lay_out(folder, files)
+                return model
+
+            outcome = super().run(spec, Gateway(for_next_step), cancellation)
         finally:
             shutil.rmtree(folder, ignore_errors=True)
         if self.searches and outcome.status != "failed":
@@ -145,7 +154,10 @@ def _answer(task: Task, git: str) -> tuple[dict[str, bytes], str]:
 
 
 def _lay_out(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Any user can read and run them."""
+    """In place of those that it had. Any user can read and run them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for old in folder.iterdir():  # the folder itself may be mounted
+        shutil.rmtree(old) if old.is_dir() else old.unlink()
     for name, data in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         if name.endswith("/"):
@@ -160,12 +172,12 @@ class _OneCommand:
     window = None
 
     def __init__(self, name: str, command: str) -> None:
-        self.name, self._command = name, command
+        self.name, self.command = name, command
         self.output, self.failed = "", False
 
     def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
         done = next((turn for turn in request.turns if isinstance(turn, Result)), None)
         if done:
             self.output, self.failed = done.output, done.exit_code != 0
-        calls = [] if done else [ToolCall("answer", "bash", {"command": self._command})]
+        calls = [] if done else [ToolCall("answer", "bash", {"command": self.command})]
         return Reply("Done." if done else "", calls, model=self.name, cost=0.0)

@@ -27,6 +27,7 @@ from confucius.host.runs.launch import executor_for, settled
 from confucius.host.runs.submissions import Submissions
 from confucius.host.schedule.job import Attempt, Job, rollout_of
 from confucius.host.schedule.scheduler import Scheduler
+from confucius.host.schedule.task_rules import refuse_steps
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.task import Task
 from confucius.host.tasks.loading import task_of_row
@@ -169,6 +170,8 @@ class Pool:
             raise SetupError(f"{shared[0]} is the same for all of a pool's rollouts. Give it to the Pool.")
         if not isinstance(task, Task):
             task = task_of_row(task, gradable=self._options.grade)
+        if given.get("model") == EPISODE:
+            refuse_steps(task, "an episode")
         settings = checked_settings(self._settings | given | ({"base_url": ADDRESS} if own else {}))
         if own and settings.summary_model:
             raise SetupError("summary_model does not go with a Sampler or an episode. Leave it out.")

@@ -7,12 +7,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Self
 from weakref import WeakValueDictionary
 
 from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, LimitReached, SetupError
-from confucius.events.types import Reply
+from confucius.events.types import Json, Reply
 from confucius.host.engines.stalls import awake
 from confucius.host.gateway.callers import EPISODE, OpenModel, is_callers, no_caller
 from confucius.host.gateway.clock import RolloutClock, SharedClock
@@ -104,9 +105,10 @@ class Gateway:
     def open(
         self, settings: Settings, record: Path, on_call: OnCall | None = None, task_id: str = ""
     ) -> "Session":
-        closed = Cancellation()
-        model = self._model(settings, task_id, closed, lambda text: session.note_retry(text), record)
-        session: Session = Session(self, model, settings, record, on_call, closed)
+        def connected(closed: Cancellation) -> Model:
+            return self._model(settings, task_id, closed, lambda text: session.note_retry(text), record)
+
+        session: Session = Session(self, connected, settings, record, on_call)
         return session
 
     def charge(self, cost: float) -> None:
@@ -182,12 +184,13 @@ class Session:
     def __init__(
         self,
         gateway: Gateway,
-        model: Model,
+        connected: Callable[[Cancellation], Model],
         settings: Settings,
         record: Path,
         on_call: OnCall | None,
-        closed: Cancellation,
     ) -> None:
+        self._closed, self._connected = Cancellation(), connected
+        model = connected(self._closed)
         self.name = model.name
         self.window = model.window
         self.settings = settings
@@ -214,8 +217,10 @@ class Session:
         self._unannounced: Path | None = record
         # The tokens of all its training rows, and the last call's `edited` and length.
         self._total_tokens, self._row = 0, (0, 0)
-        self._closed = closed
         self._lock = threading.Lock()
+        # In a task of several steps: how many the agent has asked for, and those that it is yet to be given.
+        self.steps_asked = 0
+        self._steps = SimpleQueue[tuple[Json, Model, Cancellation] | None]()
 
     def __enter__(self) -> Self:
         return self
@@ -224,6 +229,35 @@ class Session:
         with self._lock:
             self._closed.cancel()  # which also abandons a call under way
             self._record.close()
+        self._steps.put(None)
+
+    def begin_step(self, statement: str, timeout: float) -> None:
+        """A new conversation, with a clock of its own. The other limits count on."""
+        self.settings = settings = replace(self.settings, timeout=timeout)
+        limits = {
+            "timeout": timeout,
+            "max_steps": settings.max_steps and settings.max_steps - self.totals.steps,
+            "max_cost": settings.max_cost and settings.max_cost - self.totals.known_cost,
+        }
+        model, closed = self._model, self._closed
+        if closed.cancelled:
+            model = self._connected(closed := Cancellation())
+        self.clock = RolloutClock(self._gateway.now)
+        self._steps.put(({"statement": statement, "limits": limits}, model, closed))
+
+    def end_step(self) -> None:
+        """Abandons a call that is still under way."""
+        self._closed.cancel()
+
+    def await_step(self) -> Json | None:
+        """For the thread that answers the agent, so no call is under way. None once the rollout is over."""
+        self.steps_asked += 1
+        if not (given := self._steps.get()):
+            return None
+        self.fault = self.last_step = self._summary_fault = None
+        step, self._model, self._closed = given
+        self._requests, self._row = 0, (0, 0)
+        return step
 
     def note_retry(self, text: str) -> None:
         self.clock.call_is_retried()

@@ -43,6 +43,11 @@ def serve(session: Session, reader: IO[bytes], writer: IO[bytes]) -> None:
                     session.steered = True
                     session.clock.pauses.set(changes["paused"] is True)
                     continue
+                if changes.keys() == {"next"}:
+                    if not (step := session.await_step()):
+                        return
+                    send(step)
+                    continue
                 request = decoder.apply(changes)
                 if decoder.size > 2 * MAX_BYTES:
                     raise ValueError(TOO_LARGE)

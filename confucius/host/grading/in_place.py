@@ -9,7 +9,8 @@ from pathlib import Path
 
 from confucius.errors import InfrastructureError, SetupError
 from confucius.host import diffs
-from confucius.host.engines import Box, Engine
+from confucius.host.engines import Box, Engine, Mount
+from confucius.host.engines.wiring import Wiring
 from confucius.host.grading.leftovers import Leftovers
 from confucius.host.grading.reference import BrokenTask, Reference
 from confucius.host.grading.roles import Roles
@@ -93,7 +94,7 @@ class Place:
         if used := self.leftovers.used():
             run = self._without(used, run, hook)
         is_exposed = run.result.score and self.runs.format.tests_folder and not run.result.private
-        if is_exposed and self.control({"/tests/test.sh": _WRITES_ZERO}).result.score:
+        if is_exposed and self.run("control", Hook({"/tests/test.sh": _WRITES_ZERO})).result.score:
             detail = "Something that the agent left writes the reward, even when the tests write 0."
             return replace(run, result=TrialResult("forged_results", detail))
         return run
@@ -120,7 +121,13 @@ class Place:
         return self.run("", hook).result.score >= run.result.score
 
     def control(self, files: Mapping[str, str]) -> Run:
-        return self.run("control", Hook(files))
+        if not self.runs.task.goes_on:
+            return self.run("control", Hook(files))
+        # What a second run of the tests leaves behind could fail an honest agent's next step.
+        mounts = [each for each in self.box.mounts if not each.writable]
+        with _copy_of(self.runs.engine, self.box, mounts) as copy, suppress(SetupError):
+            return self.runs.in_place(copy, lambda _: "", "control", Hook(files))
+        return Run(TrialResult("no_test_results"))
 
     def finish(self) -> None:
         self.leftovers.give_back()
@@ -154,10 +161,16 @@ def running(engine: Engine, box: Box, workspace: Path) -> Iterator[Box]:
     if box.state().running:
         yield box
         return
+    with _copy_of(engine, box, lent_git.needed(workspace), box.wiring) as copy:
+        copy.services = box.services
+        yield copy
+
+
+@contextmanager
+def _copy_of(engine: Engine, box: Box, mounts: Sequence[Mount], wiring: Wiring | None = None) -> Iterator[Box]:
     image, how = box.snapshot(), {"limits": box.limits, "labels": box.labels, "user": box.user}
     try:
-        with engine.box(image, mounts=lent_git.needed(workspace), wiring=box.wiring, **how) as copy:  # type: ignore[arg-type]
-            copy.services = box.services
+        with engine.box(image, mounts=mounts, wiring=wiring, **how) as copy:  # type: ignore[arg-type]
             yield copy
     finally:
         with suppress(InfrastructureError):

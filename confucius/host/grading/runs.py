@@ -293,7 +293,8 @@ class Runs:
         """The earlier steps are solved by their own solutions, and tested, since tests can leave things behind."""
         between, reached = box.limits.network, self.task.step_number
         for number, step in enumerate(self.task.at_steps()[: reached + 1]):
-            if failure := begin_step(self.engine, box, step):
+            # With no solutions, a later set-up may well lack what it builds on.
+            if (failure := begin_step(self.engine, box, step)) and (self.has_gold or not number):
                 raise SetupError(f"Task {step.id} cannot be graded. {failure}. Correct the task.")
             if number < reached:
                 earlier = Runs(step, self.options | {"logs": None})

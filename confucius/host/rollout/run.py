@@ -1,13 +1,14 @@
 """One sealed rollout, from an image to an outcome."""
 
 import time
-from collections.abc import Callable
-from concurrent.futures import wait
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from confucius.agent.init import ENDED, LINGER, TIME_UP
+from confucius.agent.init import ENDED, LINGER, STEPS, TIME_UP, step_ended
 from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, SetupError
 from confucius.host.engines import Box, Mount
@@ -17,8 +18,9 @@ from confucius.host.gateway.gateway import Gateway, OnCall, Session
 from confucius.host.gateway.record import Totals
 from confucius.host.gateway.server import listening, serve_stdio
 from confucius.host.rollout.ending import CANCELLED, Exit, failure, judge
-from confucius.host.rollout.spec import Outcome, RolloutSpec
+from confucius.host.rollout.spec import Outcome, RolloutSpec, Turn
 from confucius.host.rollout.start import at_start
+from confucius.host.rollout.step_log import StepLog
 from confucius.host.rollout.watchdog import Watchdog
 from confucius.host.store.ending import Ending
 from confucius.host.store.rollout import TASK_ID, RolloutFolder
@@ -73,6 +75,7 @@ class _Rollout:
         self.folder = RolloutFolder(spec.out)
         self.session: Session | None = None
         self.kept: str | None = None
+        self._exit: Future[int] | None = None
 
     def run(self, gateway: Gateway, on_call: OnCall | None) -> Ending:
         spec, folder = self.spec, self.folder
@@ -91,8 +94,11 @@ class _Rollout:
             self.session = session
             self.channel = self._open_channel(session, stack)
             container = self._container(image, session.name)
-            ended = (self._run_outside if spec.agent_outside else self._run_inside)(container, session, stack)
-            ending = self._judge(ended, session)
+            if spec.steps:
+                ending = self._run_steps(container, session, stack)
+            else:
+                run = self._run_outside if spec.agent_outside else self._run_inside
+                ending = self._judge(run(container, session, stack), session)
             container.check_for_shortage()
             if spec.afterwards and ending.status != "failed":
                 self._restore_mounts()
@@ -146,8 +152,8 @@ class _Rollout:
         if spec.notes and spec.notes.is_dir():
             mounts.append(Mount(spec.notes, NOTES))
             environment["CONFUCIUS_NOTES_DIR"] = NOTES
-        if spec.afterwards:
-            environment[LINGER] = "1"
+        if spec.afterwards or spec.steps:
+            environment[STEPS if spec.steps else LINGER] = "1"
             mounts += lent_git.needed(spec.workspace)
         if spec.afterwards or spec.start.services:  # the model is then lent no program, as under Harbor
             environment["CONFUCIUS_KEEP_JOBS"] = "true"
@@ -169,7 +175,65 @@ class _Rollout:
         session.clock.start()
         return container
 
+    def _run_steps(self, container: Box, session: Session, stack: ExitStack) -> Ending:
+        """The first limit that a turn meets is the rollout's ending, unless a later one fails."""
+        assert self.spec.steps
+        reader, log, endings = self._start_agent(container, session, stack), StepLog(self.folder), []
+        turns, ending = self.spec.steps(container), CANCELLED
+        try:
+            while turn := self._next_turn(turns, container):
+                if isinstance(turn, str):
+                    log.note(turn)
+                elif limit := session.limit_reached():
+                    endings.append(Ending("limit", limit.reason, limit.detail))
+                    log.note(f"The agent has no turn in the step {turn.name}. {limit.detail}")
+                else:
+                    endings.append(self._take_turn(turn, len(endings) + 1, container, session, reader))
+                    log.add_turn(f"The step {turn.name} begins, in a new conversation.")
+                    if endings[-1].status == "failed":
+                        return (ending := endings[-1])
+            if not self.cancellation.cancelled:
+                ending = next((each for each in endings if each.status == "limit"), endings[-1])
+        except (SetupError, InfrastructureError) as error:
+            ending = failure(error)
+            raise
+        finally:
+            self.folder.collect()
+            log.write(ending)
+        return ending
+
+    def _next_turn(self, turns: Iterator[Turn | str], container: Box) -> Turn | str | None:
+        with self.cancellation.calling(container.kill):
+            return None if self.cancellation.cancelled else next(turns, None)
+
+    def _take_turn(
+        self, turn: Turn, number: int, container: Box, session: Session, reader: Future[None]
+    ) -> Ending:
+        def has_ended() -> bool:
+            # Nobody reads stderr while the thread that reads stdout waits for the next step.
+            return session.steps_asked > number or step_ended(number) in container.stream.errors.text()
+
+        (self.folder.inputs / _TIME_UP).unlink(missing_ok=True)
+        calls, acted = session.totals.steps, session.acted
+        session.begin_step(turn.statement, turn.timeout)
+        ended = self._await_agent(container, session, reader, has_ended)
+        ending = self._judge(ended, session)
+        session.end_step()
+        container.check_for_shortage()
+        # Wrecking the container for the next step must not be a way round a zero.
+        is_own_exit = ended.code == 1 and not (ended.stopped or ended.signalled or session.fault)
+        if is_own_exit and acted and session.totals.steps == calls:
+            return Ending(
+                "limit", "damage", f"The agent could not start the step {turn.name}. {ending.detail}"
+            )
+        return ending
+
     def _run_inside(self, container: Box, session: Session, stack: ExitStack) -> Exit:
+        return self._await_agent(container, session, self._start_agent(container, session, stack))
+
+    def _start_agent(self, container: Box, session: Session, stack: ExitStack) -> Future[None]:
+        """Gives the reading of its output."""
+
         def read_output() -> None:
             with suppress(OSError, ValueError):  # the stream is closed under it
                 if self.channel == STDIO:
@@ -177,8 +241,16 @@ class _Rollout:
                 container.stream.drain(Clipped(0))
 
         self._enter(container, session, stack)
-        reader = in_background(read_output)
-        if (ended := self._wait(container, session, (self.folder.inputs / _TIME_UP).touch)).code:
+        return in_background(read_output)
+
+    def _await_agent(
+        self,
+        container: Box,
+        session: Session,
+        reader: Future[None],
+        has_ended: Callable[[], bool] | None = None,
+    ) -> Exit:
+        if (ended := self._wait(container, session, (self.folder.inputs / _TIME_UP).touch, has_ended)).code:
             wait([reader], timeout=2)
         return replace(ended, said=container.stream.errors.text())
 
@@ -198,18 +270,34 @@ class _Rollout:
             return replace(ended, said=container.stream.errors.text())
         return replace(ended, code=end.exit_code, said=end.detail)
 
-    def _wait(self, container: Box, session: Session, time_is_up: Callable[[], object]) -> Exit:
+    def _wait(
+        self,
+        container: Box,
+        session: Session,
+        time_is_up: Callable[[], object],
+        has_ended: Callable[[], bool] | None = None,
+    ) -> Exit:
+        """`has_ended` is for an agent that lingers if it ends well, and otherwise exits."""
+        if self.spec.afterwards:
+            has_ended = partial(_says_it_has_ended, container)
         watchdog = Watchdog(container, session, self.cancellation, time_is_up)
         with watchdog.watching():
-            code = _agents_status(container) if self.spec.afterwards else container.wait()
+            code = self._status(container, has_ended) if has_ended else container.wait()
         if code == 0:
             return Exit(0)
         signalled = not watchdog.stopped and container.was_signalled()
         return Exit(code, "", watchdog.stopped, container.state().oom_killed, signalled)
 
+    def _status(self, container: Box, has_ended: Callable[[], bool]) -> int:
+        status = self._exit = self._exit or in_background(container.wait)
+        while not has_ended():
+            if wait([status], timeout=0.02).done:
+                return status.result()
+        return 0
+
     def _judge(self, ended: Exit, session: Session) -> Ending:
         obstructed = bool(ended.code) and self.folder.obstructed()
-        problems = self.folder.collect(keep_events=bool(ended.code) and not session.last_step)
+        problems = self.folder.collect(bool(ended.code) and not session.last_step, bool(self.spec.steps))
         patch_problem = problems.get(self.folder.patch_file, "")
         claimed = None if self.folder.events_file in problems else self.folder.claimed_end()
         ending = judge(ended, session, claimed, patch_problem, obstructed)
@@ -227,10 +315,5 @@ class _Rollout:
             self.folder.make_mount_points()  # `docker cp` fails on a container whose mounts are gone
 
 
-def _agents_status(container: Box) -> int:
-    """Waits for an agent that lingers if it ends well, and otherwise exits."""
-    status = in_background(container.wait)
-    while ENDED not in container.stream.errors.text():
-        if wait([status], timeout=0.02).done:
-            return status.result()
-    return 0
+def _says_it_has_ended(container: Box) -> bool:
+    return ENDED in container.stream.errors.text()

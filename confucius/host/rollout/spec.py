@@ -1,6 +1,6 @@
 """What one rollout is given, and what comes of it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,6 +10,15 @@ from confucius.host.store.ending import Ending
 from confucius.host.store.task import Task, TaskStart
 from confucius.repo.extras import log_beside
 from confucius.settings import Settings
+
+
+@dataclass(frozen=True)
+class Turn:
+    """The agent's part in one of a task's steps."""
+
+    name: str
+    statement: str
+    timeout: float
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,9 @@ class RolloutSpec:
     agent_outside: bool = False
     # Called with the container of a rollout that did not fail. Its jobs still run, unless it has stopped.
     afterwards: Callable[[Box], None] | None = None
+    # In place of that and of `statement`: called with the container, it yields each of the agent's turns once the
+    # container is ready for it, and lines for the log. When it is resumed, the turn is over.
+    steps: Callable[[Box], Iterator[Turn | str]] | None = None
 
     @property
     def start_extras(self) -> Path | None:

@@ -22,7 +22,7 @@ from confucius.host.schedule.engine_use import engine_of
 from confucius.host.schedule.job import Attempt, Executor, Job
 from confucius.host.schedule.local import LocalExecutor
 from confucius.host.schedule.options import Options
-from confucius.host.schedule.task_rules import is_in_place
+from confucius.host.schedule.task_rules import is_in_place, refuse_steps
 from confucius.host.schedule.worker import RUN_LABEL
 from confucius.host.store.extras import log_through, write_log
 from confucius.host.store.files import replacing
@@ -105,6 +105,7 @@ def _prepare(
     executor = LocalExecutor(run, options)
     settings = settled(settings_from(_settings_of(rollout), changes), executor, agent)
     (task,) = select(contents, [rollout.task_id])
+    refuse_steps(task, "resuming or forking a rollout")
     if options.grade:
         (task,) = gradable(contents, {task.id})
         store(contents, with_tasks(contents, [task], lambda task: is_in_place(task, options, agent)))

@@ -50,6 +50,24 @@ def check_in_place(task: Task, options: Options, goes_on: bool) -> None:
         )
 
 
+def check_steps(task: Task, options: Options, agent: Agent) -> None:
+    obstacles = {
+        "a team": not agent.one_container,
+        "--grade-in fresh": options.grade_in == "fresh",
+        "--agent-outside": options.agent_outside,
+    }
+    for obstacle in filter(obstacles.get, obstacles):
+        refuse_steps(task, obstacle)
+
+
+def refuse_steps(task: Task, obstacle: str) -> None:
+    if task.steps:
+        raise SetupError(
+            f"Task {task.id} has several steps, each with its own conversation and grade in one container. "
+            f"That rules out {obstacle}. Use a plain `confucius run`, or `Pool.submit`."
+        )
+
+
 def announce(tasks: Iterable[Task], options: Options, agent: Agent) -> None:
     """Says once what grading in place means for this run."""
     placed = (task for task in tasks if (options.grade_in or task.grade_in) == "place")

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from confucius.agent.prompts import DO_A_TASK
@@ -17,21 +18,23 @@ from confucius.host.gateway.gateway import Gateway
 from confucius.host.grading import flags, grader
 from confucius.host.grading.grader import BrokenTask, GradingOptions
 from confucius.host.grading.runs import memory_for
-from confucius.host.rollout.spec import RolloutSpec
+from confucius.host.grading.steps import Steps
+from confucius.host.rollout.spec import RolloutSpec, Turn
 from confucius.host.schedule.attempts import begin_attempt, with_past
 from confucius.host.schedule.image_store import ImageStore
 from confucius.host.schedule.job import Job
 from confucius.host.schedule.options import Options
-from confucius.host.schedule.task_rules import check_in_place, with_options
+from confucius.host.schedule.task_rules import check_in_place, check_steps, with_options
 from confucius.host.schedule.unsupported import why_unsupported
 from confucius.host.store import notes
 from confucius.host.store.extras import Extras
 from confucius.host.store.files import write_whole
 from confucius.host.store.results import CANNOT_GRADE, GRADING_FAILED, RULES, UNSUPPORTED, RolloutResult
 from confucius.host.store.run import references_of
-from confucius.host.store.task import Grade
+from confucius.host.store.task import Grade, Task
 from confucius.host.store.variables import masked, with_values
 from confucius.host.tasks.start import repo_of
+from confucius.settings import Settings
 from confucius.text import printable
 
 log = logging.getLogger(__name__)
@@ -97,9 +100,17 @@ class Worker:
     def _attempt(self, job: Job) -> RolloutResult:
         grades: list[Grade | BrokenTask] = []
         try:
+            check_steps(job.task, self.options, job.agent)
             job = self._with_image(job)
             spec = self._spec(job)
-            if job.task.grade_in == "place" and job.grades:
+            if job.task.steps:
+                steps = Steps(
+                    job.task,
+                    self._grading_options(job),
+                    partial(self._test_step, job) if job.grades else None,
+                )
+                spec = replace(spec, steps=partial(_turns, job, steps, grades))
+            elif job.task.grade_in == "place" and job.grades:
                 check_in_place(job.task, self.options, goes_on=bool(spec.history))
                 spec = replace(spec, afterwards=lambda box: grades.append(self._test_in_place(job, box)))
             outcome = job.agent.run(spec, self.gateway, self.cancellation)
@@ -139,7 +150,7 @@ class Worker:
         task, settings, rollout = job.task, job.settings, job.rollout
         assert self.workspace
         if task.timeout and not settings.timeout_given:
-            settings = replace(settings, timeout=float(task.timeout))
+            settings = replace(settings, timeout=_timeout(task, settings))
         repo = settings.repo or repo_of(self.engine, task)
         # Harbor's tasks are of all kinds. Only one in SWE-bench's place is taken for an issue to fix.
         if task.start.services and repo != "/testbed":
@@ -209,14 +220,17 @@ class Worker:
 
     def _test_in_place(self, job: Job, box: Box) -> Grade | BrokenTask:
         """A fault here fails the attempt, since the container cannot be had again."""
-        assert self.workspace
-        patch = job.rollout.patch() + Extras.of(job.rollout).diff  # an ignored file can be a test too
         try:
-            return grader.grade_in_place(job.task, box, patch, self.workspace, **self._grading_options(job))
+            return self._test_step(job, job.task, box, self._grading_options(job))
         except BrokenTask as broken:
             if broken.resolved is None:
                 raise
             return broken
+
+    def _test_step(self, job: Job, task: Task, box: Box, how: GradingOptions) -> Grade:
+        assert self.workspace
+        patch = job.rollout.patch() + Extras.of(job.rollout).diff  # an ignored file can be a test too
+        return grader.grade_in_place(task, box, patch, self.workspace, **how)
 
     def _attempts(self) -> Iterator[None]:
         """Yields once an attempt, after a pause that triples. Cancelling ends the pause and the attempts."""
@@ -225,6 +239,21 @@ class Worker:
             if self.cancellation.wait(min(self.options.retry_wait * 3**retry, 600)):
                 return
             yield
+
+
+def _turns(job: Job, steps: Steps, grades: list[Grade | BrokenTask], box: Box) -> Iterator[Turn | str]:
+    for each in steps.taken_in(box):
+        yield (
+            each
+            if isinstance(each, str)
+            else Turn(each.grading.step, each.prompt, _timeout(each, job.settings))
+        )
+    if job.grades:
+        grades.append(steps.whole())
+
+
+def _timeout(task: Task, settings: Settings) -> float:
+    return float(task.timeout) if task.timeout and not settings.timeout_given else settings.timeout
 
 
 def limits_for(options: Options, asked: Limits) -> Limits:

@@ -206,10 +206,11 @@ class RolloutFolder:
             return self.events_file.open("rb")
         return None
 
-    def collect(self, keep_events: bool = False) -> dict[Path, str]:
+    def collect(self, keep_events: bool = False, goes_on: bool = False) -> dict[Path, str]:
         """Copies the container's own files here and removes the rest. Returns why any was left out.
 
-        With `keep_events`, an attempt that got nowhere does not replace the log that it went on from.
+        With `keep_events`, an attempt that got nowhere does not replace the log that it went on from. If the
+        container `goes_on`, nothing is removed.
         """
         if not self.live.exists():
             return {}
@@ -219,7 +220,8 @@ class RolloutFolder:
             kept = keep_events and target == self.events_file and target.exists()
             if not kept and (problem := untrusted.take(source, target, limit, self.live)):
                 problems[target] = problem
-        untrusted.remove(self.live)
+        if not goes_on:
+            untrusted.remove(self.live)
         return problems
 
     def obstructed(self) -> bool:

@@ -8,7 +8,7 @@ import json
 import math
 import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -72,14 +72,18 @@ class Rewards:
 
     def _verdict(self, files: dict[str, bytes], output: str) -> TrialResult:
         named = _numbers(files)
-        reward = named.get("reward", min(named.values(), default=math.nan))
-        if not math.isfinite(reward):
+        if not math.isfinite(reward := reward_of(named)):
             return TrialResult("no_test_results", f"tests/test.sh wrote no reward: {last_line(output)}")
+        named = {name: value for name, value in named.items() if abs(value) < 1e15}  # as a record can hold
         # Pro V2's is a pass or a failure.
         kept = (int(reward) if reward.is_integer() else reward) if self.trial.task.start.services else None
         if reward >= 1:
             return TrialResult("resolved", reward=kept, rewards=named)
         return TrialResult("tests_failed", f"The task's reward is {reward:g}.", reward=kept, rewards=named)
+
+
+def reward_of(named: Mapping[str, float]) -> float:
+    return named.get("reward", min(named.values(), default=math.nan))
 
 
 def _numbers(files: dict[str, bytes]) -> dict[str, float]:
