@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NoReturn, cast
+from typing import NoReturn
 
 from confucius.agent import setup
 from confucius.agent.echo import Echo
@@ -163,7 +163,7 @@ def _listen(runs: list[Run]) -> None:
         def answer(request: Json) -> Json:
             if not isinstance((run := runs[-1]).overseer, steering.Steering):
                 run.overseer = steering.Steering(run)
-            return cast(steering.Steering, run.overseer).answer(request)
+            return run.overseer.answer(request)
 
         channel.serve(listener, answer, log)
 
