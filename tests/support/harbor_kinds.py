@@ -1,6 +1,7 @@
 """Small tasks that use the whole of Harbor's format, with the rewards that Harbor gives for three answers to each."""
 
 import json
+import re
 from typing import NamedTuple
 
 from tests.support import images
@@ -107,6 +108,15 @@ KINDS = {
         "touch a b",
         "touch a",
     ),
+    "ready-image": Kind(
+        '[verifier]\nenv = { KEY = "${PARITY_KEY}", OTHER = "${PARITY_UNSET:-default}" }\n',
+        {
+            "environment/data/seed": "seed\n",
+            "tests/test.sh": scores("cmp a data/seed", "[ -e b ]", given="[ $KEY$OTHER = passeddefault ]"),
+        },
+        "cp data/seed a; touch b",
+        "cp data/seed a",
+    ),
     "steps-mean": Kind(
         steps("one", "two") + '[steps.verifier]\nuser = "judge"\nenv = { A = "a" }\n'
         '[steps.healthcheck]\ncommand = "test -e ready"\ninterval_sec = 0.2\nretries = 100\n',
@@ -174,7 +184,7 @@ def write_task(folder, kind, answer=None):
     }
     (folder / "environment").mkdir(parents=True)
     for name, text in files.items():
-        text = text.replace("IMAGE", base()).replace("JUDGE", judge() if "JUDGE" in text else "")
+        text = re.sub("IMAGE|JUDGE", lambda found: base() if found[0] == "IMAGE" else judge(), text)
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
         (folder / name).chmod(0o755)

@@ -125,7 +125,7 @@ class Place:
             return self.run("control", Hook(files))
         # What a second run of the tests leaves behind could fail an honest agent's next step.
         mounts = [each for each in self.box.mounts if not each.writable]
-        with _copy_of(self.runs.engine, self.box, mounts) as copy, suppress(SetupError):
+        with _copy_of(self.runs.engine, self.box, mounts, Wiring()) as copy, suppress(SetupError):
             return self.runs.in_place(copy, lambda _: "", "control", Hook(files))
         return Run(TrialResult("no_test_results"))
 
@@ -167,7 +167,7 @@ def running(engine: Engine, box: Box, workspace: Path) -> Iterator[Box]:
 
 
 @contextmanager
-def _copy_of(engine: Engine, box: Box, mounts: Sequence[Mount], wiring: Wiring | None = None) -> Iterator[Box]:
+def _copy_of(engine: Engine, box: Box, mounts: Sequence[Mount], wiring: Wiring) -> Iterator[Box]:
     image, how = box.snapshot(), {"limits": box.limits, "labels": box.labels, "user": box.user}
     try:
         with engine.box(image, mounts=mounts, wiring=wiring, **how) as copy:  # type: ignore[arg-type]

@@ -92,7 +92,8 @@ def _grading(task: Task, levels: list[Row], gradable: bool) -> Grading:
     env, offline = variables_of(environment), _is_offline(task, environment, False)
     for each in sections:
         env, offline = env | variables_of(each), _is_offline(task, each, offline)
-        user, timeout = each.word("user") or grading.user, each.number("timeout_sec", grading.timeout)
+        # In Harbor a step takes no timeout from its task.
+        user, timeout = each.word("user") or grading.user, each.number("timeout_sec", 600.0)
         grading = replace(grading, user=user, timeout=timeout)
     scripts = [path for each in tests if (path := folder / each / "test.sh").is_file()]
     has_its_tests = bool(verifier and verifier.image)
