@@ -25,6 +25,7 @@ from confucius.host.tasks import load_tasks
 from tests.cli.batches import replay, results, rewards, rows, wait_until
 from tests.support import images
 from tests.support.boxes import drop, find, reap
+from tests.support.harbor_kinds import KINDS, as_one_command, write_task
 from tests.support.images import FIX_COMMAND
 from tests.support.ray_cluster import ADDRESS, ray_cluster
 from tests.support.runs import CHECKOUT, start_confucius
@@ -295,3 +296,17 @@ def test_a_rollouts_extras_come_back_from_its_node_and_go_out_again_to_be_graded
     trial.run(tasks, model := replay(trial.folder, "mkdir uploads"), "--no-grade")
     trial.run(tasks, model)
     assert rewards(trial.out) == {f"{name}.0": 1}
+
+
+@pytest.mark.release
+def test_a_verifiers_image_and_a_tasks_steps_reach_the_nodes(trial, request):
+    names = {f"{trial.prefix}-{name}": KINDS[name] for name in ("tests-dockerfile", "steps-final")}
+    (scripts := trial.folder / "scripts").mkdir()
+    for name, kind in names.items():
+        write_task(trial.folder / "tasks" / name, kind)
+        (scripts / f"{name}.json").write_text(json.dumps([as_one_command(kind.partial)]))
+    request.addfinalizer(lambda: drop(load_tasks(str(trial.folder / "tasks"))[1].by_image()[1].image))
+    trial.run(trial.folder / "tasks", f"--model=replay/{scripts}")
+    assert rewards(trial.out) == {f"{name}.0": 0.5 for name in names}
+    assert [line["steps"] for _, line in sorted(results(trial.out).items())] == [4, 2]
+    assert (trial.out / f"rollouts/{trial.prefix}-tests-dockerfile.0/grading/artifacts.tar").is_file()
