@@ -31,8 +31,11 @@ def scores(*checks, given="true"):
 
 
 def base():
-    prepare = "useradd -m dev; useradd -m judge; mkdir -m 777 /app; echo old >/app/old"
-    return images.derive(images.debian(), run=prepare, workdir="/app", name="harbor")
+    """Only Docker runs a script in a test's image, so only there has it users."""
+    users = "useradd -m dev; useradd -m judge; chmod 777 /app" if images.on_docker() else None
+    return images.derive(
+        images.debian(), files={"/app/old": "old\n"}, run=users, workdir="/app", name="harbor"
+    )
 
 
 def judge():

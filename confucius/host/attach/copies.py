@@ -13,6 +13,7 @@ from confucius.host.rollout.start import at_start
 from confucius.host.runs.folder import read
 from confucius.host.runs.stored import select
 from confucius.host.schedule.local import find_workspace
+from confucius.host.schedule.task_rules import refuse_steps
 from confucius.host.schedule.worker import ROLE_LABEL, ROLLOUT_LABEL, RUN_LABEL
 from confucius.host.store import variables
 from confucius.host.store.extras import log_through
@@ -32,6 +33,7 @@ LABELS = {RUN_LABEL: "", ROLLOUT_LABEL: "", ROLE_LABEL: "attach"}
 def rebuilt(engine: Engine, rollout: RolloutFolder, events: Sequence[Event]) -> Iterator[Box]:
     """A container of the task's image, with these events' changes redone."""
     (task,) = select(run := read(RunFolder.of(rollout)), [rollout.task_id])
+    refuse_steps(task, "rebuilding its container from the log")
     task = variables.with_values(task, dict.fromkeys(variables.required(task), ""))  # nobody has named them
     if not engine.present(task.image):
         build_image(engine, task) if task.build_context else engine.pull(task.image)

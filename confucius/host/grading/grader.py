@@ -59,7 +59,8 @@ def grade_in_place(
     runs, engine, agents = grader.runs, options["engine"], box
     with in_place.running(engine, box, workspace) as box:
         age = 0.0 if box is agents else time.monotonic() - grader.started
-        if task.start.network is not None and box is agents:
+        # Only if a command needs it, since the agent's jobs get the network too.
+        if task.grading.collect and task.start.network is not None and box is agents:
             box.set_network(task.start.network)
         is_done_with = isinstance(runs, SeparateRuns) and not task.goes_on
         handed = collect(Collector(engine, task, box, agents.services), may_stop=is_done_with)

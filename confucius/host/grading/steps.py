@@ -27,11 +27,9 @@ class Steps:
 
     def taken_in(self, box: Box) -> Iterator[Task | str]:
         """Yields the task of each step when it is the agent's turn, and lines for the log."""
-        steps, between = self.task.at_steps(), self.task.start.network
+        steps = self.task.at_steps()
         for number, step in enumerate(steps):
             name, began = step.grading.step, time.monotonic()
-            if box.state().running and between is not None:
-                box.set_network(between)
             if failure := self._begin(step, box):
                 yield self._give_up(steps[number:], failure, time.monotonic() - began)
                 return

@@ -64,7 +64,7 @@ def refuse_steps(task: Task, obstacle: str) -> None:
     if task.steps:
         raise SetupError(
             f"Task {task.id} has several steps, each with its own conversation and grade in one container. "
-            f"That rules out {obstacle}. Use a plain `confucius run`, or `Pool.submit`."
+            f"That rules out {obstacle}. Run it from its start with a plain `confucius run`."
         )
 
 

@@ -27,6 +27,8 @@ def begin_step(engine: Engine, box: Box, task: Task) -> str:
         "health check": step.ready,
     }
     for name in filter(scripts.get, scripts):
+        if task.start.network is not None:  # only for a script, since the agent's jobs get the network too
+            box.set_network(task.start.network)
         done = box.exec(
             f"cd {shlex.quote(workdir)} || exit\n{scripts[name]}",
             user=task.user or image.user or "0",
