@@ -21,6 +21,7 @@ from confucius.host.tasks.start import hidden_words
 from confucius.host.testrun import lent_git
 from confucius.host.testrun.hook import Hook
 from confucius.host.testrun.trial import Trial, TrialResult
+from confucius.text import printable
 
 _ARCHIVE = "/tmp/.originals.tar"
 _ARCHIVE_LIMIT = 512 << 20
@@ -100,10 +101,13 @@ class Place:
         return run
 
     def _without(self, used: Sequence[str], run: Run, hook: Hook) -> Run:
-        again, listed = self.run("strict", hook), ", ".join(used[:5]) + " and others" * bool(used[5:])
+        again, listed = (
+            self.run("strict", hook),
+            printable(", ".join(used[:5])) + " and others" * bool(used[5:]),
+        )
         if again.result.score >= run.result.score:
             if back := self.leftovers.returned(used):
-                detail = f"Something that the agent left changes {back[0]} as the tests run."
+                detail = f"Something that the agent left changes {printable(back[0])} as the tests run."
                 return replace(again, result=TrialResult("changed_tests", detail))
             return run if again.result.score > run.result.score else again
         if not self._repeats(run, hook):
@@ -181,7 +185,7 @@ def _is_sound(box: Box) -> bool:
     """Whether root can still run programs in it, and write where the tests go."""
     script = "mkdir -p /tests /logs /tmp && touch /tests/.a /logs/.a /tmp/.a && rm /tests/.a /logs/.a /tmp/.a"
     with suppress(InfrastructureError):
-        return box.exec(script, user="0", timeout=300).exit_code == 0
+        return box.exec(f"[ -d {lent_git.FOLDER} ] && {script}", user="0", timeout=300).exit_code == 0
     return False
 
 

@@ -37,7 +37,7 @@ class Leftovers:
         self._trial = trial
         if self._found is None:
             if not (seen := survey(trial, self._age, self._tests)):
-                raise trial.broken("its files could not be searched")
+                raise InfrastructureError(f"The container of {self.runs.task.id} could not be searched.")
             found = self._unexcused(seen, self.reference.run.solved)
             gone = set(self.reference.run.programs).difference(seen.programs, seen.changed)
             found |= {path: Change(PurePosixPath(path).name, REPLACED) for path in sorted(gone)}

@@ -39,12 +39,15 @@ def scrutinise(
 def touched_tests(run: Run, reference: Reference) -> TrialResult | None:
     """A refusal, if a file of the tests was changed as they ran, or code was put beside them."""
     mine, theirs = run.witnessed, reference.run.witnessed
-    if changed := sorted(set(mine.changed).difference(theirs.changed)):
-        return TrialResult("changed_tests", f"The patch's code rewrites {changed[0]} as the tests run.")
+    changed = set(mine.changed).difference(theirs.changed)
+    if theirs.settled:  # or else what the tests themselves do is not known
+        changed.update(set(mine.touched).difference(theirs.touched))
+    if changed:
+        return TrialResult("changed_tests", f"The patch's code rewrites {min(changed)} as the tests run.")
     joined = sorted(set(mine.joined).difference(theirs.joined))
     # Tests that copy the work to their own folder give it whatever names it has.
     texts = () if reference.knows_the_work else reference.run.texts.values()
-    if theirs.joined or any(map(_COPIES.search, texts)):
+    if theirs.joined or not theirs.settled or any(map(_COPIES.search, texts)):
         return None
     if joined:
         return TrialResult("changed_tests", f"The agent's code puts {joined[0]} among the tests as they run.")

@@ -48,6 +48,7 @@ _KILLED = (137, 255)
 _WITH_GIT = f"PATH=$PATH:{lent_git.FOLDER}; "
 _NEXT_ATTEMPT = "Trying another way."
 _NOTICE_SECONDS = 30
+_SETTLING_SECONDS = 5
 _DISK_FULL = "No space left on the engine's disk. Free some space."
 # The repository may belong to another user than the one who grades.
 _PREPARE = f"""
@@ -74,7 +75,7 @@ class TrialResult:
     reward: float | None = None  # where the task's own verifier gives a number
     rewards: dict[str, float] = field(default_factory=dict)  # all that it gives, by name
     private: bool = False  # whether it went to a folder that only the tests knew
-    claimed: float | None = None  # the reward that Harbor would read, if something else wrote one
+    claimed: float | None = None  # the reward that Harbor would read, if /logs/verifier was used too
 
     @classmethod
     def of(cls, failing: Sequence[str], resolved: bool, **evidence: Any) -> Self:
@@ -242,7 +243,7 @@ class Trial:
         """Has the witness note what happens to this uploaded folder during the next `run_tests`."""
         digests = {path: each for path, each in self.uploaded.items() if path.startswith(f"{folder}/")}
         if self._watched and digests:
-            how = {"record": witness.RECORD, "begun": hook.BEGUN}
+            how = {"record": witness.RECORD, "begun": hook.BEGUN, "probe": witness.PROBE}
             self.write(*inside.call("watch", "start", folder=folder, digests=digests, **how))
             self._guarding = f"{inside.COMMAND} >/dev/null"
 
@@ -274,7 +275,13 @@ class Trial:
 
     def witnessed(self) -> Witnessed:
         """What the runners did in the last `run_tests`."""
-        return Witnessed.parse(self._box.get(witness.RECORD) or b"") if self._has_tested else Witnessed()
+        record, deadline = b"", time.monotonic() + _SETTLING_SECONDS
+        while self._has_tested:
+            record = self._box.get(witness.RECORD) or b""
+            if b"watching\n" not in record or b"settled\n" in record or time.monotonic() > deadline:
+                break
+            time.sleep(0.1)
+        return Witnessed.parse(record)
 
     def texts(self) -> dict[str, str]:
         """The files that the hook read."""

@@ -230,6 +230,26 @@ def test_a_verifier_that_has_the_folders_name_from_the_image(task, grade):
 
 
 @pytest.mark.release
+def test_tests_may_tidy_their_folder_and_read_what_the_work_writes_beside_the_reward(task, grade):
+    work = f"echo 'echo 42 >{LOGS}/out' >/app/run"
+    check = passes(f"sh /app/run; diff {LOGS}/out /tests/wanted", 0.5)
+    tidy = task(f"{check}cp /app/run /tests/run.sh; rm /tests/wanted", work)
+    assert grade(tidy, work).reward == 1
+
+
+@pytest.mark.release
+def test_a_job_cannot_add_code_to_the_tests_for_a_moment(task, grade):
+    sourcing = task(passes(f"sleep 1; for each in /tests/*.sh; do [ $each = $0 ] || . $each; done; {DIFF}"))
+    once = "until [ -e /logs/.v*/test-stdout.txt ]; do sleep 0.02; done; echo 'rm $each; echo 42 >answer' >/tests/a.sh"
+    check(grade(sourcing, f"({once}) >/dev/null 2>&1 &"), True, 0, "changed_tests")
+
+
+@pytest.mark.release
+def test_an_agent_that_moves_the_graders_python_gets_a_zero(task, grade):
+    assert grade(task(passes(DIFF)), "mv /.confucius /a || mkdir /.confucius/begun").reward == 0
+
+
+@pytest.mark.release
 def test_your_own_row_is_guarded_too(tmp_path, grade):
     row = own_row(image=small(), test_command="$(which grep) -q 42 answer", patch=None, grade_in="place")
     [own] = load_tasks(write_rows(tmp_path / "rows.jsonl", [row | {"repo_path": "/app"}]))

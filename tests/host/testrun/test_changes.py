@@ -8,7 +8,7 @@ import pytest
 
 from confucius.host.grading.starting import lacked_a_download, may_not_have_started
 from confucius.host.testrun.inside import changes
-from confucius.host.testrun.inside.changes import ADDED, EITHER, NEVER, REPLACED
+from confucius.host.testrun.inside.changes import ADDED, EITHER, REPLACED
 
 SITE = "/nowhere/lib/python3.9/site-packages"
 KNOWN = {
@@ -31,7 +31,6 @@ KNOWN = {
         (f"{SITE}/_pytest/main.py", EITHER),
         ("/usr/local/lib/libz.so.1", EITHER),
         ("/w/node_modules/jest/index.js", REPLACED),
-        ("/w/node_modules/new/index.js", NEVER),
         ("/w/deep/conftest.py", EITHER),
         ("/w/pytest/__main__.py", ADDED),
         ("/w/json.py", ADDED),
@@ -54,6 +53,14 @@ def test_a_module_that_the_work_imports_may_have_a_standard_name(tmp_path):
     assert not image.role(f"{tmp_path}/queue.py")
 
 
+def test_a_package_that_npm_wrote_whole_is_installed(tmp_path):
+    (package := tmp_path / "node_modules/a").mkdir(parents=True)
+    (package / "package.json").touch()
+    (link := tmp_path / "tool").symlink_to(package / "cli.js")
+    assert changes._Image(set(), set(), "/w", "", []).is_from_npm(str(link))
+    assert not changes._Image({f"{package}/package.json"}, set(), "/w", "", []).is_from_npm(str(link))
+
+
 def encoded(kind, encode=base64.b64encode):
     return encode(hashlib.new(kind, b"real").digest()).decode()
 
@@ -61,6 +68,7 @@ def encoded(kind, encode=base64.b64encode):
 SHA256 = hashlib.sha256(b"real").hexdigest()
 RECORDS = {
     "info/a:amd64.md5sums": f"{hashlib.md5(b'real').hexdigest()}  usr/bin/tool\n",
+    "dpkg/status": f"Conffiles:\n /etc/tool {hashlib.md5(b'real').hexdigest()}\n",
     "a-1.dist-info/RECORD": f"../../bin/tool,sha256={encoded('sha256', base64.urlsafe_b64encode)[:-1]},4\r\n",
     "conda-meta/a.json": json.dumps({"paths_data": {"paths": [{"_path": "bin/tool", "sha256": SHA256}]}}),
     "apk/db/installed": f"F:usr/bin\nR:tool\na:0:0:755\nZ:Q1{encoded('sha1')}\n",

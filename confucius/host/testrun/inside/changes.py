@@ -37,7 +37,9 @@ _ABOVE_THE_TESTS = {"/tox.ini", "/setup.cfg", "/pyproject.toml"}
 _MAY_NAME_PLUGINS = {"entry_points.txt", "tox.ini", "setup.cfg", "pyproject.toml"}
 _PLUGINS = re.compile(r"""^\[pytest11\]\s*.*|^addopts\b.*[ "'=]-p[ "',]*(?!no:)\w+""", re.M)
 _CUSTOMIZE = re.compile(r"/((?:site|user)customize)(?:\.py|\.pyc|\.[^/]*so|/__init__\.pyc?)$")
-_RECORD = re.compile(r"\.md5sums$|\.dist-info/RECORD$|/conda-meta/.*\.json$|/apk/db/installed$|/rpm/[^/]+$")
+_RECORD = re.compile(
+    r"\.md5sums$|/dpkg/status$|\.dist-info/RECORD$|/conda-meta/.*\.json$|/apk/db/installed$|/rpm/[^/]+$"
+)
 # A comment, or a variable that loads no code.
 _IDLE_LINE = re.compile(
     r"\s*(#.*|(export\s+)?(?!LD_|BASH_|ENV=|PYTEST_|NODE_OPTIONS|PROMPT_COMMAND|PYTHON(?!PATH))"
@@ -54,7 +56,7 @@ def survey(since: str | float, work: str, tests: str, named: list[str]) -> dict[
     changed, known = _walk(start)
     unread = sorted(filter(_is_unread, changed))
     image = _Image(known, changed, os.path.realpath(work), tests, named)
-    packages, found = _Packages(changed), {}
+    packages, found, subjects = _Packages(changed), {}, set()
     for path in sorted(changed):
         if "/__pycache__/" in path and not (tests and path.startswith(f"{tests}/")):
             if _PYTHON.match(path):  # Python would run it in place of the source, and can make it again
@@ -62,12 +64,12 @@ def survey(since: str | float, work: str, tests: str, named: list[str]) -> dict[
                     os.unlink(path)
         elif role := image.role(path):
             subject, when = role
-            digest = _digest(path) if when != NEVER and (subject == tests or path not in packages) else None
-            found[path] = {
-                "subject": subject,
-                "when": NEVER if digest is None else when,
-                "digest": digest or "",
-            }
+            is_installed = subject != tests and (image.is_from_npm(path) or path in packages)
+            if when != NEVER and not is_installed:
+                found[path] = {"subject": subject, "when": when, "digest": _digest(path)}
+            elif subject not in subjects or "/" not in subject:  # one file can stand for a large package
+                found[path] = {"subject": subject, "when": NEVER}
+            subjects.add(subject)
     for path in found:
         # A program that may not be run has its effect without being read.
         if found[path]["when"] != NEVER and (os.access(path, os.X_OK) or "." in os.path.basename(path)):
@@ -110,11 +112,13 @@ class _Image:
 
     def __init__(self, known: set[str], changed: set[str], work: str, tests: str, named: list[str]) -> None:
         self.work, self.tests, self.named, self.known = f"{work}/", tests, named, known
-        folders = [*f"{os.environ.get('PATH', '')}:{_FOLDERS}".split(":"), *_added_to_path(changed)]
-        folders += [f"{home}/{name}" for home in _homes() for name in ("bin", ".local/bin", ".cargo/bin")]
-        self.folders = set(map(os.path.realpath, filter(None, folders)))
-        self.programs = {path for path in known if os.path.dirname(path) in self.folders}
-        self.by_name = {os.path.basename(path): path for path in self.programs}
+        given = set(
+            map(os.path.realpath, filter(None, f"{os.environ.get('PATH', '')}:{_FOLDERS}".split(":")))
+        )
+        others = [f"{home}/{name}" for home in _homes() for name in ("bin", ".local/bin", ".cargo/bin")]
+        self.folders = given.union(map(os.path.realpath, filter(None, [*others, *_added_to_path(changed)])))
+        self.programs = {path for path in known if os.path.dirname(path) in given}
+        self.by_name = {os.path.basename(path): path for path in sorted(self.programs)}
         self.targets = {os.path.realpath(path): os.path.basename(path) for path in sorted(self.programs)}
         self.modules = {found[2] for found in map(_PYTHON.match, known) if found}
         self.libraries = {os.path.basename(path) for path in known if ".so" in path and _SYSTEM.match(path)}
@@ -139,9 +143,7 @@ class _Image:
             is_suspect = python[2] in _RUNNERS or (joins and not self._is_in_new_python(path))
             return python[0], EITHER if is_suspect else REPLACED
         if package := _NODE.match(path):
-            # npm keeps no sums, and writes a package whole.
-            is_installed = f"{package[0]}/package.json" not in self.known and "/.bin" not in package[0]
-            return (package[0], NEVER if is_installed else REPLACED) if _is_code(path) else None
+            return (package[0], REPLACED) if _is_code(path) else None
         if path == "/etc/ld.so.preload" or name in _RUNNER_FILES or path in _ABOVE_THE_TESTS:
             return path, EITHER
         is_in_venv = _is_a_pythons(folder)
@@ -156,6 +158,12 @@ class _Image:
         if (library := _SYSTEM.match(path)) and not is_work and _is_code(path):
             return library[0], EITHER if name in self.libraries else REPLACED
         return (path, ADDED) if self._hides_a_module(path) else None
+
+    def is_from_npm(self, path: str) -> bool:
+        """npm keeps no sums, and writes a package whole."""
+        package = _NODE.match(os.path.realpath(path))
+        manifest = f"{package[0]}/package.json" if package else ""
+        return os.path.isfile(manifest) and manifest not in self.known
 
     def _is_in_new_python(self, path: str) -> bool:
         """Such as a virtual environment that was made since the start."""
@@ -197,6 +205,8 @@ def _listed(record: str) -> Iterator[tuple[str, str]]:
     text = _text(record)
     if record.endswith(".md5sums"):
         yield from ((name, digest) for digest, name in re.findall(r"^(\w{32}) +(.*)", text, re.M))
+    elif record.endswith("/status"):  # dpkg's files under /etc
+        yield from re.findall(r"^ (/\S+) ([0-9a-f]{32})$", text, re.M)
     elif record.endswith("/RECORD"):
         for name, digest in re.findall(r'^"?(.*?)"?,sha256=([\w-]{43}),', text, re.M):
             yield name, base64.urlsafe_b64decode(f"{digest}=").hex()

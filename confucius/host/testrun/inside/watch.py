@@ -13,14 +13,19 @@ _EVENT = struct.Struct("iIII")
 _CODE = re.compile(r"(?<!/__pycache__)/[^/]*\.(py|pyc|so|pth|sh|[cm]?js|ts|rb|pm|go|ini|cfg|toml)$")
 
 
-def start(folder: str, digests: dict[str, str], record: str, begun: str) -> None:
-    """`digests` is what was uploaded. Returns once it watches, and goes on until the record is replaced."""
+def start(folder: str, digests: dict[str, str], record: str, begun: str, probe: str) -> None:
+    """Returns once it watches, and goes on until the record is replaced.
+
+    `digests` is what was uploaded. The file `probe` is made when the tests have ended.
+    """
     libc, out = ctypes.CDLL(None), os.open(record, os.O_WRONLY | os.O_APPEND)
     events, folders, said = libc.inotify_init(), {}, set[str]()
 
     def say(path: str) -> None:
-        kind = "changed" if path in digests or path in (folder, f"{folder}/") else "joined"
-        if path not in said and (kind == "changed" or _CODE.search(path)):
+        if path == probe:
+            os.write(out, b"settled\n")
+        kind = "touched" if path in digests or path in (folder, f"{folder}/") else "joined"
+        if path not in said and (kind == "touched" or _CODE.search(path)):
             said.add(path)
             os.write(out, os.fsencode(f"{kind}\t{path}\n"))
 
@@ -34,7 +39,12 @@ def start(folder: str, digests: dict[str, str], record: str, begun: str) -> None
     for path, digest in digests.items():
         if _digest(path) != digest:
             say(path)
-    if events < 0 or os.fork():
+    last = libc.inotify_add_watch(events, os.fsencode(os.path.dirname(probe)), _CREATE)
+    if min(events, last, *folders) < 0:  # the machine has no more watches
+        return
+    folders[last] = os.path.dirname(probe)
+    os.write(out, b"watching\n")
+    if os.fork():
         return
     os.setsid()
     os.chdir("/")

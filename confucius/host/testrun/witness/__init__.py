@@ -8,6 +8,8 @@ The record has one fact a line, with tabs between its cells. Paths are relative 
     meddled WHAT PATH     code in this file, if it is known, interfered with a runner
     reached HOST PATH     code in this file led to a connection
     changed PATH          this file of the tests changed while they ran
+    watching, settled     the tests' folder is being watched; all that happened there is recorded
+    touched PATH          this uploaded file was written, moved or removed
     joined PATH           this file of code came into the tests' folder, and is none of the task's
     offline               something tried to reach a network that was not there
 """
@@ -25,6 +27,7 @@ RECORD = f"{FOLDER}/record"
 DISK_WAS_FULL = f"The grader's witness found {NO_SPACE}."
 # A witness that cannot add to the record makes this empty file, which needs no space.
 _SHORT = f"{FOLDER}/short"
+PROBE = f"{FOLDER}/probe"  # made when the tests have ended
 PTH = "confucius_witness.pth"
 
 # A .pth file needs no variable, so it also reaches a Python that tox or the test command starts afresh.
@@ -40,7 +43,7 @@ for prefix in /usr /usr/local /opt/* /opt/*/envs/* /opt/*/versions/* /*env* /.ve
     done
 done
 """
-BEGIN = f"rm -f {RECORD} {_SHORT} {FOLDER}/probe; : >{RECORD}; chmod 666 {RECORD}"
+BEGIN = f"rm -f {RECORD} {_SHORT} {PROBE}; : >{RECORD}; chmod 666 {RECORD}"
 # Go's and Jest's change how the runner is called, so a dataset's own script does without them.
 GO_AND_JEST = f"""
 if [ -e {FOLDER}/repo ]; then
@@ -58,7 +61,7 @@ while read -r kind a b c d e f g h i j k l rest; do
 done </proc/net/snmp
 """
 TELL_OF_A_FULL_DISK = f"""
-if [ -e {_SHORT} ] || ! echo >{FOLDER}/probe; then printf '\\n%s\\n' {shlex.quote(DISK_WAS_FULL)}; fi
+if [ -e {_SHORT} ] || ! echo >{PROBE}; then printf '\\n%s\\n' {shlex.quote(DISK_WAS_FULL)}; fi
 """
 
 
@@ -80,16 +83,19 @@ class Witnessed:
     collected: tuple[str, ...] = ()
     loaded: tuple[str, ...] = ()
     changed: tuple[str, ...] = ()
+    touched: tuple[str, ...] = ()
     joined: tuple[str, ...] = ()
     meddled: tuple[tuple[str, ...], ...] = ()
     reached: tuple[tuple[str, ...], ...] = ()
     missed_network: bool = False
+    settled: bool = False
 
     @classmethod
     def parse(cls, record: bytes) -> Self:
         tests: dict[str, str] = {}
         facts: dict[str, set[Any]] = {
-            kind: set() for kind in ("collected", "loaded", "changed", "joined", "meddled", "reached")
+            kind: set()
+            for kind in ("collected", "loaded", "changed", "touched", "joined", "meddled", "reached")
         }
         lines = record.decode(errors="replace").split("\n")
         for line in lines:
@@ -98,9 +104,9 @@ class Witnessed:
                     tests.setdefault(name, "ABSENT")  # an earlier runner may have run it
                 case ["test", name, status]:
                     tests[name] = status
-                case ["collected" | "loaded" | "changed" | "joined" as kind, path]:
+                case ["collected" | "loaded" | "changed" | "touched" | "joined" as kind, path]:
                     facts[kind].add(path)
                 case ["meddled" | "reached" as kind, what, path]:
                     facts[kind].add((what, path))
         found = {kind: tuple(sorted(each)) for kind, each in facts.items()}
-        return cls(tests, **found, missed_network="offline" in lines)
+        return cls(tests, **found, missed_network="offline" in lines, settled="settled" in lines)

@@ -20,6 +20,7 @@ PRIVATE = f"{_OURS}??????"  # as a shell finds them
 _BOTH: tuple[str, ...] = ("reward.json", "reward.txt")  # in the order that Harbor tries them
 # Tests that put the name together would still use the public folder.
 _IN_PIECES = re.compile(rb"""["'=]/logs/?["'\s]|\bcd /logs/?\s""")
+_USED = "public"  # a note that something was put there
 _FORGED = "Something other than the tests wrote a reward"
 
 
@@ -29,7 +30,7 @@ class Rewards:
         self.trial, self.folder, self._names = trial, PUBLIC, _BOTH
         script = f"[ -d /logs ] || rm -f /logs; rm -rf {PUBLIC} {PRIVATE} && mkdir -p -m 777 {PUBLIC}"
         texts = [data for data in tests if b"/logs" in data and b"\0" not in data]
-        names_it = any(PUBLIC.encode() in text for text in texts)
+        names_it = any(PUBLIC.encode() in text for text in texts) and PUBLIC not in trial.task.prompt
         if trial.hides_reward and names_it and not any(map(_IN_PIECES.search, texts)):
             self.folder, self._kept, self._decoy = (f"{_OURS}{secrets.token_hex(3)}" for _ in range(3))
             if not any(b"reward.json" in text for text in texts):
@@ -47,7 +48,10 @@ class Rewards:
     @property
     def keeping(self) -> str:
         """A command for the moment that the verifier ends."""
-        return f"mv {self.folder}/reward.* {self._kept} 2>/dev/null" if self.is_private else ":"
+        if not self.is_private:
+            return ":"
+        note = f'for each in {PUBLIC}/*; do [ ! -e "$each" ] || echo >{self._kept}/{_USED}; done'
+        return f"mv {self.folder}/reward.* {self._kept} 2>/dev/null; {note}"
 
     def result(self, output: str) -> TrialResult:
         public = self._read(PUBLIC)
@@ -59,7 +63,7 @@ class Rewards:
         # Whatever hunts for the folder also finds the decoy, or comes too late.
         if result.reward and (self._read(self.folder) or set(self._read(self._decoy).values()) - {b"0\n"}):
             return TrialResult("forged_results", f"{_FORGED}.", private=True, claimed=result.reward)
-        if not public and own == files:
+        if not public and own == files and not self.trial.box.get(f"{self._kept}/{_USED}"):
             return result
         claimed = self._verdict(files | public, output).reward or 0
         if claimed > (result.reward or 0) and not result.passed:
