@@ -176,7 +176,7 @@ def test_a_fault_of_the_engine_in_place_is_no_zero(tmp_path, bundle, monkeypatch
         pytest.raises(InfrastructureError, match="engine failed"),
     ):
         monkeypatch.setattr(box, "put", put)
-        grade_in_place(task, box, "", bundle)
+        grade_in_place(task, box, "", bundle, network=False)
 
 
 def test_a_container_that_has_stopped_is_graded_by_its_files(tmp_path, bundle):
