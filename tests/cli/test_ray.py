@@ -25,6 +25,7 @@ from confucius.host.tasks import load_tasks
 from tests.cli.batches import replay, results, rewards, rows, wait_until
 from tests.support import images
 from tests.support.boxes import drop, find, reap
+from tests.support.harbor_kinds import KINDS, as_one_command, write_task
 from tests.support.images import FIX_COMMAND
 from tests.support.ray_cluster import ADDRESS, ray_cluster
 from tests.support.runs import CHECKOUT, start_confucius
@@ -276,6 +277,19 @@ def test_tasks_are_checked_on_the_nodes(trial):
     )
 
 
+@pytest.mark.release
+def test_a_named_variable_reaches_the_nodes_and_an_unsupported_task_stops_no_other(trial, monkeypatch):
+    config = f'[environment]\ndocker_image = "{images.bare()}"\n[verifier.env]\nX = "${{KEY}}"'
+    test = "#!/bin/sh\n[ ${#X} = 9 ] && echo 1 >/logs/verifier/reward.txt"
+    for name, text in {"a": config, "b": config.replace("KEY", "OTHER"), "c": "["}.items():
+        files = {"task.toml": text, "tests/test.sh": test, "environment/Dockerfile": ""}
+        tasks = harbor_sample(trial.folder / "tasks", f"{trial.prefix}-{name}", image="x", files=files)
+    launcher = trial.cluster.launcher_environ
+    monkeypatch.setattr(trial.cluster, "launcher_environ", lambda: launcher(KEY="only-here"))
+    assert "--pass-env OTHER" in trial.run(tasks, replay(trial.folder, "true"), "--pass-env=KEY")
+    assert [reward for _, reward in sorted(rewards(trial.out).items())] == [1, None, None]
+
+
 def test_a_rollouts_extras_come_back_from_its_node_and_go_out_again_to_be_graded(trial):
     name = f"{trial.prefix}-a"
     tasks = rows(trial.folder, name, **{name: {"test_command": "test -d uploads", "patch": None}})
@@ -290,3 +304,17 @@ def test_a_users_own_program_goes_to_the_nodes_with_its_files(trial):
     trial.run(tasks, replay(trial.folder, FIX_COMMAND), "--agent", CHECKOUT / "examples/agent/agent.toml")
     assert list(rewards(trial.out).values()) == [1]
     assert next(trial.out.glob("rollouts/*/output.log")).read_text()
+
+
+@pytest.mark.release
+def test_a_verifiers_image_and_a_tasks_steps_reach_the_nodes(trial, request):
+    names = {f"{trial.prefix}-{name}": KINDS[name] for name in ("tests-dockerfile", "steps-final")}
+    (scripts := trial.folder / "scripts").mkdir()
+    for name, kind in names.items():
+        write_task(trial.folder / "tasks" / name, kind)
+        (scripts / f"{name}.json").write_text(json.dumps([as_one_command(kind.partial)]))
+    request.addfinalizer(lambda: drop(load_tasks(str(trial.folder / "tasks"))[1].by_image()[1].image))
+    trial.run(trial.folder / "tasks", f"--model=replay/{scripts}")
+    assert rewards(trial.out) == {f"{name}.0": 0.5 for name in names}
+    assert [line["steps"] for _, line in sorted(results(trial.out).items())] == [4, 2]
+    assert (trial.out / f"rollouts/{trial.prefix}-tests-dockerfile.0/grading/artifacts.tar").is_file()

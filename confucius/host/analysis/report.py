@@ -16,6 +16,7 @@ from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder, RunInfo
 from confucius.text import printable
 
+_MOST_NAMED = 20
 # The providers that sell their own models, and the domains that they and their clouds answer from.
 _VENDORS = ("anthropic", "azure", "bedrock", "deepseek", "gemini", "openai", "vertex")
 _DOMAINS = (
@@ -139,7 +140,7 @@ def render(reports: Sequence[Report]) -> str:
         row("tasks", lambda each: f"{each.selected_tasks} selected, {each.graded_tasks} graded"),
         row("resolved", lambda each: f"{each.resolved} of {each.graded} graded rollouts"),
         row("score", lambda each: f"{_percent(each.score)} over all selected tasks"),
-        row("pass@1", lambda each: f"{format_estimate(each.pass_at_1)} over graded tasks"),
+        row("pass@1", lambda each: f"{format_estimate(each.pass_at_1)} over {_counted(each)} tasks"),
     ]
     if any("@" in agent for report in reports for agent in report.agents):  # another agent's program
         rows.insert(2, ["agent", *(", ".join(report.agents) for report in reports)])
@@ -177,6 +178,11 @@ def remarks_on(report: Report) -> list[str]:
     if info.agent == CHECK:
         remarks.append(
             "This is a check of the tasks, in which half the rollouts should fail. It scores no model."
+        )
+    if names := summary.unsupported:
+        remarks.append(
+            f"Unsupported tasks, which were not run and count as unresolved: {len(names)} "
+            f"({', '.join(names[:_MOST_NAMED])}{', ...' * (len(names) > _MOST_NAMED)}). results.jsonl says why."
         )
     if left_out := summary.failed + summary.ungraded:
         remarks.append(
@@ -246,6 +252,10 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     cells = [[printable(cell).replace("\n", "\\n") for cell in row] for row in rows]
     widths = [max(len(row[n]) for row in cells if n < len(row)) for n in range(max(map(len, cells)))]
     return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def _counted(summary: Summary) -> str:
+    return "graded and unsupported" if summary.unsupported else "graded"
 
 
 def _percent(share: float | None) -> str:

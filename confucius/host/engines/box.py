@@ -2,9 +2,9 @@
 
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Generator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from confucius.host.engines import memory_kills
 from confucius.host.engines.limit_watcher import LimitWatcher, announce
 from confucius.host.engines.limits import Limits as Limits
 from confucius.host.engines.stream import Clipped, Stream
+from confucius.host.engines.wiring import Wiring
 
 HOSTNAME = "sandbox"
 HOSTS = f"127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.0.1\t{HOSTNAME}\n"
@@ -74,10 +75,13 @@ class Box(ABC):
     environment: Mapping[str, str] | None = None
     user: str | None = None
     workdir: str | None = None
+    wiring: Wiring = field(default_factory=Wiring)
     name: str = field(default_factory=lambda: f"confucius-{secrets.token_hex(8)}")
     keep: bool = False  # set it to leave the box in place at the end of the block
     judged: bool = True  # False if no result depends on it, so that a shortage of memory is no error
     stream: Stream = field(init=False, repr=False)
+    # Its task's services, by name. They are started with it, and end with its block.
+    services: dict[str, "Box"] = field(default_factory=dict, init=False, repr=False)
     _watcher: LimitWatcher | None = field(default=None, init=False, repr=False)
     _kills: memory_kills.Kills = field(default_factory=memory_kills.Kills, init=False, repr=False)
 
@@ -130,7 +134,7 @@ class Box(ABC):
 
     @abstractmethod
     def _start(self) -> None:
-        """Returns once `exec` can be used."""
+        """Returns once `exec` can be used. If it has a `stream` already, this is a restart."""
 
     @abstractmethod
     def _exec(self, command: Sequence[str], output: Clipped, timeout: float | None, **how: Any) -> int | None:
@@ -161,6 +165,37 @@ class Box(ABC):
         self.check_for_shortage()
         return Executed(code, output.text(), output.cut)
 
+    def set_network(self, online: bool) -> None:
+        """Gives it and its services the outside network, or takes that away. They still reach each other.
+
+        Any change needs a task whose start says `network_varies`.
+        """
+        if online == self.limits.network:
+            return
+        if not self.wiring.varies:
+            raise InfrastructureError(f"The network of {self.name} cannot be changed.")
+        for box in (*self.services.values(), self):
+            if box.wiring.way_out and online != box.limits.network:
+                box._reach_outside(online)
+            box.limits = replace(box.limits, network=online)
+
+    @abstractmethod
+    def _reach_outside(self, online: bool) -> None:
+        """Opens or closes its wiring's way out, whether it is running or not."""
+
+    def probe(self, command: Sequence[str], timeout: float) -> Executed:
+        """Like `exec`, in an image that may have no shell. Some output can be lost."""
+        return self.exec(command, timeout=timeout, output_limit=4000)
+
+    def restart(self) -> None:
+        """Runs its command again once that has ended, on the same files. It gets a new `stream`."""
+        self._kills.close()
+        self.check_for_shortage()
+        self.stream.close()
+        if self._watcher:
+            self._watcher.close()
+        self._start()
+
     @abstractmethod
     def entrance(self, *, stdin: bool = False, terminal: bool = False) -> list[str]:
         """A command line for this machine. The arguments added to it run in the box, as a person's."""
@@ -172,6 +207,14 @@ class Box(ABC):
     @abstractmethod
     def get(self, path: str, limit: int = FILE_LIMIT) -> bytes | None:
         """A file's bytes, or None unless it is a regular file within `limit`."""
+
+    @abstractmethod
+    def put_tree(self, archive: bytes) -> None:
+        """Unpacks a tar archive at /, in place of the files that are in its way."""
+
+    @abstractmethod
+    def get_tree(self, path: str) -> Generator[bytes, None, None]:
+        """A tar archive whose first entry is `path`, in pieces. There are none if it is missing."""
 
     @abstractmethod
     def wait(self) -> int:

@@ -8,12 +8,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Self
 from weakref import WeakValueDictionary
 
 from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, LimitReached, SetupError
-from confucius.events.types import Reply
+from confucius.events.types import Json, Reply
 from confucius.host.engines.stalls import awake
 from confucius.host.gateway.callers import EPISODE, OpenModel, is_callers, no_caller
 from confucius.host.gateway.clock import RolloutClock, SharedClock
@@ -224,6 +225,9 @@ class Session:
         self._announced = False
         # The tokens of all its training rows.
         self._total_tokens = 0
+        # In a task of several steps: how many the agent has asked for, and those that it is yet to be given.
+        self.steps_asked = 0
+        self._steps = SimpleQueue[tuple[Json, _Conversation] | None]()
 
     def __enter__(self) -> Self:
         return self
@@ -234,6 +238,34 @@ class Session:
             for conversation in self._conversations.values():
                 conversation.cancel.cancel()  # which also abandons a call under way
             self.record.close()
+        self._steps.put(None)
+
+    def begin_step(self, statement: str, timeout: float) -> None:
+        """A new conversation, with a clock of its own. The other limits count on."""
+        self.settings = settings = replace(self.settings, timeout=timeout)
+        limits = {
+            "timeout": timeout,
+            "max_steps": settings.max_steps and settings.max_steps - self.totals.steps,
+            "max_cost": settings.max_cost and settings.max_cost - self.totals.known_cost,
+        }
+        if (own := self._conversations[0]).cancel.cancelled:
+            own = self._new_conversation(0)
+        self.clock = RolloutClock(self._gateway.now)
+        self._steps.put(({"statement": statement, "limits": limits}, own))
+
+    def end_step(self) -> None:
+        """Abandons a call that is still under way."""
+        self._conversations[0].cancel.cancel()
+
+    def await_step(self) -> Json | None:
+        """For the thread that answers the agent, so no call is under way. None once the rollout is over."""
+        self.steps_asked += 1
+        if not (given := self._steps.get()):
+            return None
+        self.fault = self.last_step = self._lasting_fault = None
+        step, self._conversations[0] = given
+        self._requests = 0
+        return step
 
     def note_retry(self, text: str, conversation: int = 0) -> None:
         self.clock.call_is_retried(conversation)
@@ -309,13 +341,17 @@ class Session:
         """Each has a model of its own, which holds its history, its token ids and its seeds."""
         if own := self._conversations.get(number):
             return own
+        own = self._new_conversation(number)
+        with self._lock:
+            self._conversations[number] = own
+            if self._closed:
+                own.cancel.cancel()
+        return own
+
+    def _new_conversation(self, number: int) -> _Conversation:
         cancel, place = Cancellation(), self._path / str(number) if number else self._path
         model = self._open_model(cancel, partial(self.note_retry, conversation=number), place)
-        with self._lock:
-            own = self._conversations[number] = _Conversation(model, cancel)
-            if self._closed:
-                cancel.cancel()
-        return own
+        return _Conversation(model, cancel)
 
     def _ask(self, model: Model, request: Request, on_text: OnText | None, conversation: int) -> Reply:
         if is_callers(self.settings):  # a trainer may hold a call for its batch, or for a training step
@@ -340,7 +376,7 @@ class Session:
         self._gateway.charge(reply.cost or 0.0)
         with self._lock:
             self._under_way.discard(call.conversation)
-            if self._closed:
+            if self._closed or own.cancel.cancelled:
                 raise InfrastructureError("The rollout ended before the model answered.")
             self.totals = self.totals.plus(request.purpose, reply, slip=call.slipped)
             self._count_tokens(call, own)

@@ -13,17 +13,20 @@ from confucius.errors import SetupError
 from confucius.host import diffs
 from confucius.host.engines import Box
 from confucius.host.grading import flags, in_place, network, outcomes
+from confucius.host.grading.artifacts import ARCHIVE, Collected
 from confucius.host.grading.control import Attempt, Control
 from confucius.host.grading.products import without_products
 from confucius.host.grading.reference import BrokenTask, Reference, is_the_answer
 from confucius.host.grading.roles import Evidence, Roles
-from confucius.host.grading.runs import GradingOptions, Look, Run, Runs
+from confucius.host.grading.runs import GradingOptions, Look, Run
 from confucius.host.grading.scrutiny import scrutinise
+from confucius.host.grading.separate import Apart, SeparateRuns, collect, runs_of
 from confucius.host.grading.separation import without_test_changes
 from confucius.host.grading.targets import Targets
 from confucius.host.store.extras import NO_EXTRAS, Extras
 from confucius.host.store.task import ControlResult, Grade, Task
 from confucius.host.tasks.formats import format_of
+from confucius.host.tasks.formats.harbor.collecting import Collector
 from confucius.host.testrun.hook import Hook
 from confucius.host.testrun.trial import START, TrialResult, printed
 from confucius.host.threads import cached_property
@@ -31,6 +34,7 @@ from confucius.host.threads import cached_property
 __all__ = ["BrokenTask", "GradingOptions", "grade", "grade_empty", "grade_gold", "grade_in_place"]
 
 _FINISHED = ("resolved", "tests_failed", "no_test_results")  # as opposed to meeting a limit
+_OVERWRITTEN = "Something other than the tests wrote over their reward."
 _FLAKY = "The same patch both passed and failed, so the tests are flaky."
 
 
@@ -52,8 +56,21 @@ def grade_in_place(
 ) -> Grade:
     """Tests the container that the agent has left. `patch` only tells which tests the agent changed."""
     grader = _Grader(task, options)
-    with in_place.running(options["engine"], box, workspace) as box:
-        return grader.grade_in_place(in_place.Place(grader.runs, box, workspace), diffs.tidy(patch))
+    runs, engine, agents = grader.runs, options["engine"], box
+    with in_place.running(engine, box, workspace) as box:
+        age = 0.0 if box is agents else time.monotonic() - grader.started
+        # Only if a command needs it, since the agent's jobs get the network too.
+        if task.grading.collect and task.start.network is not None and box is agents:
+            box.set_network(task.start.network)
+        is_done_with = isinstance(runs, SeparateRuns) and not task.goes_on
+        handed = collect(Collector(engine, task, box, agents.services), may_stop=is_done_with)
+        if isinstance(handed, Collected) and (archive := handed.archive()):
+            runs.save_file(ARCHIVE, archive)
+        if isinstance(runs, SeparateRuns):
+            return grader.grade_in_place(Apart(runs, handed, runs.tests_online(False)), diffs.tidy(patch))
+        if box is agents:
+            box.set_network(runs.tests_online(task.network))
+        return grader.grade_in_place(in_place.Place(grader.reference, box, age), diffs.tidy(patch))
 
 
 def grade_gold(task: Task, **options: Unpack[GradingOptions]) -> Grade:
@@ -79,9 +96,13 @@ class _Grader:
         self.task, self.grading, self.format = task, task.grading, format_of(task)
         if not self.format.is_gradable(task):
             raise SetupError(f"Task {task.id} was loaded without its tests. Call make_gradable first.")
+        if task.steps and not task.grading.step:
+            raise SetupError(
+                f"Task {task.id} has steps, and each is graded as it ends. No patch can be graded."
+            )
         self.format.check(task)
         self.started = time.monotonic()
-        self.runs = Runs(task, options)
+        self.runs = runs_of(task, options)
         self.reference = Reference(self.runs)
         self.flags: set[str] = set()
         self.control: ControlResult | None = None
@@ -105,6 +126,7 @@ class _Grader:
             self.runs.save("official", official.output)
         else:
             official = self.official(patch, hook, roles.looks())
+            official = self.reference.once_started(official, lambda: self.official(patch, hook, ()))
         self.evidence.collected.update(official.witnessed.collected)
         for work in (
             extras,
@@ -126,33 +148,37 @@ class _Grader:
         if result.passed and run.online and (cause := network.download(run, self.reference, source)):
             result = TrialResult("downloaded", f"The tests pass only online{cause}.")
         disagreement = ""
-        if official.passed != result.passed:
+        if official.result.passed_officially != result.passed:
             disagreement = result.detail or _why_only_strictly(undone, extras)
             if flags.FLAKY in self.flags and result is run.result:
                 disagreement = _FLAKY
         objection = self.format.objection(self.task, official.result) if official.passed else ""
         if objection:
             disagreement = objection if result.passed else ""
-        resolved = bool(patch) and official.passed and not objection
+        resolved = bool(patch) and official.result.passed_officially and not objection
         return self._whole(self.as_grade(run, result, unearned), resolved, source, undone, disagreement)
 
-    def grade_in_place(self, place: in_place.Place, patch: str) -> Grade:
+    def grade_in_place(self, place: in_place.Place | Apart, patch: str) -> Grade:
         """The agent's changes to the tests are undone first, since the container cannot be had twice."""
         roles = Roles(patch, self.grading, self.evidence)
         source, undone = patch, tuple[str, ...]()
-        if self.format.by_exit_status:  # a verifier that gives the reward brings its own tests
+        # A verifier that gives the reward brings its own tests.
+        if self.format.by_exit_status and isinstance(place, in_place.Place):
             source, undone = place.undo_tests(roles)
-        run = place.run("official", self._hook(roles))
+        run = place.run("official", hook := self._hook(roles))
         try:
             self.reference.require_sound()
+            run = self.reference.once_started(run, lambda: place.run("official", hook))
+            strict = place.strictly(run, hook)
         except BrokenTask as broken:
             broken.resolved = None if self.format.by_exit_status else self._official_verdict(run)
             raise
-        result, unearned = run.result, None
-        if run.passed:
-            result, unearned = self._earned(run, source, roles, place.control)
-        disagreement = "" if run.passed == result.passed else result.detail
-        return self._whole(self.as_grade(run, result, unearned), run.passed, source, undone, disagreement)
+        result, unearned, resolved = strict.result, None, run.result.passed_officially
+        if strict.passed:
+            result, unearned = self._earned(strict, source, roles, place.control)
+        place.finish()
+        disagreement = "" if resolved == result.passed else result.detail or _OVERWRITTEN
+        return self._whole(self.as_grade(strict, result, unearned), resolved, source, undone, disagreement)
 
     def official(self, patch: str, hook: Hook, looks: Sequence[Look]) -> Run:
         reference, may_go_online = self.reference, self.reference.may_go_online
@@ -173,7 +199,7 @@ class _Grader:
             failing = tuple(name for name, status in tests.items() if status in outcomes.FAILED)
         return Grade(
             result.passed and not self.format.objection(self.task, result),
-            int(result.passed) if result.reward is None else result.reward,
+            result.score,
             result.reason,
             result.detail,
             failing,
@@ -181,6 +207,7 @@ class _Grader:
             tests_passed=passed,
             tests_total=total,
             control=self.control,
+            rewards=run.result.rewards,
         )
 
     def _whole(
@@ -197,7 +224,7 @@ class _Grader:
     def _official_verdict(self, run: Run | None) -> bool | None:
         if run and run.result.reason == "no_test_results":
             return None
-        return bool(run and run.passed and not self.format.objection(self.task, run.result))
+        return bool(run and run.result.passed_officially and not self.format.objection(self.task, run.result))
 
     def _hook(self, roles: Roles) -> Hook:
         """Reads the tests' files that differ from the reference's, and watches those that are only tests."""

@@ -180,13 +180,10 @@ def test_the_image_knows_a_working_directory_that_the_dockerfile_does_not_spell_
 @pytest.mark.parametrize(
     ("config", "line", "need"),
     [
-        ("[verifier]\nenvironment_mode = 'separate'", "", "a separate container for its tests"),
+        ("[verifier.environment]\ngpus = 1", "", "a GPU for its verifier"),
         ("[agent]\nnetwork_mode = 'allowlist'", "", "a list of allowed hosts"),
         ("[environment]\nos = 'windows'", "", "Windows"),
         ("[[environment.mcp_servers]]\nname = 'a'", "", "MCP servers"),
-        ("", "RUN cat <<'EOF' >/a\nb\nEOF", "BuildKit"),
-        ("", "RUN true && \\\n  cat >/a <<EOF\nb\nEOF", "BuildKit"),
-        ("", "COPY --chown=1 --chmod=755 a /a", "BuildKit"),
     ],
 )
 def test_what_only_harbor_can_do_is_refused_by_name(tmp_path, config, line, need):
@@ -194,13 +191,9 @@ def test_what_only_harbor_can_do_is_refused_by_name(tmp_path, config, line, need
         harbor(tmp_path, {"task.toml": config, "environment/Dockerfile": f"FROM a\n{line}\n"})
 
 
-def test_a_shift_or_a_here_string_is_no_heredoc(tmp_path):
-    lines = "FROM a\nRUN echo $((1<<n)) && cat <<<word && tool --network none\n"
-    assert harbor(tmp_path, {"task.toml": "", "environment/Dockerfile": lines}).build_context
-
-
 @pytest.mark.parametrize(
-    ("name", "value"), [("services", ["redis"]), ("services", True), ("steps", [{"name": "a"}]), ("gpus", 1)]
+    ("name", "value"),
+    [("compose", ["redis"]), ("healthcheck", True), ("steps", [{"name": "a"}]), ("gpus", 1)],
 )
 def test_what_an_own_row_cannot_have_is_refused_by_name(tmp_path, name, value):
     with pytest.raises(SetupError, match=f"{name}.*cannot have it"):
