@@ -222,7 +222,7 @@ def test_a_team_runs_on_a_node_with_a_model_for_each_role_and_its_turns_come_bac
 def test_a_pool_samples_here_pauses_cancels_and_plays_an_episode_on_the_nodes(trial, cluster):
     command = [sys.executable, "-m", "tests.support.ray_trainer", trial.folder, trial.prefix, trial.bundle]
     subprocess.run(command, cwd=CHECKOUT, env=cluster.launcher_environ(), check=True, timeout=500)
-    assert rewards(trial.out) == {f"{trial.prefix}.{number}": 1 for number in (1, 2, 3)}
+    assert rewards(trial.out) == {f"{trial.prefix}.{number}": int(number < 4) for number in (1, 2, 3, 4)}
     assert all(trial.about(name)["node"] for name in trial.names()) and not trial.containers()
 
 

@@ -14,6 +14,17 @@ from tests.support.records import trained
 from tests.support.tasks import own_row
 from tests.support.tokens import END, Policy, call
 
+TWINS = """import json, os, threading, urllib.request as u
+def talk(name):
+    messages = []
+    for _ in range(3):
+        messages.append({"role": "user", "content": name})
+        answer = u.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json.dumps({"messages": messages}).encode())
+        messages.append(json.load(answer)["choices"][0]["message"])
+for name in ("one", "other"):
+    threading.Thread(target=talk, args=(name,)).start()
+"""
+
 folder, task_id, bundle = Path(sys.argv[1]), *sys.argv[2:]
 task, asked = own_row(task_id, images.buggy(images.bare())), threading.Event()
 
@@ -49,3 +60,12 @@ with confucius.Pool(folder / "run", ray=ADDRESS, workers=1, starts=1, settings={
     # A model whose file no node has had yet.
     (folder / "script.json").write_text(json.dumps([FIX_COMMAND]))
     assert pool.submit(task, model=f"replay/{folder}/script.json").result().reward == 1
+
+    # Another agent's program, whose conversations run side by side.
+    (folder / "twins").mkdir()
+    (folder / "twins/main.py").write_text(TWINS)
+    (folder / "twins.toml").write_text(
+        """command = 'launch_python "$AGENT_FILES/main.py"'\nfiles = 'twins'\n"""
+    )
+    rows = pool.submit(task, model=Policy().sampler(), agent=folder / "twins.toml").result().rows()
+    assert [len(row.calls) for row in rows] == [3, 3]

@@ -79,19 +79,18 @@ class Front:
                     self._referee.refused(b"", f"{received.path!a:.100} is not served. {_SERVED}")
             return connection.respond(404, json.dumps({"error": {"message": _SERVED}}).encode())
         try:
-            if received.body is None:
-                with self._lock:
-                    self._referee.failed(Request("", [], []), overflow := ContextOverflow(TOO_LARGE))
-                raise overflow
-            request = exchange.read(received.body)
-            if exchange.counts_only:
-                return connection.respond(200, exchange.count())
-            asked = self._ask(request)
-        except (BadRequest, ContextOverflow, LimitReached) as error:
-            if isinstance(error, BadRequest):
-                with self._lock:
+            asked = self._read(exchange, received.body)
+        except Exception as error:
+            with self._lock:
+                if isinstance(error, ContextOverflow):
+                    self._referee.failed(Request("", [], []), error)
+                elif isinstance(error, BadRequest):
                     self._referee.refused(received.body or b"", str(error))
+                elif not isinstance(error, LimitReached):
+                    self._stop(InfrastructureError(f"The gateway failed: {error!r}"))
             return connection.respond(*exchange.error(error, self._session.window))
+        if not asked:
+            return connection.respond(200, exchange.count())
         while not wait([asked.answer], self._keep_alive).done:
             connection.stream(exchange.keep_alive(), exchange.content_type)
         self._deliver(connection, exchange, asked)
@@ -113,6 +112,13 @@ class Front:
             connection.stream(body, exchange.content_type, last=True)
         else:
             connection.respond(status, body, exchange.content_type if reply else "application/json")
+
+    def _read(self, exchange: Exchange, body: bytes | None) -> Asked | None:
+        """The call that answers it, if it needs one."""
+        if body is None:
+            raise ContextOverflow(TOO_LARGE)
+        request = exchange.read(body)
+        return None if exchange.counts_only else self._ask(request)
 
     def _ask(self, request: Request) -> Asked:
         with self._lock:

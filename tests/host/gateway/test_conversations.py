@@ -1,10 +1,12 @@
 """Another agent's requests become conversations, and each sampled token is trained on once."""
 
 import json
+import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from copy import deepcopy
 from itertools import count
 
 import atif
@@ -156,6 +158,31 @@ def test_words_put_in_the_models_mouth_are_not_trained_on(tmp_path):
         agent.say("Go on.")
         agent.step().step()
     assert training.rows() == [1, 2]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_whatever_agents_do_to_their_histories_each_reply_is_trained_on_once(tmp_path, seed):
+    chance = random.Random(seed)
+    training = Training(tmp_path, *(chance.choice([text, text, "Well." + END]) for text in commands(80)))
+    with training.rollout(max_steps=0) as box:
+        agents = [Chat(box.url)]
+        for number in range(80):
+            history = (agent := chance.choice(agents)).history
+            replies = [at for at, each in enumerate(history) if each["role"] == "assistant"] or [len(history)]
+            match chance.randrange(10):
+                case 0:
+                    agents.append(agent := Chat(box.url))
+                    agent.history = deepcopy(history)
+                case 1:
+                    del history[chance.choice(replies) :]
+                case 2:
+                    del history[1 : chance.choice(replies)]
+                case 3:
+                    chance.choice(history)["content"] = f"Edit {number}."
+                case 4:
+                    agent.system = f"Prompt {number % 2}."
+            agent.step()
+    assert sum(rows := training.rows()) == len(training.policy.calls) > len(rows) > 16
 
 
 def test_the_row_goes_on_after_an_overflow(tmp_path):

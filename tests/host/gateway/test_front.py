@@ -14,6 +14,7 @@ import pytest
 from confucius.errors import InfrastructureError
 from confucius.events.types import End, Message, Notice, Reply, Result, Start, Usage
 from confucius.host.gateway import connections, referee
+from confucius.host.gateway.conversations import Conversations
 from confucius.host.gateway.gateway import Gateway
 from confucius.host.rollout.ending import Exit, judge
 from confucius.host.threads import in_background
@@ -259,6 +260,15 @@ def test_an_exit_while_a_call_is_under_way(record, monkeypatch, entry, status, p
         agent.ask(stream=True).close()
         threading.Timer(0.3, held.go.set).start()
         assert box.exit(status) == ending
+
+
+def test_a_fault_of_the_gateways_own_gives_no_reward(record, monkeypatch):
+    with fronted(Scripted("ls").gateway(), record) as box:
+        (agent := Chatter(box.openai())).step()
+        monkeypatch.setattr(Conversations, "place", None)
+        with pytest.raises(openai.BadRequestError):
+            agent.step()
+        assert box.stopped() == ("failed", "infrastructure")
 
 
 def test_a_program_that_asks_nothing_until_its_time_is_up_is_not_graded(record):
