@@ -19,8 +19,10 @@ from tests.support.front import fronted
 from tests.support.talkers import Chat, Messages, Responses
 
 MODELS = {Chat: "deepseek/deepseek-chat", Messages: "anthropic/claude-sonnet-4-5", Responses: "openai/gpt-5"}
-# At four characters a token, the history has 100,000 after the first steps.
-OUTPUT, FIRST_STEPS, TIMED_STEPS = Path(json.__file__).read_text()[:4000], 100, 21
+# At four characters a token, the history averages 100,000 over the timed steps.
+OUTPUT, FIRST_STEPS, TIMED_STEPS = Path(json.__file__).read_text()[:4000], 90, 21
+_ARGUMENTS = {f"argument_{n}": {"type": "string", "description": OUTPUT[:200]} for n in range(5)}
+TOOLS = {f"tool_{n}": {"type": "object", "properties": _ARGUMENTS} for n in range(7)}
 _ASKED = {"input": "x", "messages": [{"role": "user", "content": "x"}], "max_tokens": 1}
 _STREAMED = json.dumps(_ASKED | {"stream": True, "stream_options": {"include_usage": True}}).encode()
 
@@ -68,7 +70,7 @@ def measure():
         for talker, model in MODELS.items():
             base_url = url if talker is Messages else f"{url}/v1"
             with fronted(Gateway(), Path(folder, "record"), model=model, base_url=base_url) as box:
-                agent, direct, rounds = talker(box.url, output=OUTPUT), talker(url), []
+                agent, direct, rounds = talker(box.url, output=OUTPUT, tools=TOOLS), talker(url), []
                 for _ in range(FIRST_STEPS + TIMED_STEPS):
                     answer, *ours = _timed(agent, body := agent.encoded())
                     rounds.append([*ours, *_timed(direct, body)[1:]])

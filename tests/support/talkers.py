@@ -9,9 +9,10 @@ SCHEMA = {"type": "object", "properties": {"command": {"type": "string"}}}
 class Talker:
     """It adds a default to each call's arguments, and gives parallel results in reverse."""
 
-    def __init__(self, url, task="Fix it.", system="Be brief.", output="ok"):
+    def __init__(self, url, task="Fix it.", system="Be brief.", output="ok", tools=None):
         self.connection = http.client.HTTPConnection(url.removeprefix("http://"), timeout=30)
         self.system, self.output, self.history = system, output, []
+        self.tools = {"bash": SCHEMA} | (tools or {})
         self.say(task)
 
     def say(self, text):
@@ -43,7 +44,10 @@ class Chat(Talker):
     path = "/v1/chat/completions"
 
     def body(self):
-        tools = [{"type": "function", "function": {"name": "bash", "parameters": SCHEMA}}]
+        tools = [
+            {"type": "function", "function": {"name": name, "parameters": each}}
+            for name, each in self.tools.items()
+        ]
         return {"messages": [{"role": "system", "content": self.system}, *self.history], "tools": tools}
 
     def take(self, answer):
@@ -63,7 +67,7 @@ class Messages(Talker):
         blocks = last["content"]
         *blocks, end = [{"type": "text", "text": blocks}] if isinstance(blocks, str) else blocks
         marked = last | {"content": [*blocks, end | {"cache_control": {"type": "ephemeral"}}]}
-        tools = [{"name": "bash", "input_schema": SCHEMA}]
+        tools = [{"name": name, "input_schema": each} for name, each in self.tools.items()]
         wishes = {"max_tokens": 8000, "thinking": {"type": "adaptive"}}
         return {"system": self.system, "messages": [*earlier, marked], "tools": tools, **wishes}
 
@@ -82,7 +86,7 @@ class Responses(Talker):
     path = "/v1/responses"
 
     def body(self):
-        tools = [{"type": "function", "name": "bash", "parameters": SCHEMA}]
+        tools = [{"type": "function", "name": name, "parameters": each} for name, each in self.tools.items()]
         return {"instructions": self.system, "input": self.history, "tools": tools, "store": False}
 
     def take(self, answer):

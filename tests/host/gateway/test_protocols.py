@@ -395,7 +395,10 @@ def test_errors_come_in_the_protocols_own_words_and_are_not_retried(tmp_path, sp
         raise ContextOverflow("no room") if overflow else InfrastructureError("secret.example is down")
 
     model = Scripted(fail, fail)
-    with fronted(model.gateway(), tmp_path / "gateway.jsonl", 0.02 if late else 15) as box, pytest.raises(ERRORS) as raised:
+    with (
+        fronted(model.gateway(), tmp_path / "gateway.jsonl", 0.02 if late else 15) as box,
+        pytest.raises(ERRORS) as raised,
+    ):
         speaker(box.url).ask()
     words = (
         r"prompt is too long: \d+ tokens > \d+ maximum"

@@ -4,6 +4,8 @@ import json
 import math
 from typing import Any, TypeVar
 
+import jiter
+
 from confucius.events.types import Json
 from confucius.models.base import ContextOverflow
 from confucius.models.gateway import MAX_BYTES, TOO_LARGE
@@ -32,12 +34,20 @@ def parse(body: bytes) -> Json:
     if len(body) > _MOST_VALUES and sum(map(body.count, b",[{")) > _MOST_VALUES:
         raise TooLarge(f"The request has over {_MOST_VALUES:,} values.")
     try:
-        parsed = json.loads(body.decode(errors="replace"))
+        parsed = loads(body)
     except (ValueError, RecursionError) as error:
         raise BadRequest(f"The request is not valid JSON: {error}") from None
     if type(parsed) is not dict:
         raise BadRequest("The request must be a JSON object.")
     return parsed
+
+
+def loads(data: bytes) -> Any:
+    """jiter is four times as fast, but refuses half a surrogate pair and what is not UTF-8."""
+    try:
+        return jiter.from_json(data, cache_mode="keys")
+    except ValueError:
+        return json.loads(data.decode(errors="replace"))
 
 
 def take(source: Json, key: str, kind: type[T], default: T | None = None) -> T:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from confucius.events.types import Json, Message, Reply, Result, ToolCall, Turn
-from confucius.host.gateway.protocols.checked import BadRequest, plain
+from confucius.host.gateway.protocols.checked import BadRequest, loads, plain
 from confucius.models.adapter import never_blank
 
 _MOST_ENTRIES = 50_000
@@ -119,7 +119,7 @@ class Transcript:
 def written_call(call_id: str, name: str, arguments: str) -> ToolCall:
     """From arguments as text, which an agent sends back even if its model wrote no JSON."""
     try:
-        parsed: Json = plain(json.loads(arguments or "{}"))
+        parsed: Json = plain(loads(arguments.encode() or b"{}"))
     except (BadRequest, RecursionError, ValueError):
         return ToolCall(call_id, name, {}, arguments)
     return ToolCall(call_id, name, parsed) if type(parsed) is dict else ToolCall(call_id, name, {}, arguments)
