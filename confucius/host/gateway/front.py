@@ -14,7 +14,7 @@ from confucius.events.types import End, Event, Notice, Reply
 from confucius.host.gateway.connections import Connection, Received, demultiplex
 from confucius.host.gateway.conversations import Asked, Conversations
 from confucius.host.gateway.gateway import Session
-from confucius.host.gateway.protocols import BadRequest, Exchange, exchange_for
+from confucius.host.gateway.protocols import BadRequest, Exchange, Memory, exchange_for
 from confucius.host.gateway.referee import Fault, Referee
 from confucius.host.gateway.steps import Steps
 from confucius.host.threads import in_background
@@ -36,7 +36,7 @@ class Front:
     def __init__(self, session: Session, keep_alive: float = 15.0) -> None:
         """`keep_alive` is the longest that a waiting agent hears nothing, in seconds."""
         self._session, self._keep_alive = session, keep_alive
-        self._conversations = Conversations(session.forget)
+        self._conversations, self._memory = Conversations(session.forget), Memory()
         self._steps, self._referee = Steps(session.name), Referee(session)
         self._under_way: set[Future[Reply]] = set()
         self._turns = threading.Semaphore(MOST_AT_ONCE)
@@ -72,7 +72,7 @@ class Front:
                     pass
 
     def _answer(self, connection: Connection, received: Received) -> None:
-        exchange = exchange_for(received.path) if received.method == "POST" else None
+        exchange = exchange_for(received.path, self._memory) if received.method == "POST" else None
         if not exchange:
             if received.method == "POST":
                 with self._lock:

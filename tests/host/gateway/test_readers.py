@@ -7,7 +7,7 @@ import pytest
 
 from confucius.events.codec import decode, dumps
 from confucius.events.types import Message, Reply, Result, ToolCall
-from confucius.host.gateway.protocols import BadRequest, exchange_for
+from confucius.host.gateway.protocols import BadRequest, Memory, exchange_for
 from confucius.models.base import ContextOverflow
 from tests.support import fuzz
 from tests.support.servers import serve
@@ -243,6 +243,33 @@ def test_huge_requests_are_refused_in_bounded_memory(protocol):
         finally:
             tracemalloc.stop()
         assert isinstance(refusal.value, ContextOverflow)
+
+
+def outcome(protocol, body, memory=None):
+    try:
+        return exchange_for(SPEAKERS[protocol].path, memory).read(json.dumps(body).encode())
+    except BadRequest as refusal:
+        return str(refusal)
+
+
+@pytest.mark.parametrize("protocol", SPEAKERS)
+def test_memory_skips_the_known_history_and_changes_no_request(protocol):
+    key, memory = "input" if protocol == "responses" else "messages", Memory()
+    long = BODIES[protocol] | {key: BODIES[protocol][key] + BODIES[protocol][key][1:] * 4}
+    first, again = outcome(protocol, long, memory), outcome(protocol, long, memory)
+    assert first == again == outcome(protocol, long) and first.turns[5] is again.turns[5]
+    for chance in fuzz.cases(150):
+        whole = fuzz.damaged(long, chance) if chance.random() < 0.3 else long
+        if isinstance(whole, dict) and isinstance(items := whole.get(key), list):
+            items = fuzz.damaged(items, chance) if chance.random() < 0.3 else items
+            whole = whole | {key: items[: chance.randrange(15, 60)] if isinstance(items, list) else items}
+        with fuzz.naming(chance, json.dumps(whole)):
+            assert outcome(protocol, whole, memory) == outcome(protocol, whole)
+
+
+def test_half_a_surrogate_pair_and_stray_bytes_are_mended():
+    body = json.dumps({"input": "a\ud83d 😀 X"}).encode().replace(b"X", b"\xff")
+    assert read("responses", body).turns[0].text == "a\ufffd 😀 \ufffd"
 
 
 def damaged_requests(protocol, count):

@@ -10,10 +10,11 @@ exchange.error(failure)
 from confucius.host.gateway.protocols.base import Exchange
 from confucius.host.gateway.protocols.chat import Chat
 from confucius.host.gateway.protocols.checked import BadRequest
+from confucius.host.gateway.protocols.memory import Memory
 from confucius.host.gateway.protocols.messages import Messages, MessagesCount
 from confucius.host.gateway.protocols.responses import Responses, ResponsesCount
 
-__all__ = ["BadRequest", "Exchange", "exchange_for"]
+__all__ = ["BadRequest", "Exchange", "Memory", "exchange_for"]
 
 _PATHS: dict[str, type[Exchange]] = {
     "/chat/completions": Chat,
@@ -24,7 +25,7 @@ _PATHS: dict[str, type[Exchange]] = {
 }
 
 
-def exchange_for(path: str) -> Exchange | None:
-    """For a POST to this path, which may have a query."""
+def exchange_for(path: str, memory: Memory | None = None) -> Exchange | None:
+    """For a POST to this path, which may have a query. A rollout's `memory` only makes reading faster."""
     kind = _PATHS.get(path.partition("?")[0].rstrip("/").removeprefix("/v1"))
-    return kind() if kind else None
+    return kind(memory or Memory()) if kind else None

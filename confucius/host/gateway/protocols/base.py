@@ -10,6 +10,7 @@ from typing import ClassVar, Literal
 from confucius.errors import LimitReached
 from confucius.events.types import Json, Reply, Usage
 from confucius.host.gateway.protocols.checked import BadRequest, parse, take
+from confucius.host.gateway.protocols.memory import Memory
 from confucius.host.gateway.protocols.toolbox import Toolbox
 from confucius.host.gateway.protocols.transcript import Transcript
 from confucius.models.base import ContextOverflow, Request, Wishes
@@ -27,7 +28,8 @@ class Exchange(ABC):
     # Whether the agent only asks how long its prompt is. `count` answers that, with no model.
     counts_only: ClassVar[bool] = False
 
-    def __init__(self) -> None:
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
         self.stream = False
         # Whether `keep_alive` has begun the body, so that the status can only be 200.
         self.begun = False
@@ -133,6 +135,10 @@ class Exchange(ABC):
                 size += len((getattr(turn, "text", "") or getattr(turn, "output", "")).encode())
                 pictures += len(turn.pictures)
         return int(size / _CHARACTERS_PER_TOKEN) + pictures * _PICTURE_TOKENS + 1
+
+
+def is_assistants(message: Json) -> bool:
+    return message.get("role") == "assistant"
 
 
 def encode(value: Json) -> bytes:

@@ -1,7 +1,7 @@
 """Chat Completions, as opencode, mini-swe-agent and most other agents speak it."""
 
 from confucius.events.types import Json, Reply, ToolCall, Usage
-from confucius.host.gateway.protocols.base import Exchange, encode
+from confucius.host.gateway.protocols.base import Exchange, encode, is_assistants
 from confucius.host.gateway.protocols.checked import (
     BadRequest,
     chosen,
@@ -37,8 +37,7 @@ class Chat(Exchange):
             self._tools.withhold("web_search_options")
         for tool in objects(fields, "tools"):
             self._add_tool(tool)
-        for message in objects(fields, "messages"):
-            _add_message(message, transcript)
+        self._memory.read(objects(fields, "messages"), transcript, _add_messages, is_assistants)
         if isinstance(choice := fields.get("tool_choice"), dict):
             kind = take(choice, "type", str)
             inner = take(choice, kind, dict)
@@ -134,19 +133,20 @@ def _wished(fields: Json) -> dict[str, Json]:
     return {"chat": chat, "responses": responses}
 
 
-def _add_message(message: Json, transcript: Transcript) -> None:
-    role, content = message.get("role"), _content(message)
-    if role == "tool":
-        transcript.result(take(message, "tool_call_id", str), content)
-    elif role == "assistant":
-        reasoning = take(message, "reasoning_content", str, "") or take(message, "reasoning", str, "")
-        transcript.reply(content.text, reasoning, list(map(_call, objects(message, "tool_calls"))))
-    elif role == "user":
-        transcript.say(content)
-    elif role in ("system", "developer"):
-        transcript.instruct(content.text)
-    else:
-        raise unsupported("message", role)
+def _add_messages(messages: list[Json], transcript: Transcript) -> None:
+    for message in messages:
+        role, content = message.get("role"), _content(message)
+        if role == "tool":
+            transcript.result(take(message, "tool_call_id", str), content)
+        elif role == "assistant":
+            reasoning = take(message, "reasoning_content", str, "") or take(message, "reasoning", str, "")
+            transcript.reply(content.text, reasoning, list(map(_call, objects(message, "tool_calls"))))
+        elif role == "user":
+            transcript.say(content)
+        elif role in ("system", "developer"):
+            transcript.instruct(content.text)
+        else:
+            raise unsupported("message", role)
 
 
 def _content(message: Json) -> Content:

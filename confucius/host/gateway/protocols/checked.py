@@ -2,6 +2,7 @@
 
 import json
 import math
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import jiter
@@ -35,7 +36,7 @@ def parse(body: bytes) -> Json:
         raise TooLarge(f"The request has over {_MOST_VALUES:,} values.")
     try:
         parsed = loads(body)
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise BadRequest(f"The request is not valid JSON: {error}") from None
     if type(parsed) is not dict:
         raise BadRequest("The request must be a JSON object.")
@@ -43,18 +44,22 @@ def parse(body: bytes) -> Json:
 
 
 def loads(data: bytes) -> Any:
-    """jiter is four times as fast, but refuses half a surrogate pair and what is not UTF-8."""
+    """Its texts can all be encoded. Raises ValueError."""
+    with suppress(ValueError):
+        return jiter.from_json(data, allow_inf_nan=False, cache_mode="keys")  # five times as fast as `json`
     try:
-        return jiter.from_json(data, cache_mode="keys")
-    except ValueError:
-        return json.loads(data.decode(errors="replace"))
+        # JavaScript leaves half a surrogate pair where it cuts a text, and only `json` takes that.
+        mended = well_formed(json.dumps(json.loads(data.decode(errors="replace")), ensure_ascii=False))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    return jiter.from_json(mended.encode(), allow_inf_nan=False, cache_mode="keys")
 
 
 def take(source: Json, key: str, kind: type[T], default: T | None = None) -> T:
     """A field, which is required unless it has a default. Null is the same as missing."""
     value = source.get(key)
     if type(value) is kind:
-        return _mended(value) if isinstance(value, str) else value  # type: ignore[return-value]
+        return value
     if value is None and default is not None:
         return default
     raise BadRequest(f"`{key}` must be {_KINDS[kind]}.")
@@ -88,30 +93,16 @@ def chosen(source: Json, **allowed: Any) -> Json:
     }
 
 
-def plain(value: Any, levels: int = _DEEPEST) -> Any:
-    """A copy of free-form JSON that every server and every log can take."""
+def plain(value: T, levels: int = _DEEPEST) -> T:
+    """Free-form JSON, if every server and every log can take it."""
     if not levels:
         raise BadRequest(f"A tool's schema or arguments have over {_DEEPEST} levels.")
-    if type(value) is str:
-        return _mended(value)
-    if type(value) is dict:
-        return {_mended(key): plain(each, levels - 1) for key, each in value.items()}
-    if type(value) is list:
-        return [plain(each, levels - 1) for each in value]
-    if type(value) is float and not math.isfinite(value):
-        raise BadRequest(f"{value} is not a JSON number.")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise BadRequest("A number is too large.")
+    for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        plain(each, levels - 1)
     return value
 
 
 def unsupported(what: str, kind: object) -> BadRequest:
     return BadRequest(f"The gateway takes no {what} of the type {kind!a:.60}. Leave it out.")
-
-
-def _mended(text: str) -> str:
-    """JavaScript leaves half a surrogate pair where it cuts a text. Encoding finds one faster than a search."""
-    if not text.isascii():
-        try:
-            text.encode()
-        except UnicodeEncodeError:
-            return well_formed(text)
-    return text

@@ -4,7 +4,7 @@ import json
 
 from confucius.events.types import Json, Reply, ToolCall, Usage
 from confucius.host.gateway.protocols import defined_tools
-from confucius.host.gateway.protocols.base import Exchange, Trouble, event
+from confucius.host.gateway.protocols.base import Exchange, Trouble, event, is_assistants
 from confucius.host.gateway.protocols.checked import (
     BadRequest,
     chosen,
@@ -16,7 +16,7 @@ from confucius.host.gateway.protocols.checked import (
     unsupported,
 )
 from confucius.host.gateway.protocols.toolbox import Offered, output_format
-from confucius.host.gateway.protocols.transcript import Gathered, Transcript
+from confucius.host.gateway.protocols.transcript import NOT_BY_REFERENCE, Content, Gathered, Transcript
 from confucius.models.adapter import tool_name
 
 _THINKING = ("thinking", "redacted_thinking")
@@ -27,8 +27,6 @@ _UNSIGNED = "dW5zaWduZWQ="
 
 
 class Messages(Exchange):
-    _keeps_long = False
-
     def _read(self, fields: Json, transcript: Transcript) -> dict[str, Json]:
         if fields.get("mcp_servers"):
             self._tools.withhold("mcp_servers")
@@ -40,15 +38,14 @@ class Messages(Exchange):
         for block in parts(fields, "system"):
             if (text := take(block, "text", str)).strip() and not text.startswith(_BILLING):
                 transcript.instruct(text)
-                system.append((text, self._is_marked(block)))
-        for message in objects(fields, "messages"):
-            self._add_message(message, transcript)
-        self._is_marked(fields)
+                system.append((text, _is_marked(block, transcript)))
+        _is_marked(fields, transcript)
+        self._memory.read(objects(fields, "messages"), transcript, _add_messages, is_assistants)
         config, thinking = take(fields, "output_config", dict, {}), take(fields, "thinking", dict, {})
         form = output_format(take(config, "format", dict, {}))
         wished = {
             "tools": tools,
-            "ttl": "1h" if self._keeps_long else "",
+            **transcript.wished,
             "stop_sequences": texts(fields, "stop_sequences"),
             "output_config": chosen(config, effort=("low", "medium", "high", "xhigh", "max"))
             | ({"format": {"type": "json_schema", "schema": form["schema"]}} if "schema" in form else {}),
@@ -62,11 +59,6 @@ class Messages(Exchange):
         )
         given = {key: value for key, value in wished.items() if value}
         return {"messages": given | chosen(fields, max_tokens=int) | {"thinking": thinks, "system": system}}
-
-    def _is_marked(self, block: Json) -> bool:
-        mark = take(block, "cache_control", dict, {})
-        self._keeps_long |= mark.get("ttl") == "1h"
-        return bool(mark)
 
     def _add_tool(self, tool: Json) -> Json | None:
         """Gives the tool in Claude's own form."""
@@ -84,30 +76,6 @@ class Messages(Exchange):
         if kind.startswith(("bash", "text_editor", "memory", "computer", "browser")):
             raise unsupported("tool", kind)
         self._tools.withhold(kind)
-        return None
-
-    def _add_message(self, message: Json, transcript: Transcript) -> None:
-        role, blocks = message.get("role"), parts(message, "content")
-        if role == "assistant":
-            return _add_reply(blocks, transcript)
-        if role not in ("user", "system"):
-            raise unsupported("message", role)
-        said, results = Gathered(), 0
-        for block in blocks:
-            if "cache_control" in block:
-                self._is_marked(block)
-            if block.get("type") != "tool_result":
-                _gather(block, said)
-                continue
-            output, results = Gathered(), results + 1
-            for part in parts(block, "content"):
-                _gather(part, output)
-            failed = block.get("is_error") is True or block.get("status") == "failed"
-            transcript.result(take(block, "tool_use_id", str), output.content(), is_error=failed)
-        if role == "system":
-            transcript.instruct(said.content().text)
-        elif results < len(blocks):
-            transcript.say(said.content())
         return None
 
     def _whole(self, reply: Reply, usage: Usage) -> Json:
@@ -175,6 +143,35 @@ class MessagesCount(Messages):
     counts_only = True
 
 
+def _is_marked(block: Json, transcript: Transcript) -> bool:
+    mark = take(block, "cache_control", dict, {})
+    transcript.wished |= chosen(mark, ttl=("1h",))
+    return bool(mark)
+
+
+def _add_messages(messages: list[Json], transcript: Transcript) -> None:
+    for message in messages:
+        role, blocks = message.get("role"), parts(message, "content")
+        if role == "assistant":
+            _add_reply(blocks, transcript)
+            continue
+        if role not in ("user", "system"):
+            raise unsupported("message", role)
+        said = []
+        for block in blocks:
+            _is_marked(block, transcript)
+            if block.get("type") == "tool_result":
+                failed = block.get("is_error") is True or block.get("status") == "failed"
+                output = _content(parts(block, "content"))
+                transcript.result(take(block, "tool_use_id", str), output, is_error=failed)
+            else:
+                said.append(block)
+        if role == "system":
+            transcript.instruct(_content(said).text)
+        elif said:
+            transcript.say(_content(said))
+
+
 def _add_reply(blocks: list[Json], transcript: Transcript) -> None:
     said, thoughts, calls = [], [], []
     for block in blocks:
@@ -191,20 +188,23 @@ def _add_reply(blocks: list[Json], transcript: Transcript) -> None:
     transcript.reply("".join(said), "\n\n".join(thoughts), calls)
 
 
-def _gather(block: Json, gathered: Gathered) -> None:
-    kind = block.get("type")
-    if kind == "text":
-        gathered.texts.append(take(block, "text", str))
-    elif kind == "tool_reference":  # every tool is offered from the start
-        gathered.texts.append(f"The tool {tool_name(take(block, 'tool_name', str))} is ready to use.")
-    elif kind not in ("image", "document"):
-        raise unsupported("content", kind)
-    elif (source := take(block, "source", dict)).get("type") == "text":
-        gathered.texts.append(take(source, "data", str))
-    elif source.get("type") == "base64":
-        gathered.add_file(f"data:{take(source, 'media_type', str)};base64,{take(source, 'data', str)}")
-    else:
-        raise BadRequest("The gateway takes no picture or file by its URL or id. Send its data.")
+def _content(blocks: list[Json]) -> Content:
+    gathered = Gathered()
+    for block in blocks:
+        kind = block.get("type")
+        if kind == "text":
+            gathered.texts.append(take(block, "text", str))
+        elif kind == "tool_reference":  # every tool is offered from the start
+            gathered.texts.append(f"The tool {tool_name(take(block, 'tool_name', str))} is ready to use.")
+        elif kind not in ("image", "document"):
+            raise unsupported("content", kind)
+        elif (source := take(block, "source", dict)).get("type") == "text":
+            gathered.texts.append(take(source, "data", str))
+        elif source.get("type") == "base64":
+            gathered.add_file(f"data:{take(source, 'media_type', str)};base64,{take(source, 'data', str)}")
+        else:
+            raise BadRequest(NOT_BY_REFERENCE)
+    return gathered.content()
 
 
 def _in_pieces(block: Json) -> tuple[Json, list[Json]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from confucius.events.types import Json, Reply, ToolCall, Usage
 from confucius.host.gateway.protocols import defined_tools
-from confucius.host.gateway.protocols.base import Exchange, event
+from confucius.host.gateway.protocols.base import Exchange, event, is_assistants
 from confucius.host.gateway.protocols.chat import EFFORTS
 from confucius.host.gateway.protocols.checked import (
     BadRequest,
@@ -28,6 +28,7 @@ from confucius.models.adapter import tool_name
 from confucius.models.responses import CALLS, DEFINED
 
 _STORED = ("previous_response_id", "conversation", "prompt", "background")
+_ASIDES = ("additional_tools", "configuration_update")
 _RESULTS = {f"{kind}_output" for kind in CALLS}
 # A reply's items come in this order, so an earlier kind, or a second message, begins another reply.
 _REASONING, _MESSAGE, _CALL = 1, 2, 3
@@ -45,16 +46,13 @@ class Responses(Exchange):
         tools = [own for each in lists for tool in objects(each, "tools") if (own := self._add_tool(tool))]
         self._choose(fields.get("tool_choice"))
         transcript.instruct(take(fields, "instructions", str, ""))
-        history = _History(transcript)
-        for item in items:
-            history.add(item)
-        history.end_reply()
+        self._memory.read(items, transcript, _add_items, _is_in_reply)
         text = take(fields, "text", dict, {})
         form = output_format(take(text, "format", dict, {}))
         wished = {
             "tools": tools,
             "reasoning": chosen(
-                take(fields, "reasoning", dict, {}) | history.reasoning,
+                take(fields, "reasoning", dict, {}) | transcript.wished,
                 effort=EFFORTS,
                 summary=("auto", "concise", "detailed"),
                 context=("auto", "current_turn", "all_turns"),
@@ -200,12 +198,23 @@ class ResponsesCount(Responses):
     counts_only = True
 
 
+def _add_items(items: list[Json], transcript: Transcript) -> None:
+    history = _History(transcript)
+    for item in items:
+        history.add(item)
+    history.end_reply()
+
+
+def _is_in_reply(item: Json) -> bool:
+    """Whether the item leaves a reply open."""
+    kind = item.get("type") or "message"
+    return is_assistants(item) if kind == "message" else kind in (*CALLS, "reasoning", *_ASIDES)
+
+
 class _History:
     """Gathers each reply from its items."""
 
     def __init__(self, transcript: Transcript) -> None:
-        # The settings that the last update in the history gives.
-        self.reasoning: Json = {}
         self._transcript = transcript
         self._stage, self._text, self._thought = 0, "", ""
         self._calls: list[ToolCall] = []
@@ -223,8 +232,8 @@ class _History:
             self._reach(_MESSAGE)
             self._text += _content(item, "content").text
         elif kind == "configuration_update":
-            self.reasoning = take(item, "reasoning", dict, {})
-        elif kind != "additional_tools":
+            self._transcript.wished = take(item, "reasoning", dict, {})
+        elif kind not in _ASIDES:
             self.end_reply()
             self._add_other(kind, role, item)
 

@@ -2,13 +2,15 @@
 
 import json
 import re
+from copy import copy
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from confucius.events.types import Json, Message, Reply, Result, ToolCall, Turn
 from confucius.host.gateway.protocols.checked import BadRequest, loads, plain
 from confucius.models.adapter import never_blank
 
+NOT_BY_REFERENCE = "The gateway takes no picture or file by its URL or id. Send its data."
 _MOST_ENTRIES = 50_000
 _PICTURE = re.compile(r"data:image/(?:png|jpeg|gif|webp);base64,")
 # No model of ours goes on with a reply of its own, so it is asked for another.
@@ -30,7 +32,7 @@ class Gathered:
     def add_file(self, url: str) -> None:
         """A provider would fetch any other address, and look up an id among the account's files."""
         if not url.startswith("data:"):
-            raise BadRequest("The gateway takes no picture or file by its URL or id. Send its data.")
+            raise BadRequest(NOT_BY_REFERENCE)
         if _PICTURE.match(url) and url.isascii():
             self._pictures.append(url)
         else:
@@ -44,6 +46,8 @@ class Transcript:
     """Takes the messages in the order that they were sent."""
 
     def __init__(self) -> None:
+        # What the messages say about the request's settings.
+        self.wished: Json = {}
         self._system: list[str] = []
         self._turns: list[Turn] = []
         self._ids: set[str] = set()
@@ -54,6 +58,14 @@ class Transcript:
     @property
     def system(self) -> str:
         return "\n\n".join(self._system)
+
+    def start(self) -> object:
+        """All that it holds before the first message of the history."""
+        return list(self._system), dict(self.wished), self._entries
+
+    def become(self, other: "Transcript") -> Self:
+        vars(self).update({key: copy(value) for key, value in vars(other).items()})
+        return self
 
     def instruct(self, text: str) -> None:
         """A system or developer message."""
@@ -120,7 +132,7 @@ def written_call(call_id: str, name: str, arguments: str) -> ToolCall:
     """From arguments as text, which an agent sends back even if its model wrote no JSON."""
     try:
         parsed: Json = plain(loads(arguments.encode() or b"{}"))
-    except (BadRequest, RecursionError, ValueError):
+    except (BadRequest, ValueError):
         return ToolCall(call_id, name, {}, arguments)
     return ToolCall(call_id, name, parsed) if type(parsed) is dict else ToolCall(call_id, name, {}, arguments)
 
