@@ -6,7 +6,11 @@ import { copyButton } from "./fold.js";
 import { compact, count, duration, percent, plural, usd, words } from "./format.js";
 import { prose, verbatim } from "./text.js";
 
-const SPEAKERS = { user: "Message from a person", harness: "Message from the harness" };
+const SPEAKERS = {
+  user: "Message from a person",
+  harness: "Message from the harness",
+  system: "System message",
+};
 const SLIPS = {
   leaked_call: "a call written as text",
   only_thinking: "only thinking",

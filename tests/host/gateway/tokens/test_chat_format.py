@@ -1,17 +1,20 @@
 """Real models' chat templates, on a small tokenizer that is given their special tokens."""
 
+import json
+
 import pytest
 
 import confucius
 from confucius.errors import SetupError
 from confucius.events.types import Message, Result, ToolSpec
+from confucius.host.gateway.protocols import exchange_for
 from confucius.host.gateway.tokens.calls.formats import FORMATS
 from confucius.host.gateway.tokens.chat_format import chat_format
 from confucius.host.gateway.tokens.sequence import Sampled, TokenSequence
 from confucius.models.base import Request
 from confucius.settings import Settings
 from tests.support.datasets import source_of
-from tests.support.families import FAMILIES, TOOLS, tokenizer_of
+from tests.support.families import FAMILIES, LOOSE_TOOL, TOOLS, tokenizer_of
 from tests.support.tokens import END, TEMPLATE, call, tokenizer
 from tests.support.trainers import real_template
 from tests.support.vllm_parsers import example_template
@@ -82,6 +85,22 @@ class Conversation:
         """What the next prompt adds to the ids so far, and the template's own prompt for the whole history."""
         anew = TokenSequence(self.form, Settings())
         return self.words.decode(self.prompt().fresh), self.words.decode(self.prompt(anew).ids)
+
+
+@pytest.mark.parametrize(("family", "source", "name"), TEMPLATES)
+def test_a_template_shows_whatever_tools_another_agent_offers(family, source, name):
+    odd = {"a": True, "b": {"type": "array"}, "c": {"$ref": "#/$defs/c"}, "d": {"type": "object"}}
+    odd |= {"e": {"type": "array", "items": {"type": ["string", "null"]}}, "f": {"oneOf": [{"enum": [1]}]}}
+    tools = [
+        LOOSE_TOOL,
+        {"function": {"name": "odd", "parameters": {"properties": odd}}},
+        {"function": {"name": "bare"}},
+    ]
+    body = {"tools": tools, "messages": [{"role": "user", "content": "Fix it."}]}
+    request = exchange_for("/v1/chat/completions").read(json.dumps(body).encode())
+    talk = Conversation(family, source(name))
+    shown = talk.words.decode(talk.sequence.prompt(request, 10**6).ids)
+    assert all(word in shown for word in ("maybe", "either", "odd", "bare"))
 
 
 def test_each_format_is_tried_with_a_real_template():
