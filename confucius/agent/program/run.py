@@ -20,7 +20,7 @@ from confucius.agent.run import Run
 from confucius.errors import InfrastructureError, LimitReached
 from confucius.events.codec import decode
 from confucius.events.log import LogEnded
-from confucius.events.types import End, Event, Notice, Reply, Result, Start
+from confucius.events.types import End, Event, Message, Notice, Reply, Result, Start
 from confucius.models.channel import CONTROL, Channel
 from confucius.models.gateway import GREETING, open_streams, write_all
 from confucius.tools.shell import processes, signals
@@ -158,7 +158,8 @@ class ProgramRun:
                 self._machine.guard.begin()
                 self._busy_since, self._refused = processes.now(), False
             run.emit(event)
-        if any(isinstance(event, Result) for event in events):
+        # An agent that finds commands in the model's text sends their output as a message.
+        if run.history.steps and any(isinstance(event, Result | Message) for event in events):
             self._busy_since = None
             run.await_record()
             run.record()
