@@ -1,7 +1,8 @@
 """Which variables are a provider's: the model's commands never see them, and logs never hold their values."""
 
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 _SECRETS = frozenset(
     {
@@ -80,6 +81,14 @@ def secrets(environ: Mapping[str, str]) -> list[str]:
             for user, password in re.findall(r"://([^/:@]*):([^/@]+)@", value):
                 found.update((password, _as_sent(user, password)))
     return sorted((value for value in found if len(value) >= _SHORTEST_SECRET), key=len, reverse=True)
+
+
+def redacted(data: bytes, values: Iterable[str]) -> bytes:
+    """Without these secrets, also where they stand in JSON."""
+    for value in values:
+        for form in (json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1], value):
+            data = data.replace(form.encode(errors="replace"), b"[redacted]")
+    return data
 
 
 def _as_sent(user: str, password: str) -> str:

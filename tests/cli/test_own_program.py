@@ -158,3 +158,21 @@ def test_ablate_and_a_pool_compare_it_with_ours(tmp_path):
         assert [each.result().result.agent for each in both] == [mine["agent"], "single"]
     with pytest.raises(SetupError, match="agent was"):
         api.Pool(tmp_path / "pool")
+
+
+@pytest.mark.release
+def test_a_value_from_the_host_reaches_its_commands_and_no_record(tmp_path, monkeypatch):
+    monkeypatch.setenv("SERVICE_TOKEN", token := 'token-"é"-0123456789')
+    tasks = harbor_sample(tmp_path / "tasks")
+    with (tasks / "calc-harbor/task.toml").open("a") as config:
+        config.write('[environment.env]\nTOKEN = "${SERVICE_TOKEN}"\n')
+    main = (EXAMPLE / "my-agent/main.py").read_text()
+    file = agent_file(tmp_path, 'echo "$TOKEN"; python3 "$AGENT_FILES/main"', main=main)
+    model = replay(tmp_path, 'echo "$TOKEN has ${#TOKEN}"')
+    succeed(
+        "run", tasks, model, "--agent", file, "--pass-env=SERVICE_TOKEN", "--out", out := tmp_path / "run"
+    )
+    assert "[redacted] has 2" in story(out)
+    assert not [
+        path for path in out.rglob("*") if path.is_file() and token[-10:].encode() in path.read_bytes()
+    ]

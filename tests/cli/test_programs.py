@@ -12,7 +12,7 @@ from confucius.host.agents.choice import agent_named
 from tests.support import programs, records
 from tests.support.images import FIX_COMMAND
 from tests.support.programs import DRIVERS, story
-from tests.support.servers import KEY, Fault, serve
+from tests.support.servers import KEY, Call, Fault, serve
 from tests.support.tasks import STATEMENT, own_row
 from tests.support.tokens import END, Policy
 
@@ -80,6 +80,15 @@ def test_claude_codes_searches_find_things_under_the_loader(tmp_path, monkeypatc
 
 
 @pytest.mark.release
+def test_codex_gives_its_vendors_model_its_own_tools_and_no_sub_agents(tmp_path, monkeypatch):
+    code = f"text(await tools.exec_command({json.dumps({'cmd': FIX_COMMAND})}))"
+    with serve("openai", [Call("functions.exec", {"input": code})]) as server:
+        result = programs.run(tmp_path, "codex", server, monkeypatch)
+    assert (result["reason"], result["reward"], server.rejections) == ("done", 1, []), story(tmp_path)
+    assert "functions.exec" in (tools := server.requests[0].tools) and "spawn_agent" not in str(tools)
+
+
+@pytest.mark.release
 @each_agent
 def test_thirty_steps_of_a_sampler_are_one_row(tmp_path, agent):
     # Claude Code drops such a `cd`, and all but Codex write the arguments anew.
@@ -91,8 +100,8 @@ def test_thirty_steps_of_a_sampler_are_one_row(tmp_path, agent):
         task = own_row(image=programs.image("busybox"))
         rollout = pool.submit(task, model=policy.sampler(), agent=agent).result()
     assert (rollout.reward, rollout.result.steps) == (1, 30), story(tmp_path)
-    assert len(rows := rollout.rows()) == 1
-    assert records.trained(rows) == policy.calls
+    (row,) = rollout.rows()
+    assert records.trained([{**vars(row), "calls": list(map(vars, row.calls))}]) == policy.calls
 
 
 def _endless(driver):

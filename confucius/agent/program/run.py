@@ -22,6 +22,7 @@ from confucius.events.codec import decode
 from confucius.events.log import LogEnded
 from confucius.events.types import End, Event, Message, Notice, Reply, Result, Start
 from confucius.models.channel import CONTROL, Channel
+from confucius.models.credentials import redacted, secrets
 from confucius.models.gateway import GREETING, open_streams, write_all
 from confucius.tools.shell import processes, signals
 from confucius.tools.shell.processes import Moment
@@ -167,9 +168,20 @@ class ProgramRun:
 
     def _keep_output(self, pipe: IO[bytes]) -> None:
         room = _OUTPUT_LIMIT
-        while data := pipe.read(1 << 16):
+        for data in _without(secrets(self._environ), pipe):
             self._said = (self._said + data)[-_LAST_WORDS:]
             if room > 0:
                 with suppress(OSError), self._output.open("ab") as file:
                     file.write(data[:room])
             room -= len(data)
+
+
+def _without(values: list[str], pipe: IO[bytes]) -> Iterator[bytes]:
+    """Holds back an end that may be the start of a secret."""
+    held, longest = b"", max((len(json.dumps(value)) for value in values), default=0)
+    while data := pipe.read(1 << 16):
+        data = redacted(held + data, values)
+        cut = max(len(data) - longest, 0)
+        yield data[:cut]
+        held = data[cut:]
+    yield held

@@ -20,6 +20,7 @@ from confucius.host.gateway.steps import Steps
 from confucius.host.threads import in_background
 from confucius.models.base import ContextOverflow, Request
 from confucius.models.channel import MOST_STREAMS, Channel
+from confucius.models.credentials import redacted
 from confucius.models.gateway import TOO_LARGE
 
 # Further calls wait, so that no rollout can get itself throttled.
@@ -33,9 +34,9 @@ class Front:
 
     _channel: Channel
 
-    def __init__(self, session: Session, keep_alive: float = 15.0) -> None:
-        """`keep_alive` is the longest that a waiting agent hears nothing, in seconds."""
-        self._session, self._keep_alive = session, keep_alive
+    def __init__(self, session: Session, keep_alive: float = 15.0, secrets: Sequence[str] = ()) -> None:
+        """`keep_alive` is the longest that a waiting agent hears nothing, in seconds. The model reads no `secrets`."""
+        self._session, self._keep_alive, self._secrets = session, keep_alive, secrets
         self._conversations, self._memory = Conversations(session.forget), Memory()
         self._steps, self._referee = Steps(session.name), Referee(session)
         self._under_way: set[Future[Reply]] = set()
@@ -117,7 +118,7 @@ class Front:
         """The call that answers it, if it needs one."""
         if body is None:
             raise ContextOverflow(TOO_LARGE)
-        request = exchange.read(body)
+        request = exchange.read(redacted(body, self._secrets))
         return None if exchange.counts_only else self._ask(request)
 
     def _ask(self, request: Request) -> Asked:

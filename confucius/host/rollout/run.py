@@ -29,6 +29,7 @@ from confucius.host.store.variables import for_agent
 from confucius.host.tasks.sealing import sealed_image
 from confucius.host.testrun import lent_git
 from confucius.host.threads import in_background
+from confucius.models.credentials import secrets
 from confucius.models.gateway import STDIO
 from confucius.repo.extras import KEEP_EXTRAS
 from confucius.settings import Settings
@@ -93,7 +94,8 @@ class _Rollout:
                 gateway.open(spec.settings, folder.record_file, on_call, spec.task_id)
             )
             self.session = session
-            self.front = Front(session) if spec.program else None
+            hidden = secrets(for_agent(spec.environment))
+            self.front = Front(session, secrets=hidden) if spec.program else None
             self.channel = self._open_channel(session, stack)
             container = self._container(image, session.name)
             if spec.steps:
