@@ -62,7 +62,9 @@ def with_a_verifier_and_a_service():
                 for run in (_confucius, _harbor)
             )
             ours, theirs = medians(ROUNDS, *sides)
-    title = f"{FEW} such rollouts with a separate verifier and Redis, {FEW_WORKERS} at a time"
+    title = (
+        f"{FEW} graded rollouts of {STEPS} steps with a separate verifier and Redis, {FEW_WORKERS} at a time"
+    )
     return Row(title, ours, "s", "Harbor", theirs)
 
 
