@@ -118,4 +118,4 @@ def _changed(task: Task, change: Callable[[str], str]) -> Task:
         return type(value)(map(visit, value)) if type(value) in (tuple, list) else value
 
     # Few tasks have any, and some list thousands of tests.
-    return visit(task) if _MARK.encode() in pickle.dumps(task) else task  # type: ignore[no-any-return]
+    return visit(task) if _MARK.encode() in pickle.dumps(task) else task
