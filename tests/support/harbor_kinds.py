@@ -82,16 +82,16 @@ KINDS = {
     ),
     "exclusions": Kind(
         'artifacts = [{ source = "/app/out/", destination = "kept", exclude = ["*.tmp", "cache", "./top"] },\n'
-        f'  {{ source = "/app/old", destination = "kept/second" }}]\n{SEPARATE}',
+        f'  {{ source = "/app/old", destination = "kept/second" }}, "/app/odd"]\n{SEPARATE}',
         {
             "tests/test.sh": scores(
                 '[ "$(cd out; find | sort | xargs)" = ". ./in ./sub ./sub/a b ./sub/cached ./sub/top" ]',
                 "grep -q 1 out/in",
-                given="grep -q old old",
+                given='grep -q old old && [ -z "$(ls odd)" ]',
             )
         },
-        "echo new >old; mkdir -p out/sub/cache; cd out; touch top sub/{top,x.tmp,cached,cache/y}; mkfifo pipe\n"
-        "echo 1 >'sub/a b'; ln -s 'sub/a b' in; ln -s /etc/passwd far; ln -s ../old near",
+        "echo new >old; mkdir -p out/sub/cache; cd out; touch top sub/{top,x.tmp,cached,cache/y}\n"
+        "echo 1 >'sub/a b'; ln -s 'sub/a b' in; mkdir ../odd; cd ../odd; ln -s /etc/passwd far; mkfifo pipe",
         "mkdir out; echo 1 >out/in",
     ),
     "collect": Kind(

@@ -138,7 +138,6 @@ services:
     hostname: shop
     stop_grace_period: 0s
     healthcheck: {test: "wget -qO- http://127.0.0.1/seed", interval: 0.2s, retries: 100}
-    volumes: ["${HOST_VERIFIER_LOGS_PATH}:${ENV_VERIFIER_LOGS_PATH}"]
     deploy: {resources: {limits: {memory: 1G}}}
   relay:
     image: $IMAGE
