@@ -120,6 +120,9 @@ def test_a_parser_that_was_not_checked_on_loading_is_no_zero(tmp_path):
 @pytest.mark.parametrize("failure", [{"errorDetail": {"message": "no base"}}, {"error": "no base"}])
 def test_a_failed_build_is_noticed_in_either_field(tmp_path, monkeypatch, failure):
     client = Mock(**{"build.return_value": [{"stream": "Step 1\n"}, failure]})
+    monkeypatch.setattr(
+        "confucius.host.engines.docker.client.DOCKER.info", lambda: {"Architecture": "x86_64"}
+    )
     monkeypatch.setattr("confucius.host.engines.docker.client.DOCKER.client", lambda: client)
     monkeypatch.setattr("confucius.host.engines.docker.engine.Docker.present", lambda *_: False)
     [task] = load_tasks(harbor_sample(tmp_path, dockerfile=True, image="base:1"))
