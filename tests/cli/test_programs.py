@@ -132,7 +132,8 @@ def test_the_ending(tmp_path, monkeypatch, agent, ending):
     with serve(DRIVERS[agent].own, script(DRIVERS[agent])) as server:
         result = programs.run(tmp_path, agent, server, monkeypatch, *flags)
     assert (result["status"], result["reason"], result["reward"]) == expected, story(tmp_path)
-    assert not server.rejections
+    # Claude Code keeps signed thinking across a summary. The gateway then asks again without it.
+    assert all("`signature`" in rejection for rejection in server.rejections)
 
 
 def _side_by_side(folder, monkeypatch, script, **settings):
