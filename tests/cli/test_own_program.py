@@ -31,6 +31,7 @@ def agent_file(folder, command, **files):
     return folder / "mine.toml"
 
 
+@pytest.mark.every_engine
 def test_the_example_is_graded_its_commands_cannot_call_and_its_run_outlives_it(tmp_path, monkeypatch):
     file, out = shutil.copytree(EXAMPLE, tmp_path / "agent") / "agent.toml", tmp_path / "run"
     commands = [f"exec python3 -c '{ASK % 'a command'}'", FIX_COMMAND]
