@@ -9,6 +9,7 @@ from confucius.host.engines import Limits
 from confucius.host.rollout.run import run_rollout
 from confucius.host.rollout.spec import RolloutSpec
 from confucius.host.tasks import load_tasks
+from confucius.host.testrun import lent_git
 from confucius.settings import Settings
 from tests.support import images
 from tests.support.boxes import engine, grade, grade_gold, grade_in_place
@@ -73,7 +74,7 @@ def test_a_control_that_is_killed_has_not_held(load, tmp_path):
 
 def test_tests_in_the_agents_container_get_no_grade(load, bundle):
     task = load(grade_in="place")
-    with short(), engine().box(task.image) as box:
+    with short(), engine().box(task.image, mounts=lent_git.needed(bundle)) as box:
         box.exec("touch /testbed/hungry")
         with short():
             grade_in_place(task, box, "", bundle)
