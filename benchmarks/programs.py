@@ -1,7 +1,6 @@
 """Graded rollouts of mini-swe-agent, run by `confucius run` and by Harbor's own adapter for it.
 
 Harbor installs nothing: it gets the same files, compiled, on the same Python. The two take turns.
-Its adapter runs the `mini` command, which also prints each step and rewrites a trajectory. Ours uses the Python API.
 """
 
 import json
@@ -20,7 +19,7 @@ from tests.support.bundle import runtime_of
 from tests.support.servers import serve
 from tests.support.tasks import STATEMENT
 
-ROLLOUTS, WORKERS, ROUNDS = 8, 2, 2
+ROLLOUTS, WORKERS, ROUNDS = 4, 2, 2
 
 _INSTALLED = """#!/bin/sh
 export LITELLM_LOCAL_MODEL_COST_MAP=True LITELLM_MODE=PRODUCTION
