@@ -89,7 +89,8 @@ def test_a_named_variable_arrives_and_is_stored_nowhere(tmp_path, monkeypatch):
 
 
 @pytest.mark.container
-@pytest.mark.parametrize("where", [(), pytest.param(("--agent-outside",), marks=pytest.mark.release)])
+@pytest.mark.release
+@pytest.mark.parametrize("where", [(), ("--agent-outside",)])
 def test_the_agent_has_a_named_key_also_in_a_fork_and_its_log_does_not(tmp_path, monkeypatch, where):
     monkeypatch.setenv("KEY", SECRET)
     config = "workdir = '/testbed'\n[environment.env]\nOPENAI_API_KEY = '${KEY}'\nOPENAI_BASE_URL = 'mock'"
@@ -175,6 +176,7 @@ def test_the_tests_arrive_whole_on_this_machine_and_on_a_node(tmp_path):
 
 @pytest.mark.container
 @pytest.mark.every_engine
+@pytest.mark.release
 def test_a_ready_image_gets_the_files_of_environment(tmp_path):
     files = {"environment/it's/in put": "given", "environment/run": "#!/bin/sh\n", "tests/v1/want": "given"}
     check = "cmp /work/copy /tests/data/want >&2 && /work/run && [ -L /work/link ] && [ -d /tests/empty ]"

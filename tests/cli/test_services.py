@@ -103,7 +103,7 @@ def test_two_that_are_online_do_not_reach_each_other():
             assert not any(works(one, f"timeout 1 redis-cli -h {each} ping") for each in addresses)
 
 
-@pytest.mark.release_cases("alone")
+@pytest.mark.release
 @pytest.mark.parametrize("has_services", [True, False], ids=["services", "alone"])
 def test_the_outside_comes_and_goes_while_services_stay(outside, has_services):  # noqa: F811
     with started({"db": cache()} if has_services else {}, online=has_services, varies=True) as box:

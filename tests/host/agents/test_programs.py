@@ -15,7 +15,6 @@ import pytest
 
 from confucius.errors import SetupError
 from confucius.host.agents.choice import agent_named
-from confucius.host.agents.programs import packages
 from confucius.host.agents.programs.packages import Package
 from confucius.host.agents.programs.reading import BUILT_IN
 from tests.support.runs import confucius
@@ -145,13 +144,14 @@ def mirror(tmp_path, monkeypatch):
         server.shutdown()
 
 
-@pytest.mark.parametrize("client", ["none", pytest.param("npm", marks=pytest.mark.release)])
-def test_a_package_comes_once_from_the_users_mirror_and_only_with_its_hash(
-    mirror, tmp_path, monkeypatch, client
-):
-    if client == "none":
-        monkeypatch.setenv("PATH", "")
-    assert bool(packages.shutil.which("npm")) == (client == "npm")
+def test_without_npm_the_error_says_to_install_it(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(SetupError, match="needs `npm`"):
+        Package("1.2.3", npm="@scope/tool").fetched()
+
+
+@pytest.mark.slow
+def test_a_package_comes_once_from_the_users_mirror_and_only_with_its_hash(mirror, tmp_path):
     unpinned, wrong = Package("1.2.3", npm="@scope/tool"), "sha512-" + "A" * 86 + "=="
     right, mirror.integrity = mirror.integrity, wrong
     with pytest.raises(SetupError, match=r"hash|integrity"):

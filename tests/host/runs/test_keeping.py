@@ -116,6 +116,7 @@ def test_every_part_of_a_released_run_is_known():
 
 
 @pytest.mark.container
+@pytest.mark.release
 def test_a_check_notices_a_change_to_any_file_of_a_task(tmp_path):
     script = "#!/bin/bash\nif sh /tests/check.sh; then echo 1; else echo 0; fi >/logs/verifier/reward.txt\n"
     files = {"tests/test.sh": script, "tests/check.sh": "grep -q 'a + b' /app/calc.py\n"}

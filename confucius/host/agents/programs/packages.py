@@ -2,19 +2,15 @@
 
 import base64
 import hashlib
-import json
 import logging
 import os
-import re
 import shutil
 import sys
 import tarfile
 import tempfile
 from contextlib import suppress
 from dataclasses import astuple, dataclass
-from http.client import HTTPException
 from pathlib import Path, PurePosixPath
-from urllib.request import urlopen
 
 from confucius.errors import SetupError
 from confucius.host.bundle.application import PLATFORMS
@@ -25,7 +21,6 @@ from confucius.unpack import open_to_all
 
 # For the bundle's Python.
 WHEELS = ["--only-binary=:all:", "--python-version=3.12", *(f"--platform={name}" for name in PLATFORMS)]
-_REGISTRY = "https://registry.npmjs.org"
 
 
 @dataclass(frozen=True)
@@ -52,14 +47,11 @@ class Package:
 
     def _from_npm(self, folder: Path, scratch: Path) -> None:
         wanted, integrity = f"{self.npm}@{self.version}{self.suffix}", self.integrity
-        if npm := shutil.which(
-            "npm"
-        ):  # which knows the user's mirror and login, and checks the registry's hash
-            quiet = ("--ignore-scripts", "--no-update-notifier", "--loglevel=error")
-            run(f"fetch {wanted}", npm, "pack", wanted, *quiet, "--pack-destination", scratch)
-        else:
-            listed = _download(self.npm, self.version + self.suffix, scratch / "package.tgz")
-            integrity = integrity or listed
+        # It knows the user's mirror and login, and checks the registry's hash.
+        if not (npm := shutil.which("npm")):
+            raise SetupError(f"Fetching {wanted} needs `npm` on this machine. Install it, or Node.js.")
+        quiet = ("--ignore-scripts", "--no-update-notifier", "--loglevel=error")
+        run(f"fetch {wanted}", npm, "pack", wanted, *quiet, "--pack-destination", scratch)
         (archive,) = scratch.iterdir()
         with archive.open("rb") as file:
             found = "sha512-" + base64.b64encode(hashlib.file_digest(file, "sha512").digest()).decode()
@@ -84,33 +76,6 @@ class Package:
         prefix = environment() / "prefix"
         with suppress(SetupError):
             compile_bytecode(prefix, folder)
-
-
-def _download(name: str, version: str, target: Path) -> str:
-    """Where there is no npm. Returns the registry's hash."""
-    registry = _registry(name)
-    try:
-        with urlopen(f"{registry}/{name}/{version}", timeout=180) as answer:
-            integrity = str(json.load(answer)["dist"]["integrity"])
-        address = f"{registry}/{name}/-/{name.rpartition('/')[2]}-{version}.tgz"
-        with urlopen(address, timeout=180) as answer, target.open("wb") as file:
-            shutil.copyfileobj(answer, file)
-    except (OSError, HTTPException, ValueError, LookupError, TypeError) as error:
-        raise SetupError(
-            f"Could not fetch {name}@{version}: {error}. Check the version and the network. "
-            "For a mirror that needs a login, install npm."
-        ) from None
-    return integrity
-
-
-def _registry(name: str) -> str:
-    variables = {key.lower(): value for key, value in os.environ.items() if value}
-    settings: dict[str, str] = {}
-    for file in (Path(variables.get("npm_config_userconfig", "~/.npmrc")).expanduser(), Path(".npmrc")):
-        with suppress(OSError):
-            settings.update(re.findall(r"""^\s*(\S+?)\s*=\s*["']?([^\s"']+)""", file.read_text(), re.M))
-    usual = variables.get("npm_config_registry") or settings.get("registry", _REGISTRY)
-    return os.path.expandvars(settings.get(f"{name.partition('/')[0]}:registry", usual)).rstrip("/")
 
 
 def _unpack(archive: Path, folder: Path) -> None:
