@@ -9,7 +9,7 @@ import pytest
 
 from confucius import Sandbox
 from confucius.errors import InfrastructureError, SetupError
-from confucius.host.engines import Limits
+from confucius.host.engines import Limits, disk
 from confucius.host.engines.disk import GIGABYTE
 from confucius.host.schedule.worker import RUN_LABEL
 from confucius.host.store.run import RunFolder
@@ -219,7 +219,9 @@ def test_all_ends_with_a_launcher_that_is_killed(tmp_path):
     task, out = write_task(tmp_path / "task", KINDS["order"]), tmp_path / "run"
     (temporary := tmp_path / "tmp").mkdir()
     arguments = ("run", task, replay(tmp_path, "sleep 1000"), "--out", out)
-    with start_confucius(*arguments, env={**os.environ, "TMPDIR": str(temporary)}) as launcher:
+    # Apptainer's boxes would follow TMPDIR, and this process would not find them.
+    places = {"TMPDIR": str(temporary), disk.LOCAL_DISK: str(disk.local_folder().parent)}
+    with start_confucius(*arguments, env=os.environ | places) as launcher:
         try:
             wait_until(lambda: containers(out, service="front"), launcher)
             assert list(temporary.rglob("notes.txt"))
