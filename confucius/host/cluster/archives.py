@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from confucius.host.engines.box import as_roots
 from confucius.host.engines.mounts import BUNDLE_FILES, is_inside
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.run import references_of
@@ -38,7 +39,7 @@ def pack(files: Files, level: int = 1) -> bytes:
     with tarfile.open(fileobj=archive, mode="w:gz", compresslevel=level) as tar:
         for name, path in files.items():
             if not name.startswith(links):  # it would be written through the link
-                tar.add(path, name, recursive=False, filter=_unowned)
+                tar.add(path, name, recursive=False, filter=as_roots)
     return archive.getvalue()
 
 
@@ -162,8 +163,3 @@ def _packed(path: Path) -> bytes:
     with path.open("rb") as source, gzip.open(packed := io.BytesIO(), "wb", compresslevel=1) as target:
         shutil.copyfileobj(source, target)
     return packed.getvalue()
-
-
-def _unowned(entry: tarfile.TarInfo) -> tarfile.TarInfo:
-    entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
-    return entry

@@ -1,6 +1,7 @@
 """A box is one limited, labelled container, on any engine."""
 
 import secrets
+import tarfile
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Generator, Mapping, Sequence
 from contextlib import suppress
@@ -49,6 +50,12 @@ class State:
     running: bool
     exit_code: int
     oom_killed: bool  # some process was killed at the box's own memory limit
+
+
+def as_roots(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+    """A filter for `TarFile.add`, since this machine's owners mean nothing elsewhere."""
+    entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
+    return entry
 
 
 def is_root(user: str) -> bool:

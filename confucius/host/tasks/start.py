@@ -12,6 +12,7 @@ from pathlib import Path
 
 from confucius.errors import InfrastructureError, SetupError
 from confucius.host.engines import Box, Engine, Executed, Mount
+from confucius.host.engines.box import as_roots
 from confucius.host.store.task import Task, TaskStart
 from confucius.host.tasks import guests, patterns
 from confucius.host.tasks.compose.member import words
@@ -150,10 +151,6 @@ def copy_in(box: Box, folder: Path, target: str) -> None:
     """As `docker cp` does: modes stay, and a link stays a link."""
     if not folder.is_dir():
         raise SetupError(f"{folder} is gone. Put the task's folder back.")
-
-    def as_roots(entry: tarfile.TarInfo) -> tarfile.TarInfo:
-        entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
-        return entry
 
     with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w", format=tarfile.GNU_FORMAT) as tar:
         for path in sorted(folder.iterdir()):

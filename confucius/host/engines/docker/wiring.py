@@ -13,6 +13,7 @@ from pathlib import Path
 
 from docker.errors import APIError, NotFound
 
+from confucius.host.engines.box import as_roots
 from confucius.host.engines.docker.client import DOCKER, Connection
 from confucius.host.engines.docker.pulling import local_name
 from confucius.host.engines.wiring import Network, Volume, any_subnet
@@ -96,7 +97,7 @@ class DockerVolume(Volume):
         }
         with tempfile.TemporaryFile() as archive:
             with tarfile.open(fileobj=archive, mode="w") as tar:
-                tar.add(seed, ".", filter=_as_roots)
+                tar.add(seed, ".", filter=lambda entry: None if entry.isdev() else as_roots(entry))
             archive.seek(0)
             api.create_container_from_config(config, self.name)
             try:
@@ -119,11 +120,6 @@ def reap(api: Connection, labels: Mapping[str, str]) -> None:
                 if labels.items() <= (each["Labels"] or {}).items():
                     with suppress(APIError):
                         remove(each["Name"])
-
-
-def _as_roots(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
-    entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
-    return None if entry.isdev() else entry
 
 
 def _users_network() -> str:

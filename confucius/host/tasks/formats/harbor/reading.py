@@ -40,7 +40,8 @@ def read_task(folder: Path, gradable: bool = True) -> Task:
         Row(f"{path}, [{name}]", config.get(name, {}))
         for name in ("environment", "agent", "verifier", "metadata")
     )
-    _refuse_unsupported(folder, config, environment)
+    if environment.number("gpus"):
+        raise SetupError(f"{folder} needs a GPU, which is not supported. Run that task with Harbor.")
     steps = Row(str(path), config).inners("steps")
     instruction = Path(folder, *map(step_folder, steps[:1]), "instruction.md")
 
@@ -89,14 +90,6 @@ def read_config(path: Path) -> dict[str, Any]:
         return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise SetupError(f"{path} is not valid TOML: {error}. Fix that line.") from None
-
-
-def _refuse_unsupported(folder: Path, config: dict[str, Any], environment: Row) -> None:
-    needs = {
-        "a GPU": environment.number("gpus"),
-    }
-    for need in filter(needs.get, needs):
-        raise SetupError(f"{folder} needs {need}, which is not supported. Run that task with Harbor.")
 
 
 def _pro_repo(name: str) -> str:
