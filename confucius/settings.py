@@ -61,10 +61,17 @@ class Settings:
     context_limit: int = 0
     compaction: Literal["summarize", "mask", "off"] = "summarize"
     tools: list[str] = field(default_factory=list)
+    extra_tools: list[str] = field(default_factory=list)
+    tool_descriptions: dict[str, str] = field(default_factory=dict)
     syntax_check: bool = True
     prompt: str = ""
     prompt_file: str = ""
+    prompt_extra: str = ""
     task_template: str = ""
+    agents_md: bool = False
+    snapshot: bool = False
+    finish_check: str = ""
+    finish_review: bool = False
     limit_warnings: bool = True
     loop_warnings: bool = True
     notes: bool = False
@@ -196,6 +203,12 @@ def parse(key: str, value: Any, where: str) -> Any:
     value = convert(key, value, kind, where)
     if key == "task_template" and value:
         _check_template(value, where)
+    if key == "tool_descriptions":
+        for name, text in value.items():
+            if not (isinstance(text, str) and text.strip()):
+                raise SetupError(
+                    f"{where}: tool_descriptions gives {name} {text!r}. Give a text for each tool."
+                )
     return value
 
 

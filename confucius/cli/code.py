@@ -12,6 +12,8 @@ _FOR_ROLLOUTS = (
     "call_format",
     "max_total_tokens",
     "task_template",
+    "snapshot",
+    "finish_review",
     "notes",
     "timeout",
     "limit_warnings",

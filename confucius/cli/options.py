@@ -67,10 +67,17 @@ _HELP = {
     help.AGENT: {
         "prompt": "Text that replaces the built-in system prompt.",
         "prompt_file": "FILE: The same, read from a file.",
+        "prompt_extra": "Text that is added to the system prompt.",
         "task_template": "The first message, with {{task}} where the task's text goes.",
+        "agents_md": "Add the repository's AGENTS.md to the system prompt. `solve` and `code` do so unasked.",
+        "snapshot": "Add a short list of the files and the installed languages to the first message.",
+        "finish_check": "COMMAND: Run when the model says that it is done. If it fails, the model is sent back.",
+        "finish_review": "Ask the model once, when it says that it is done, to check its work against the task.",
         "limit_warnings": "Tell the model when its steps, time or money run low.",
         "loop_warnings": "Tell the model when it keeps repeating the same calls.",
-        "tools": "The tools on offer, such as bash,str_replace_based_edit_tool. By default, all.",
+        "tools": "The tools on offer, such as bash,str_replace_based_edit_tool. By default, the usual seven.",
+        "extra_tools": "Tools to offer as well: apply_patch, view_picture or give_up.",
+        "tool_descriptions": """Texts that replace the tools' own, such as '{"bash": "Run a command."}'.""",
         "extensions": "Python files that add tools, prompts or hooks.",
         "compaction": "summarize|mask|off: How old steps are shortened when the prompt grows too large.",
         "context_limit": "TOKENS: The prompt size at which that happens. By default, set by the model's window.",
@@ -95,7 +102,16 @@ _HELP = {
 }
 MODEL_SETTINGS, TEAM_SETTINGS = tuple(_HELP[help.MODEL]), tuple(_HELP[help.TEAM])
 # A log that goes on, and a team's role, have a prompt and a first message of their own.
-PROMPT_SETTINGS = ("prompt", "prompt_file", "task_template")
+PROMPT_SETTINGS = (
+    "prompt",
+    "prompt_file",
+    "prompt_extra",
+    "task_template",
+    "agents_md",
+    "snapshot",
+    "tool_descriptions",
+    "extra_tools",
+)
 _METAVARS = {int: "N", float: "NUMBER", list: "A,B", dict: "JSON"}
 
 
