@@ -12,6 +12,7 @@ TASKS = "Which tasks"
 MODEL = "The model"
 BATCH = "The run"
 LIMITS = "Limits of one rollout (0 means none; a rollout that meets one is still graded)"
+PROMPT = "What the model is told"
 AGENT = "The agent"
 TEAM = "The team (with --agent team)"
 CONTAINERS = "Containers"
@@ -39,6 +40,7 @@ _ORDER = (
     MODEL,
     BATCH,
     LIMITS,
+    PROMPT,
     AGENT,
     TEAM,
     CONTAINERS,

@@ -64,7 +64,7 @@ _HELP = {
         "command_timeout": "SECONDS: The time for one shell command, unless the model asks for more.",
         "output_limit": "The most characters of one tool result that the model sees. The middle is cut.",
     },
-    help.AGENT: {
+    help.PROMPT: {
         "prompt": "Text that replaces the built-in system prompt.",
         "prompt_file": "FILE: The same, read from a file.",
         "prompt_extra": "Text that is added to the system prompt.",
@@ -75,6 +75,8 @@ _HELP = {
         "finish_review": "Ask the model once, when it says that it is done, to check its work against the task.",
         "limit_warnings": "Tell the model when its steps, time or money run low.",
         "loop_warnings": "Tell the model when it keeps repeating the same calls.",
+    },
+    help.AGENT: {
         "tools": "The tools on offer, such as bash,str_replace_based_edit_tool. By default, the usual seven.",
         "extra_tools": "Tools to offer as well: apply_patch, view_picture or give_up.",
         "tool_descriptions": """Texts that replace the tools' own, such as '{"bash": "Run a command."}'.""",
