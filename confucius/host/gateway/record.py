@@ -54,12 +54,14 @@ class Totals:
     seconds: float = 0.0
     slips: int = 0
     servers: tuple[str, ...] = ()  # those that answered
+    weights: tuple[str, ...] = ()  # each version that sampled a reply, in order
 
     @property
     def cost(self) -> float | None:
         return None if self.unpriced else self.known_cost
 
     def plus(self, purpose: str, reply: Reply, *, slip: bool = False) -> "Totals":
+        versions = reply.tokens.weights.split(",") if reply.tokens and reply.tokens.weights else []
         return Totals(
             self.steps + (purpose == "step"),
             self.summaries + (purpose != "step"),
@@ -69,6 +71,7 @@ class Totals:
             self.seconds + reply.seconds,
             self.slips + slip,
             tuple(sorted({*self.servers, reply.server} - {""})),
+            tuple(dict.fromkeys([*self.weights, *versions])),
         )
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from confucius.errors import SetupError
 from confucius.events.types import Usage
 from confucius.host.store.ending import Ending
+from confucius.host.store.flags import FlagEvidence
 from confucius.host.store.records import Record
 
 # The verdicts that give no reward: after a fault worth retrying, and for a task that someone must repair.
@@ -31,7 +32,17 @@ class RolloutResult(Ending, _Key):
     # Both are None until the patch is graded, and stay None after a fault that was not the model's.
     # A dataset's task whose own answer fails still has its official verdict, and no reward.
     resolved: bool | None = None
+    # What training uses: the answer of the user's reward function, or else the strict verdict.
     reward: float | None = None
+    # The strict verdict. Where it is left out, as release 0.2.0 did, it is `reward`.
+    base_reward: float | None = field(default=None, kw_only=True)
+    # The name and digest of the function that gave `reward`. Empty if none has answered.
+    reward_function: str = field(default="", kw_only=True)
+    reward_parts: dict[str, float] = field(default_factory=dict, kw_only=True)
+    # Why the function gave no reward, or a judge's reasons.
+    reward_detail: str = field(default="", kw_only=True)
+    # USD for judges, each time that the reward was worked out. None where their price is unknown.
+    reward_cost: float | None = field(default=0.0, kw_only=True)
     # Why the patch got its reward, or why it could not be graded: a keyword, then a sentence.
     verdict: str = ""
     verdict_detail: str = ""
@@ -45,6 +56,8 @@ class RolloutResult(Ending, _Key):
     agent: str = field(default="", kw_only=True)
     # The addresses that answered its calls, without passwords.
     servers: list[str] = field(default_factory=list, kw_only=True)
+    # The weights that sampled it. If they changed on the way: each version, with commas between.
+    weights_version: str = field(default="", kw_only=True)
     steps: int = 0
     # Replies that were neither a call that could be run nor an answer.
     slips: int = field(default=0, kw_only=True)
@@ -68,8 +81,14 @@ class RolloutResult(Ending, _Key):
     # None where the tests' own outcomes are not known.
     tests_passed: int | None = None
     tests_total: int | None = None
-    # What is suspicious, and not proven.
+    # Of the tests that failed before the patch and must pass: how many now do, and how many there are.
+    tests_fixed: int | None = field(default=None, kw_only=True)
+    tests_to_fix: int | None = field(default=None, kw_only=True)
+    # Those that passed before the patch, and no longer do.
+    tests_broken: int | None = field(default=None, kw_only=True)
+    # What is suspicious, and not proven. A result of release 0.2.0 has no evidence.
     flags: list[str] = field(default_factory=list)
+    flag_evidence: dict[str, FlagEvidence] = field(default_factory=dict, kw_only=True)
     # What the control showed, if there was a pass to examine.
     control: str | None = field(default=None, kw_only=True)
     # Where it ran, and the limits that the launcher had to enforce in that engine's place.
@@ -83,6 +102,10 @@ class RolloutResult(Ending, _Key):
     # Of the patch and the gateway's records as the rollout left them, by their paths in its folder.
     digests: dict[str, str] = field(default_factory=dict, kw_only=True)
     version: int = Record.VERSION
+
+    def __post_init__(self) -> None:
+        if self.base_reward is None:
+            object.__setattr__(self, "base_reward", self.reward)
 
     @property
     def key(self) -> tuple[str, int]:
@@ -111,12 +134,20 @@ class RolloutResult(Ending, _Key):
             self,
             resolved=None,
             reward=None,
+            base_reward=None,
+            reward_function="",
+            reward_parts={},
+            reward_detail="",
             verdict="",
             verdict_detail="",
             failing_tests=[],
             tests_passed=None,
             tests_total=None,
+            tests_fixed=None,
+            tests_to_fix=None,
+            tests_broken=None,
             flags=[],
+            flag_evidence={},
             control=None,
             disagreement=False,
             grade_seconds=0.0,
@@ -125,14 +156,14 @@ class RolloutResult(Ending, _Key):
 
     @property
     def spent(self) -> float:
-        """What is known to have been paid, for every attempt."""
-        return (self.cost or 0.0) + self.retry_cost
+        """What is known to have been paid, for every attempt and for judges."""
+        return (self.cost or 0.0) + self.retry_cost + (self.reward_cost or 0.0)
 
 
 def _parse(line: bytes, where: str) -> RolloutResult:
     result = RolloutResult.from_json(json.loads(line), where)
     for name, value in (*vars(result).items(), *vars(result.tokens).items()):
-        if type(value) in (int, float) and value < 0:
+        if type(value) in (int, float) and value < 0 and name != "reward":
             raise ValueError(f"{name} cannot be {value}")
     return result
 
