@@ -8,6 +8,7 @@ from itertools import combinations
 from statistics import NormalDist, fmean, pvariance, variance
 from typing import Literal
 
+from confucius.host.analysis.measures import cost_of, seconds_of, total_tokens_of
 from confucius.host.analysis.stats import Estimate, pass_at_1, student, task_tallies
 from confucius.host.store.results import RolloutResult
 
@@ -18,9 +19,9 @@ MARGIN = 0.05
 _RISK = 0.05
 _POWER = 0.8
 _MEASURES: dict[str, Callable[[RolloutResult], float | None]] = {
-    "cost": lambda result: result.cost,
-    "tokens": lambda result: result.tokens.prompt + result.tokens.output,
-    "seconds": lambda result: result.seconds,
+    "cost": cost_of,
+    "tokens": total_tokens_of,
+    "seconds": seconds_of,
 }
 
 

@@ -1,22 +1,29 @@
 """Runs' scores as text, side by side."""
 
+import math
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from urllib.parse import urlsplit
 
+from confucius.events.types import Json
 from confucius.host.analysis import shards
-from confucius.host.analysis.failures import Failures
+from confucius.host.analysis.reader import RunReader
+from confucius.host.analysis.shared import Shared, shared_by_failures
 from confucius.host.analysis.stats import Estimate, Summary, Tally, pass_at_1, summarize
+from confucius.host.analysis.trend import Point, trend
+from confucius.host.analysis.trend_chart import chart_rows
 from confucius.host.runs.folder import cut_off_cost
 from confucius.host.store.checks import CHECK
 from confucius.host.store.choices import read_choices
 from confucius.host.store.redone import first_results
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder, RunInfo
-from confucius.text import printable
+from confucius.text import one_line, printable
 
 _MOST_NAMED = 20
+_SHOWN_OF_A_KIND = 5
 # The providers that sell their own models, and the domains that they and their clouds answer from.
 _VENDORS = ("anthropic", "azure", "bedrock", "deepseek", "gemini", "openai", "vertex")
 _DOMAINS = (
@@ -90,15 +97,52 @@ class Report:
     best: Best | None = None
     # More than one for the shards of a run.
     folders: Sequence[RunFolder] = ()
+    # By version of the weights. Empty if the results name none.
+    trend: list[Point] = field(default_factory=list)
+    shared: list[Shared] = field(default_factory=list)
+    # The rollouts whose files there was no time to read. `signs` and `shared` lack them.
+    unread: int = 0
 
     @classmethod
     def of(cls, *runs: RunFolder) -> "Report":
         """Of one run, or of the shards of one."""
-        info, results, signs = shards.joined_info(runs), list[RolloutResult](), Counter[str]()
-        for run in runs:
-            results += (own := run.results())
-            signs.update(Failures(run).count(own))
-        return cls.from_results(runs, info, results, dict(signs))
+        return cls.read([RunReader(run) for run in runs])
+
+    @classmethod
+    def read(
+        cls,
+        readers: Sequence[RunReader],
+        seconds: float = math.inf,
+        results: Sequence[RolloutResult] | None = None,
+    ) -> "Report":
+        """As `of`, for a caller that keeps its readers. Logs that take over `seconds` wait for the next call.
+
+        `results` are those of the only reader, if the caller has them already.
+        """
+        each = [reader.results() for reader in readers] if results is None else [list(results)]
+        runs, deadline = [reader.run for reader in readers], time.monotonic() + seconds
+        info, everything = shards.joined_info(runs, each), [result for own in each for result in own]
+        signs, seen, unread, cut_off = Counter[str](), [], 0, 0.0
+        for reader, own in zip(readers, each, strict=True):
+            due = [it for it in own if it.parent is None and (it.graded or it.lost) and not it.unsupported]
+            known = reader.failures.read(due, deadline)
+            signs.update(reader.failures.count(known))
+            seen += [(result, reader.failures.sightings(result)) for result in known]
+            unread, cut_off = unread + len(due) - len(known), cut_off + reader.cut_off_cost(own)
+        summary = summarize(everything, info)
+        return cls(
+            run=f"{runs[0].path}" + (f" ({len(runs)} shards)" if runs[1:] else ""),
+            info=info,
+            summary=replace(summary, cost=summary.cost + cut_off),
+            results=everything,
+            signs=dict(signs),
+            redone=Redone.of(runs, everything, info),
+            best=Best.of(runs, everything, summary.selected_tasks),
+            folders=runs,
+            trend=trend(everything),
+            shared=shared_by_failures(seen),
+            unread=unread,
+        )
 
     @classmethod
     def from_results(
@@ -111,6 +155,25 @@ class Report:
         summary = replace(summary, cost=summary.cost + cut_off)
         redone, best = Redone.of(runs, results, info), Best.of(runs, results, summary.selected_tasks)
         return cls(name, info, summary, results, signs, redone, best, runs)
+
+    def to_json(self) -> Json:
+        """A cost of which no part is known is null."""
+        summary, best = asdict(self.summary), self.best and asdict(self.best)
+        for figures in filter(None, (summary, best)):
+            for name in ("cost", "fork_cost", "reward_cost"):
+                if figures.get(f"unknown_{name}s") and not figures[name]:
+                    figures[name] = None
+        return {
+            "run": self.run,
+            "model": self.info.settings.get("model"),
+            **summary,
+            "signs": self.signs,
+            "redone": self.redone and asdict(self.redone),
+            "best": best,
+            "trend": [vars(point) for point in self.trend],
+            "shared": [vars(each) | {"places": list(map(vars, each.places))} for each in self.shared],
+            "remarks": remarks_on(self),
+        }
 
     @property
     def models(self) -> list[str]:
@@ -150,11 +213,23 @@ def render(reports: Sequence[Report]) -> str:
         rows.append([f"pass@{k}", *(_percent(each.pass_at_k.get(k)) for each in summaries)])
     for k in sorted({report.best.among for report in reports if report.best}):
         rows.append([f"best of {k}", *(_best(report.best, k) for report in reports)])
+    if any(each.shaped for each in summaries):
+        rows.append(row("mean reward", lambda each: _number(each.reward)))
+        for name in _keys(each.reward_parts for each in summaries):
+            rows.append([f"  {name}", *(_number(each.reward_parts.get(name)) for each in summaries)])
+        rows.append(row("mean base reward", lambda each: _number(each.base_reward)))
+    rows.append(row("cost", lambda each: format_cost(each.cost, each.unknown_costs, each.rollouts)))
+    if any(each.reward_cost or each.unknown_reward_costs for each in summaries):
+        rows.append(
+            row(
+                "  for judges",
+                lambda each: format_cost(each.reward_cost, each.unknown_reward_costs, each.rollouts),
+            )
+        )
     rows += [
-        row("cost", lambda each: format_cost(each.cost, each.unknown_costs, each.rollouts)),
-        row("tokens", lambda each: f"{each.tokens.prompt:,} in, {each.tokens.output:,} out"),
+        row("tokens", format_tokens),
         row("cache hit rate", lambda each: _percent(each.cache_hit_rate)),
-        row("a rollout", lambda each: f"{each.mean_steps:.1f} steps, {each.mean_seconds:.0f} s"),
+        row("a rollout", _length),
     ]
     if any(each.causes for each in summaries) and any(repos := _keys(each.repos for each in summaries)):
         rows += [[], ["Resolved by repository"]]
@@ -168,7 +243,24 @@ def render(reports: Sequence[Report]) -> str:
         for report in reports
         for remark in remarks_on(report)
     ]
-    return "\n".join([table(rows), *([""] if remarks else []), *remarks])
+    parts = [table(rows)]
+    for report in reports:
+        for own in filter(None, (_shared_rows(report.shared), chart_rows(report.results))):
+            parts.append(printable(f"{report.run}:\n") * (len(reports) > 1) + table(own))
+    return "\n\n".join(filter(None, [*parts, "\n".join(remarks)]))
+
+
+def _shared_rows(groups: Sequence[Shared]) -> list[list[str]]:
+    rows, shown = [], Counter[str]()
+    for each in groups:
+        shown[each.kind] += 1
+        if shown[each.kind] <= _SHOWN_OF_A_KIND:
+            passed = f"{each.passed} of {each.passed_among}" if each.kind in ("error", "patch") else ""
+            text = one_line(each.text, 120) + f" (and {each.alike} more)" * bool(each.alike)
+            rows.append(
+                [f"  {each.kind}", f"{each.count} of {each.among}", passed, str(each.places[0]), text]
+            )
+    return [["Shared", "failed", "passed", "as in"], *rows] if rows else []
 
 
 def remarks_on(report: Report) -> list[str]:
@@ -209,6 +301,11 @@ def remarks_on(report: Report) -> list[str]:
             f"pass@1. Tasks with a graded choice: {best.tasks}. "
             f"Choosing cost a further {format_cost(best.cost, best.unknown_costs, best.tasks)}."
         )
+    if summary.unrewarded:
+        remarks.append(
+            f"Graded rollouts that the reward function gave no reward: {summary.unrewarded}. "
+            "`reward_detail` in results.jsonl says why."
+        )
     if summary.disagreements:
         remarks.append(f"Rollouts whose official and strict verdicts disagree: {summary.disagreements}.")
     if counts := ", ".join(f"{flag} {count}" for flag, count in summary.flags.items()):
@@ -218,9 +315,8 @@ def remarks_on(report: Report) -> list[str]:
     if summary.steered:
         remarks.append(f"Rollouts that a person steered, which are counted: {summary.steered}.")
     if summary.forks:
-        remarks.append(
-            f"Forks, which are left out of every figure: {summary.forks} (${summary.fork_cost:,.2f})."
-        )
+        cost = format_cost(summary.fork_cost, summary.unknown_fork_costs, summary.forks)
+        remarks.append(f"Forks, which are left out of every figure: {summary.forks} (cost {cost}).")
     if info.sandbox.get("network"):
         remarks.append("Containers had the network, so a rollout could have looked up the fix.")
     providers = {model.partition("/")[0] for model in report.models}
@@ -244,7 +340,15 @@ def format_cost(known: float, unknown: int, rollouts: int) -> str:
     """An unknown cost never reads as nothing."""
     if unknown and not known:
         return "unknown"
-    return f"${known:,.2f}" + (f" + unknown for {unknown} of {rollouts}" if unknown else "")
+    return (f"${known:.4f}" if 0 < known < 0.005 else f"${known:,.2f}") + _unknown_for(unknown, rollouts)
+
+
+def format_tokens(summary: Summary) -> str:
+    if not (tokens := summary.tokens):
+        return "unknown"
+    return f"{tokens.prompt:,} in, {tokens.output:,} out" + _unknown_for(
+        summary.unknown_tokens, summary.rollouts
+    )
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
@@ -252,6 +356,20 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     cells = [[printable(cell).replace("\n", "\\n") for cell in row] for row in rows]
     widths = [max(len(row[n]) for row in cells if n < len(row)) for n in range(max(map(len, cells)))]
     return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def _unknown_for(unknown: int, rollouts: int) -> str:
+    return f" + unknown for {unknown} of {rollouts}" if unknown else ""
+
+
+def _length(summary: Summary) -> str:
+    if summary.mean_steps is None:
+        return "unknown"
+    return f"{summary.mean_steps:.1f} steps, {summary.mean_seconds:.0f} s"
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4g}"
 
 
 def _counted(summary: Summary) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from confucius.errors import SetupError
+from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder, RunInfo
 from confucius.settings import MAY_CHANGE, Settings
 
@@ -22,12 +23,12 @@ def grouped(runs: Sequence[RunFolder]) -> list[list[RunFolder]]:
     return [list(group.values()) for _, group in groups]
 
 
-def joined_info(runs: Sequence[RunFolder]) -> RunInfo:
+def joined_info(runs: Sequence[RunFolder], results: Sequence[Sequence[RolloutResult]]) -> RunInfo:
     """What `run.json` would say had the shards been one run. A shard that is missing counts as not yet run."""
     first, *others = infos = [run.info() for run in runs]
     if not others:
         return first
-    ids = [name for run in runs for name in {result.task_id for result in run.results()}]
+    ids = [name for own in results for name in {result.task_id for result in own}]
     if len(set(ids)) < len(ids):
         raise SetupError(
             f"The shards {', '.join(str(run.path) for run in runs)} share tasks, so they were cut from "

@@ -8,6 +8,7 @@ from functools import cache
 from statistics import NormalDist, fmean, variance
 
 from confucius.events.types import Usage
+from confucius.host.analysis.measures import cost_of, mean, mean_parts, seconds_of, steps_of, tokens_of
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunInfo
 
@@ -54,17 +55,20 @@ class Summary:
     flags: dict[str, int]  # how many rollouts have each
     steered: int
     notes: int
-    # The sum of the costs that are known, and the number of rollouts whose cost is not.
+    # The sum of the costs that are known, with the judges', and the number of rollouts whose cost is not.
     cost: float
     unknown_costs: int
-    tokens: Usage
+    # The sum of those that were counted. None if no rollout's were.
+    tokens: Usage | None
+    unknown_tokens: int
     cache_hit_rate: float | None
-    mean_steps: float
-    mean_seconds: float
+    mean_steps: float | None
+    mean_seconds: float | None
     causes: dict[str, int]
     repos: dict[str, Tally]
     forks: int
     fork_cost: float
+    unknown_fork_costs: int
     # As a leaderboard counts: over all the tasks that were selected, with whatever lacks a grade unresolved.
     selected_tasks: int
     graded_tasks: int
@@ -73,6 +77,16 @@ class Summary:
     servers: list[str]
     # The tasks that could not be run.
     unsupported: list[str]
+    # Means over the rollouts that have a reward: what training uses, its named parts, and the strict verdict.
+    reward: float | None
+    reward_parts: dict[str, float]
+    base_reward: float | None
+    # The rollouts that a reward function answered for, and those that it left without a reward.
+    shaped: int
+    unrewarded: int
+    # The judges' part of `cost`.
+    reward_cost: float
+    unknown_reward_costs: int
 
 
 def summarize(results: Iterable[RolloutResult], info: RunInfo | None = None) -> Summary:
@@ -84,7 +98,8 @@ def summarize(results: Iterable[RolloutResult], info: RunInfo | None = None) -> 
     tallies = task_tallies(own)
     sizes = Counter(result.task_id for result in own)
     fewest = min((tally.graded for tally in tallies.values()), default=0)
-    tokens = sum((result.tokens for result in own), Usage())
+    counted = list(filter(None, map(tokens_of, own)))
+    tokens = sum(counted, Usage())
     floors = [tallies[task].resolved / size if task in tallies else 0.0 for task, size in sizes.items()]
     selected = max(len(sizes), info.tasks if info else 0)
     # Once launches have asked for different tasks, how many rollouts each should have is not known.
@@ -106,20 +121,29 @@ def summarize(results: Iterable[RolloutResult], info: RunInfo | None = None) -> 
         steered=sum(result.steered for result in own),
         notes=sum(result.notes for result in own),
         cost=sum(result.spent for result in own),
-        unknown_costs=sum(result.cost is None for result in own),
-        tokens=tokens,
+        unknown_costs=sum(map(_has_unknown_cost, own)),
+        tokens=None if len(counted) < len(own) and tokens == Usage() else tokens,
+        unknown_tokens=len(own) - len(counted),
         cache_hit_rate=tokens.cache_read / tokens.prompt if tokens.prompt else None,
-        mean_steps=fmean(result.steps for result in ran) if ran else 0.0,
-        mean_seconds=fmean(result.seconds for result in ran) if ran else 0.0,
+        mean_steps=mean(map(steps_of, ran)),
+        mean_seconds=mean(map(seconds_of, ran)),
         causes=dict(Counter(filter(None, map(cause, own))).most_common()),
         repos=dict(sorted(_tallies((result.repo, result.resolved) for result in own).items())),
         forks=len(forks),
         fork_cost=sum(result.spent for result in forks),
+        unknown_fork_costs=sum(map(_has_unknown_cost, forks)),
         selected_tasks=selected,
         graded_tasks=len({result.task_id for result in own if result.graded}),
         score=solved / selected if selected else None,
         servers=sorted({server for result in own for server in result.servers}),
         unsupported=sorted({result.task_id for result in own if result.unsupported}),
+        reward=mean(result.reward for result in own),
+        reward_parts=mean_parts(own),
+        base_reward=mean(result.base_reward for result in own),
+        shaped=sum(bool(result.reward_function) or result.reward != result.base_reward for result in own),
+        unrewarded=sum(result.reward is None and result.base_reward is not None for result in own),
+        reward_cost=sum(result.reward_cost or 0.0 for result in own),
+        unknown_reward_costs=sum(result.reward_cost is None for result in own),
     )
 
 
@@ -134,9 +158,7 @@ def cause(result: RolloutResult) -> str:
     if result.status == "limit":
         return f"limit: {result.reason}"
     # The verdict is the strict one's, which may have passed.
-    return (
-        "unresolved" if _passed_strictly(result) or not result.verdict else result.verdict.replace("_", " ")
-    )
+    return "unresolved" if passed_strictly(result) or not result.verdict else result.verdict.replace("_", " ")
 
 
 def task_tallies(results: Iterable[RolloutResult], *, strict: bool = False) -> dict[str, Tally]:
@@ -144,7 +166,7 @@ def task_tallies(results: Iterable[RolloutResult], *, strict: bool = False) -> d
     return _tallies(
         (
             result.task_id,
-            False if result.unsupported else _passed_strictly(result) if strict else result.resolved,
+            False if result.unsupported else passed_strictly(result) if strict else result.resolved,
         )
         for result in results
         if result.parent is None
@@ -199,9 +221,13 @@ def _within(angle: float, freedom: int) -> float:
     return 2 / math.pi * (angle + math.sin(angle) * total) if odd else math.sin(angle) * total
 
 
-def _passed_strictly(result: RolloutResult) -> bool | None:
+def _has_unknown_cost(result: RolloutResult) -> bool:
+    return cost_of(result) is None or result.reward_cost is None
+
+
+def passed_strictly(result: RolloutResult) -> bool | None:
     """A task's own verifier can give part of the reward, and that is no pass."""
-    return None if result.reward is None else result.reward >= 1
+    return None if result.base_reward is None else result.base_reward >= 1
 
 
 def _tallies(scores: Iterable[tuple[str, float | None]]) -> dict[str, Tally]:

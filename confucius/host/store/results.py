@@ -1,6 +1,7 @@
 """`results.jsonl`: one line a rollout."""
 
 import json
+import threading
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from confucius.errors import SetupError
 from confucius.events.types import Usage
 from confucius.host.store.ending import Ending
 from confucius.host.store.flags import FlagEvidence
+from confucius.host.store.growing import GrowingFile
 from confucius.host.store.records import Record
 
 # The verdicts that give no reward: after a fault worth retrying, and for a task that someone must repair.
@@ -170,21 +172,42 @@ def _parse(line: bytes, where: str) -> RolloutResult:
 
 def read_results(path: Path, *, skip_damaged: bool = False) -> list[RolloutResult]:
     """Each rollout's latest result. The file may be growing, so a torn last line is left out."""
-    if not path.exists():
-        return []
-    latest: dict[tuple[str, int], RolloutResult] = {}
-    lines = path.read_bytes().split(b"\n")
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
+    return ResultsReader(path).read(skip_damaged=skip_damaged)
+
+
+class ResultsReader:
+    """As `read_results`, for someone who asks again and again: it reads only what is new. Threads may share it."""
+
+    def __init__(self, path: Path) -> None:
+        self._file, self._lock = GrowingFile(path), threading.Lock()
+        self._latest: dict[tuple[str, int], RolloutResult] = {}
+        # What is wrong with the first damaged line, if there is one.
+        self.damage = ""
+
+    def read(self, *, skip_damaged: bool = False) -> list[RolloutResult]:
+        with self._lock:
+            before, lines = self._file.read()
+            if not before:
+                self._latest, self.damage = {}, ""
+            try:
+                for number, line in enumerate(lines, before + 1):
+                    self._add(line, number, whole=number < before + len(lines))
+            except BaseException:
+                self._file = GrowingFile(self._file.path)  # or the lines after this one would be lost
+                raise
+            if self.damage and not skip_damaged:
+                raise SetupError(self.damage)
+            return list(self._latest.values())
+
+    def _add(self, line: bytes, number: int, whole: bool) -> None:
+        where = f"{self._file.path}, line {number},"
         try:
-            result = _parse(line, f"{path}, line {number},")
+            if line.strip():
+                result = _parse(line, where)
+                self._latest[result.key] = result
         except (ValueError, RecursionError) as error:
-            if skip_damaged or number == len(lines):
-                continue
-            raise SetupError(
-                f"{path}, line {number}, is damaged: {error}. "
-                "Repeat the `confucius run` command, which redoes that rollout, or delete the line."
-            ) from None
-        latest[result.key] = result
-    return list(latest.values())
+            if whole and not self.damage:
+                self.damage = (
+                    f"{where} is damaged: {error}. "
+                    "Repeat the `confucius run` command, which redoes that rollout, or delete the line."
+                )
