@@ -27,7 +27,7 @@ def detail(rollout: RolloutFolder, result: RolloutResult | None, *, growing: boo
         # The result's own list is cut short.
         "failing_tests": (grade and grade.failing_tests) or (result.failing_tests if result else []),
         "undone": grade.undone if grade else [],
-        "test_output": _test_output(rollout.path) if result and (result.reward or 0) < 1 else [],
+        "test_output": _test_output(rollout.path) if result and (result.base_reward or 0) < 1 else [],
     }
 
 

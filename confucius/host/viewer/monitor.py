@@ -2,14 +2,12 @@
 
 import os
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from confucius.errors import SetupError
 from confucius.events.types import Compaction, End, Event, Notice, Reply, Result, ToolCall
 from confucius.host.store.logs import LogReader, Restart
-from confucius.host.store.results import RolloutResult, read_results
+from confucius.host.store.results import ResultsReader, RolloutResult
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.run import RunFolder, rollout_name
 from confucius.host.viewer.transcript import headline
@@ -84,33 +82,19 @@ class Monitor:
 
     def __init__(self, run: RunFolder) -> None:
         self.run = run
-        self._stamp: tuple[int, ...] | None = None
+        self._reader = ResultsReader(run.results_file)
         self._results: dict[str, RolloutResult] = {}
-        self._problems: list[str] = []
         self._progress: dict[Path, LogProgress] = {}
 
     def poll(self) -> RunState:
         # Asked first: once the launcher is gone, all that is read after is final.
         live = self.run.launcher_alive
-        self._read_results()
+        self._results = {rollout_name(*each.key): each for each in self._reader.read(skip_damaged=True)}
         known, self._progress = self._progress, {}
         active = [self._activity(rollout, live, known) for rollout in self._unfinished(live)]
         again = {each.rollout.name for each in active}
         results = {name: result for name, result in self._results.items() if name not in again}
-        return RunState(live, results, active, self._problems)
-
-    def _read_results(self) -> None:
-        file, stamp = self.run.results_file, None
-        with suppress(FileNotFoundError):
-            status = file.stat()
-            stamp = (status.st_ino, status.st_size, status.st_mtime_ns)
-        if stamp == self._stamp:
-            return
-        try:
-            results, self._problems = read_results(file), []
-        except SetupError as error:
-            results, self._problems = read_results(file, skip_damaged=True), [str(error)]
-        self._stamp, self._results = stamp, {rollout_name(*result.key): result for result in results}
+        return RunState(live, results, active, [self._reader.damage] if self._reader.damage else [])
 
     def _unfinished(self, live: bool) -> list[RolloutFolder]:
         folders, rollouts = self.run.path / "rollouts", []

@@ -1,61 +1,82 @@
-"""What the page shows of a whole run, and of two side by side."""
+"""What the page shows of a whole run."""
 
-import math
-import time
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict
 
 from confucius.events.types import Json
-from confucius.host.analysis.failures import Failures
-from confucius.host.analysis.paired import compare
-from confucius.host.analysis.paired_report import finding
+from confucius.host.analysis.measures import cost_of, seconds_of, steps_of, total_tokens_of
 from confucius.host.analysis.provenance import provenance_facts
-from confucius.host.analysis.report import Report, format_cost, remarks_on
+from confucius.host.analysis.reader import RunReader
+from confucius.host.analysis.report import Report, remarks_on
 from confucius.host.analysis.stats import cause, task_tallies
+from confucius.host.analysis.trend import by_version, trend
 from confucius.host.store.checks import CHECK, read_findings
 from confucius.host.store.results import RolloutResult
-from confucius.host.store.run import RunFolder
+from confucius.host.store.run import RunInfo
+from confucius.host.viewer.figures import run_figures
 from confucius.host.viewer.monitor import Activity, RunState
 from confucius.models.credentials import without_logins
 
+MOST_POINTS = 200
 _MARKS = ("disagreement", "slips", "steered", "notes")
 
 
-class UnhurriedFailures(Failures):
-    """Reading thousands of logs must not hold the page up. What is left at `deadline` waits for a refresh."""
-
-    deadline = math.inf
-    unread = False
-
-    def signs(self, result: RolloutResult) -> tuple[str, ...]:
-        if result.resolved is False and time.monotonic() > self.deadline and not self.knows(result):
-            self.unread = True
-            return ()
-        return super().signs(result)
-
-
-def overview(run: RunFolder, name: str, now: RunState, failures: UnhurriedFailures) -> Json:
-    failures.unread = False
-    info, results = run.info(), list(now.results.values())
-    report = Report.from_results([run], info, results, failures.count(results))
-    summary = report.summary
-    finished = [finished_row(*each) | {"signs": failures.signs(each[1])} for each in now.results.items()]
-    return {
-        "name": name,
-        "live": now.live,
+def overview(reader: RunReader, now: RunState, seconds: float) -> Json:
+    """Logs that cannot be read in `seconds` wait for the next call."""
+    report = Report.read([reader], seconds, list(now.results.values()))
+    info, summary = report.info, report.summary
+    points = report.trend if len(report.trend) <= MOST_POINTS else trend(report.results, MOST_POINTS)
+    return listing(reader, now) | {
         "model": ", ".join(report.models),
-        "findings": [each.to_json() for each in read_findings(run)] if info.agent == CHECK else None,
-        "signs": report.signs,
-        "signs_unread": failures.unread,
-        "provenance": provenance_facts(report),
         "source": info.source,
         "agent": info.agent,
         "created": info.created,
-        "planned": info.expected,
-        "settings": [(key, without_logins(str(value))) for key, value in info.settings.items() if value],
-        "summary": asdict(summary),
-        "cost": format_cost(summary.cost, summary.unknown_costs, summary.rollouts),
+        "provenance": provenance_facts(report),
+        "settings": [(key, text) for key, text in settings_of(info).items() if text],
+        "figures": run_figures(report),
         "remarks": [*now.problems, *remarks_on(report)],
-        "rows": [*finished, *map(active_row, now.active)],
+        "trend": list(map(vars, points)),
+        "shared": [vars(each) | {"places": list(map(vars, each.places))} for each in report.shared],
+        "causes": summary.causes,
+        "signs": report.signs,
+        "unread": report.unread,
+        "flags": summary.flags,
+        "repos": {name: asdict(tally) for name, tally in summary.repos.items()},
+        "mixed": _mixed(report.results),
+    }
+
+
+def listing(reader: RunReader, now: RunState) -> Json:
+    """A row for each rollout in `now`, and what a check found."""
+    versions = by_version(list(now.results.values()))
+    version_of = {result.key: version for version, own in versions.items() for result in own}
+    rows = [
+        _finished_row(name, result)
+        | {
+            "version": version_of.get(result.key, ""),
+            "signs": reader.failures.signs(result) if reader.failures.knows(result) else (),
+        }
+        for name, result in now.results.items()
+    ]
+    is_check = reader.run.info().agent == CHECK
+    return {
+        "live": now.live,
+        "findings": [each.to_json() for each in read_findings(reader.run)] if is_check else None,
+        "versions": list(versions),
+        "rows": [*rows, *map(_active_row, now.active)],
+    }
+
+
+def settings_of(info: RunInfo) -> dict[str, str]:
+    """As text, which is empty for what is not set."""
+    values = {
+        "agent": info.agent,
+        **info.settings,
+        **{f"sandbox.{key}": each for key, each in info.sandbox.items()},
+    }
+    return {
+        key: "" if value in (None, [], {}) else without_logins(str(value)) for key, value in values.items()
     }
 
 
@@ -65,26 +86,28 @@ def outcome(result: RolloutResult) -> str:
     return "no reward" if cause(result) else "not graded"
 
 
-def finished_row(name: str, result: RolloutResult) -> Json:
+def _finished_row(name: str, result: RolloutResult) -> Json:
     return {
         "name": name,
         "task": result.task_id,
         "number": result.rollout,
         "repo": result.repo,
         "reward": result.reward,
+        "base_reward": result.base_reward,
         "outcome": outcome(result),
         "cause": cause(result),
-        "steps": result.steps,
-        "tokens": result.tokens.prompt + result.tokens.output,
-        "cost": result.cost,
-        "seconds": result.seconds,
-        "marks": [*result.flags, *(mark for mark in _MARKS if getattr(result, mark))],
+        "steps": steps_of(result),
+        "tokens": total_tokens_of(result),
+        "cost": cost_of(result),
+        "seconds": seconds_of(result),
+        "flags": result.flags,
+        "marks": [mark for mark in _MARKS if getattr(result, mark)],
         "parent": result.parent,
         "fork_step": result.fork_step,
     }
 
 
-def active_row(activity: Activity) -> Json:
+def _active_row(activity: Activity) -> Json:
     rollout, info = activity.rollout, activity.rollout.info()
     return {
         "name": rollout.name,
@@ -96,26 +119,21 @@ def active_row(activity: Activity) -> Json:
         "steps": activity.steps,
         "cost": activity.cost,
         "signs": [],
+        "flags": [],
         "marks": ["steered"] if info.steered else [],
         "parent": info.parent,
         "fork_step": info.fork_step,
     }
 
 
-def comparison(first: RunState, second: RunState) -> Json:
-    """Over the tasks that both runs graded. A task flipped if its share of resolved rollouts changed."""
-    before, after = list(first.results.values()), list(second.results.values())
-    one, two = task_tallies(before), task_tallies(after)
-    shared = sorted(one.keys() & two.keys())
-    changes = {task: two[task].rate - one[task].rate for task in shared}
-    return {
-        "shared": len(shared),
-        "unshared": len(one.keys() ^ two.keys()),
-        "change": sum(changes.values()) / len(shared) if shared else None,
-        "finding": finding(compare("A", before, "B", after)),
-        "flipped": [
-            {"task": task, "change": change, "tallies": [asdict(one[task]), asdict(two[task])]}
-            for task, change in changes.items()
-            if change
-        ],
-    }
+def _mixed(results: Sequence[RolloutResult]) -> list[Json]:
+    """The tasks whose rollouts earned different rewards, those that differ most first."""
+    rewards, tallies = defaultdict(list), task_tallies(results)
+    for result in results:
+        if result.reward is not None and result.graded and result.parent is None:
+            rewards[result.task_id].append(result.reward)
+    return [
+        {"task": task, "tally": asdict(tallies[task]), "least": min(own), "most": max(own)}
+        for task, own in sorted(rewards.items(), key=lambda each: min(each[1]) - max(each[1]))
+        if min(own) != max(own)
+    ]

@@ -12,7 +12,7 @@ from confucius.events.types import Json
 from confucius.host.store.files import replacing
 from confucius.host.viewer.source import Source, encode
 
-STYLES = ("theme.css", "layout.css", "table.css", "rollout.css", "transcript.css", "team.css")
+STYLES = ("theme.css", "layout.css", "table.css", "rollout.css", "transcript.css", "team.css", "trend.css")
 
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w.]+)";\n', re.MULTILINE)
 

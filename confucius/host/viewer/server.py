@@ -8,9 +8,10 @@ from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 from confucius.errors import SetupError
+from confucius.events.types import Json
 from confucius.host.viewer.page import page
 from confucius.host.viewer.source import Source, encode
 
@@ -62,7 +63,8 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self) -> None:
-        secret, slash, path = self.path.partition("?")[0].removeprefix("/").partition("/")
+        address, _, query = self.path.partition("?")
+        secret, slash, path = address.removeprefix("/").partition("/")
         if not names_this_machine(self.headers.get("Host", "")):
             self._send(HTTPStatus.FORBIDDEN, b"The report answers only at 127.0.0.1 and localhost.")
         elif not (slash and secrets.compare_digest(secret.encode(), self.server.secret.encode())):
@@ -70,12 +72,20 @@ class _Handler(BaseHTTPRequestHandler):
         elif not path:
             self._send(HTTPStatus.OK, self.server.page, "text/html")
         else:
-            self._send_document(unquote(path))
+            self._send_document(unquote(path), dict(parse_qsl(query)))
 
-    def _send_document(self, key: str) -> None:
+    def _document(self, key: str, query: dict[str, str]) -> Json | None:
         source = self.server.source
+        if key == "index":
+            return source.index(_PATIENCE)
+        for number in range(len(source.runs)):
+            if key == f"search/{number}":
+                return source.search(number, query.get("text", ""), query.get("after", ""), _PATIENCE)
+        return source.rollout(key)
+
+    def _send_document(self, key: str, query: dict[str, str]) -> None:
         try:
-            document = source.index(_PATIENCE) if key == "index" else source.rollout(key)
+            document = self._document(key, query)
         except (SetupError, OSError) as error:
             self._send(HTTPStatus.INTERNAL_SERVER_ERROR, str(error).encode(errors="replace"))
             return

@@ -6,39 +6,62 @@ import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from confucius.events.types import Json
+from confucius.host.analysis.reader import RunReader
+from confucius.host.analysis.search import search
+from confucius.host.store.flags import MEANINGS
 from confucius.host.store.run import RunFolder
+from confucius.host.viewer.comparison import comparison, differing_settings
 from confucius.host.viewer.detail import detail
 from confucius.host.viewer.monitor import Monitor, RunState
-from confucius.host.viewer.overview import UnhurriedFailures, comparison, overview
+from confucius.host.viewer.overview import listing, overview
 from confucius.text import printable
 
 
 class Source:
     def __init__(self, runs: Sequence[RunFolder], only: str | None = None) -> None:
-        """With `only`, nothing is told of any rollout but the one of that name."""
+        """With `only`, nothing is told of any rollout but the one of that name, nor of the run as a whole."""
         self.runs, self.only = runs, only
         self._monitors = [Monitor(run) for run in runs]
-        self._failures = [UnhurriedFailures(run) for run in runs]
+        self._readers = [RunReader(run) for run in runs]
         self._lock = threading.Lock()
         self._latest: list[RunState] = []
 
     def index(self, patience: float = math.inf) -> Json:
-        """The runs as they are now. `rollouts` and `rollout` answer as of the last call.
+        """The runs as they are now. `rollouts`, `rollout` and `search` answer as of the last call.
 
-        `patience` is the seconds that may go on reading the logs of failed rollouts.
+        `patience` is the seconds that may go on reading each run's logs. The rest wait for the next call.
         """
         with self._lock:
             latest = self._latest = [self._narrowed(monitor.poll()) for monitor in self._monitors]
-            for failures in self._failures:
-                failures.deadline = time.monotonic() + patience
-            runs = list(map(overview, self.runs, _names(self.runs), latest, self._failures))
-        return {"runs": runs, "only": self.only, "comparison": comparison(*latest) if runs[1:] else None}
+            runs = [
+                {"name": name} | (_alone(reader, now) if self.only else overview(reader, now, patience))
+                for name, reader, now in zip(_names(self.runs), self._readers, latest, strict=True)
+            ]
+        compared = None
+        if runs[1:]:
+            compared = comparison(*latest) | {
+                "settings": differing_settings(*(run.info() for run in self.runs))
+            }
+        return {"runs": runs, "only": self.only, "comparison": compared, "flag_meanings": MEANINGS}
+
+    def search(self, number: int, text: str, after: str = "", patience: float = math.inf) -> Json:
+        """The matches in the rollouts whose names follow `after`. If time runs out, its `after` says where to go on."""
+        run, now, deadline = self.runs[number], self._latest[number], time.monotonic() + patience
+        folders = {name: run.rollout(*result.key) for name, result in now.results.items()}
+        folders |= {each.rollout.name: each.rollout for each in now.active}
+        names, matches = sorted((name for name in folders if name > after), reverse=True), list[Json]()
+        while names:
+            after = names.pop()
+            matches += [asdict(each) for each in search([folders[after]], text)]
+            if time.monotonic() > deadline:
+                break
+        return {"matches": matches, "after": after, "left": len(names)}
 
     def rollouts(self) -> Iterator[str]:
         for number, now in enumerate(self._latest):
@@ -65,6 +88,13 @@ class Source:
         return replace(
             now, results=results, active=[each for each in now.active if each.rollout.name == self.only]
         )
+
+
+def _alone(reader: RunReader, now: RunState) -> Json:
+    reader.failures.read(now.results.values())
+    document = listing(reader, now)
+    tasks = {row["task"] for row in document["rows"]}
+    return document | {"findings": [each for each in document["findings"] or () if each["task_id"] in tasks]}
 
 
 def _names(runs: Sequence[RunFolder]) -> list[str]:

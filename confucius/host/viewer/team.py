@@ -12,6 +12,7 @@ from confucius.host.agents.team import entries
 from confucius.host.agents.team.state import TeamState, Turn
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.viewer.transcript import DIFF_LIMIT, arrange, clip
+from confucius.text import without_escapes
 
 
 def read_team(folder: Path, *, growing: bool) -> Json | None:
@@ -91,4 +92,17 @@ def _candidate(name: str, state: TeamState) -> Json:
         "standing": judged.standing if judged else "not judged",
         "detail": clip(judged.detail) if judged else "",
         "won": bool(state.ended and state.ended.winner == name),
+        "checks": [
+            {
+                "command": clip(check.command),
+                "exit": check.exit_code,
+                "output": clip(without_escapes(check.output)),
+            }
+            for turn in state.turns.values()
+            # A test that fails is also run without the patch, and that is no check of the candidate.
+            if turn.answer
+            and turn.assigned.candidate == name
+            and turn.assigned.patch.startswith(proposed.patch)
+            for check in turn.answer.checks
+        ],
     }

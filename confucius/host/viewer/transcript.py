@@ -95,7 +95,8 @@ class _Transcript:
             {
                 "number": len(self.steps),
                 "items": [],
-                "at": at,
+                # A fork, or a resumed rollout, starts its log with steps from before it began.
+                "at": at if at >= 0 else None,
                 "cost": reply.cost,
                 "stop": reply.stop,
                 "slip": slip_of(reply),

@@ -10,6 +10,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from confucius.host.analysis.measures import cost_of, steps_of
 from confucius.host.analysis.report import format_cost, table
 from confucius.host.analysis.stats import cause
 from confucius.host.store.results import RolloutResult
@@ -107,14 +108,15 @@ def _active(each: Activity) -> Line:
 
 
 def _finished(name: str, result: RolloutResult) -> Line:
-    return Line(name, outcome(result), str(result.steps), _usd(result.cost), "", cause(result))
+    steps = "?" if steps_of(result) is None else str(result.steps)
+    return Line(name, outcome(result), steps, _usd(cost_of(result)), "", cause(result))
 
 
 def _totals(run: RunFolder, now: RunState) -> list[str]:
     info, results = run.info(), now.results.values()
     own = [result for result in results if result.parent is None]
-    costs = [result.cost for result in results] + [each.cost for each in now.active]
-    spent = sum(filter(None, costs)) + sum(result.retry_cost for result in results)
+    costs = [cost_of(result) for result in results] + [each.cost for each in now.active]
+    spent = sum(result.spent for result in results) + sum(each.cost or 0.0 for each in now.active)
     parts = [
         f"{len(own):,} of {max(len(own), info.expected):,} done",
         f"{len(now.active):,} {'running' if now.live else 'stopped'}",

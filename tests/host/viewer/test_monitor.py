@@ -4,8 +4,8 @@ import time
 import pytest
 
 from confucius.events.types import Notice, Result
+from confucius.host.viewer.comparison import comparison
 from confucius.host.viewer.monitor import Monitor
-from confucius.host.viewer.overview import comparison
 from tests.support import logs
 from tests.support.runs import make_run, result
 
@@ -72,4 +72,4 @@ def test_only_tasks_that_both_runs_graded_can_flip(tmp_path):
     compared = comparison(*(Monitor(run).poll() for run in runs))
     assert {flip["task"]: flip["change"] for flip in compared["flipped"]} == {"broke": -1, "half": 0.5}
     assert (compared["shared"], compared["unshared"]) == (3, 1)
-    assert compared["change"] == pytest.approx(-0.5 / 3)
+    assert compared["differences"][0]["value"] == "-16.7"

@@ -1,10 +1,17 @@
 """The table, and several rollouts side by side, in a real browser, on runs made by hand."""
 
+import base64
+import gzip
+import re
+
 import pytest
 from playwright.sync_api import expect
 
-from confucius.events.types import Reply
+from confucius.events.types import Reply, Usage
 from confucius.host.store.checks import Finding, write_findings
+from confucius.host.store.choices import Choice, write_choices
+from confucius.host.store.provenance import Origin
+from confucius.host.store.task import Grading, Task
 from tests.support import logs
 from tests.support.browser import as_file, press, serving
 from tests.support.runs import confucius, make_run, result
@@ -89,7 +96,7 @@ def test_a_tasks_rollouts_stand_side_by_side_with_what_sets_them_apart(page, tmp
     page.goto(as_file(run))
     expect(page.locator("a.bar")).to_have_text("a1 / 2")
     page.locator("a.bar").click()
-    expect(page.locator(".about").first).to_have_text("1 of 2 rollouts earned a reward")
+    expect(page.locator(".about").first).to_have_text("1 of 2 rollouts resolved it")
     table = [row.locator("th, td").all_text_contents() for row in page.locator(".matrix tr").all()]
     changed = "+1\N{MINUS SIGN}1"
     assert table[:3] == [["", "#1", "#0"], ["Reward", "1", "0"], ["Why", "resolved", "tests failed"]]
@@ -110,7 +117,7 @@ def test_flags_slips_tests_passed_and_what_the_logs_show_are_on_the_page(page, t
     logs.finished(run, "tried", logs.long_log(1))
     with serving(run) as url:
         page.goto(url)
-        expect(page.locator(".figure").nth(1)).to_contain_text("0.0% over all 4 selected")
+        expect(page.locator(".figure").first).to_contain_text("0.0%over all 4 selected")
         page.get_by_role("button", name="made no edit").click()
         expect(ids(page)).to_have_text(["idle#0"])
         expect(page.locator(".rows .mark")).to_have_text(["equals everything", "slips"])
@@ -121,10 +128,124 @@ def test_flags_slips_tests_passed_and_what_the_logs_show_are_on_the_page(page, t
         expect(page.locator(".step.current .badge")).to_have_text("slip: a call written as text")
 
 
-def test_two_runs_get_the_paired_test(page, tmp_path):
-    runs = [make_run(tmp_path / f"{ok}", [result(f"t{n}", 0, ok) for n in range(30)]) for ok in (False, True)]
+def test_a_comparison_opens_with_the_paired_interval_and_what_else_differs(page, tmp_path):
+    """Each run's own interval overlaps the other's."""
+
+    def run(name, solved, cost, **settings):
+        results = [
+            result(f"t{n}", 0, n < solved, cost=cost + n % 2 * cost, steps=1, tokens=Usage(int(cost * 1000)))
+            for n in range(100)
+        ]
+        return make_run(tmp_path / name, results, settings={"model": "m", **settings})
+
+    runs = run("a", 50, 1.0, max_steps=50, notes=False), run("b", 62, 2.0, max_steps=100, notes=False)
     page.goto(as_file(*runs))
-    expect(page.locator(".page")).to_contain_text("B is better than A, by 100.0 points")
+    expect(page.locator(".paired")).to_contain_text(
+        "B is significantly betterB is better than A, by 12.0 points"
+    )
+    figures = page.locator(".page > .figures .figure")
+    expect(figures.locator(".value")).to_have_text(
+        ["+12.0 points", "+1.500 USD a rollout", "+1,000 a rollout", "+0.0 s a rollout"]
+    )
+    low, high = re.search(
+        r"\+12\.0 \[(\S+), (\S+)\]", confucius("report", *(each.path for each in runs)).stdout
+    ).groups()
+    expect(figures.first).to_contain_text(f"95% interval {low} to {high}")
+    expect(figures.first).to_be_in_viewport(ratio=1)
+    expect(page.locator(".differing tr")).to_have_text(["AaBb", "max_steps50100"])
+
+
+def test_an_unfinished_run_leads_with_its_score_and_has_its_best_of_k(page, tmp_path):
+    results = [result(f"t{n}", number) for n in range(3) for number in (0, 1)]
+    run = make_run(tmp_path, results, tasks=10, rollouts=2)
+    write_choices(run, [Choice(f"t{n}", 1, {"0": 0.0, "1": 0.0}, "verified") for n in range(2)])
+    page.goto(as_file(run))
+    expect(page.locator(".figure .label")).to_contain_text(["Score", "Best of 2", "pass@1"])
+    expect(page.locator(".figure .value")).to_contain_text(["30.0%", "20.0%", "100.0%"])
+    expect(page.locator(".figure").first).to_contain_text("Score30.0%over all 10 selected tasks")
+    expect(page.locator(".warnings")).to_contain_text("Incomplete: 14 of 20")
+    printed = confucius("report", run.path).stdout
+    for number in re.findall(r"[\d.]+%|\$[\d.]+", " ".join(page.locator(".figure > *").all_text_contents())):
+        assert number in printed
+
+
+def test_what_nobody_knows_is_not_shown_as_zero(page, tmp_path):
+    given = [result(f"t{n}", reason="given", cost=None) for n in range(3)]
+    known = [result(f"t{n}", steps=3, seconds=n, tokens=Usage(900 + n)) for n in range(3)]
+    page.goto(as_file(make_run(tmp_path / "given", given, agent="none"), make_run(tmp_path / "run", known)))
+    expect(page.locator(".page > .figures .value")).to_have_text(["+0.0 points", *["unknown"] * 3])
+    press(page, "v")
+    expect(page.locator(".figure .value")).to_have_text(["100.0%", "100.0%", *["unknown"] * 3])
+    expect(page.locator(".rows .row").first.locator(".number")).to_have_text(["\N{EN DASH}"] * 4)
+    press(page, "Enter")
+    expect(page.locator(".about")).to_have_text("cost unknown")
+    press(page, "4")
+    for name in ("steps", "cost", "seconds", "output tokens"):
+        expect(page.locator(f"dt:text-is('{name}') + dd")).to_have_text("unknown")
+
+
+def test_at_900_pixels_causes_signs_and_flags_are_whole_or_have_a_tooltip(page, tmp_path):
+    more = {"status": "limit", "reason": "max_steps", "slips": 1, "notes": True, "weights_version": "7"}
+    flags = ["searched_for_answer", "special_cased_tests"]
+    run = make_run(tmp_path, [result("a", 0, False, flags=flags, reward=0.25, **more)])
+    run.add_task(
+        Task("a", "Fix.", "image", Grading("own", "pytest", gold_patch=logs.PATCH.replace("calc", "b")))
+    )
+    logs.finished(run, "a", logs.long_log(1))
+    page.set_viewport_size({"width": 900, "height": 900})
+    page.goto(as_file(run))
+    expect(page.locator(".bar", has_text="edited none of the gold patch's files")).to_be_visible()
+    cut = "all => all.filter(each => each.scrollWidth > each.clientWidth).map(each => each.textContent)"
+    assert page.locator("html, .bar > span").evaluate_all(cut) == []
+    for part in page.locator(".rows .cell:nth-child(3) > *").all():
+        part.hover()
+        expect(part).to_be_in_viewport(ratio=1)
+        assert not part.evaluate(
+            f"part => ({cut})([part]).length"
+        ) or part.inner_text() in part.get_attribute("title")
+    expect(page.get_by_title("Flagged: searched for answer, special cased tests")).to_be_in_viewport(ratio=1)
+
+
+def test_a_click_on_a_cause_brings_its_rollouts_into_view(page, tmp_path):
+    results = [
+        result(f"t{n // 2}", n % 2, n % 3 == 0, repo=f"r{n % 20}", status="limit", reason=f"reason{n % 14}")
+        for n in range(500)
+    ]
+    page.goto(as_file(make_run(tmp_path, results)))
+    expect(page.locator(".head")).not_to_be_in_viewport()
+    page.get_by_role("button", name="limit: reason2").click()
+    expect(page.locator(".matching")).to_have_text("24 of 500")
+    for row in page.locator(".rows .row").all()[:15]:
+        expect(row).to_be_in_viewport(ratio=1)
+        expect(row).to_contain_text("limit: reason2")
+
+
+def test_side_by_side_the_headings_stay_and_a_reward_is_beside_its_lack(page, tmp_path):
+    run = make_run(tmp_path, [result("a", number, number < 4) for number in range(6)])
+    for number in range(6):
+        logs.finished(run, "a", logs.long_log(12), number)
+    page.goto(as_file(run) + "#task=a")
+    expect(page.locator(".column > header h2")).to_have_text(["#0", "#4", "#1", "#5", "#2", "#3"])
+    page.locator("[data-step='9']").first.scroll_into_view_if_needed()
+    page.evaluate("scrollBy(0, 1e6)")
+    for heading, outcome in zip(
+        page.locator(".column > header").all(), ("resolved", "unresolved"), strict=False
+    ):
+        expect(heading.locator(".badge")).to_have_text(outcome)
+        expect(heading).to_be_in_viewport(ratio=1)
+        assert heading.bounding_box()["y"] >= page.locator("#bar").bounding_box()["height"]
+
+
+def test_a_file_of_one_rollout_of_a_check_tells_of_no_other_task(tmp_path):
+    origin = Origin(flags="--only mine,private")
+    run = make_run(tmp_path / "run", [result("mine"), result("private")], agent="check", origin=origin)
+    write_findings(run, [Finding(task, False, "flaky", f"Of {task}.") for task in ("mine", "private")])
+    for task in ("mine", "private"):
+        logs.finished(run, task, logs.long_log(1))
+    confucius("view", run.path / "mine", "--out", out := tmp_path / "one.html")
+    packed = re.findall(r'application/gzip" id="[^"]*">([^<]*)', out.read_text())
+    held = b"".join(gzip.decompress(base64.b64decode(each)) for each in packed)
+    assert b"Of mine." in held and b"private" not in held
 
 
 def test_a_check_lists_its_unusable_tasks_first_and_gives_no_score(page, tmp_path):
@@ -146,3 +267,9 @@ def test_a_check_lists_its_unusable_tasks_first_and_gives_no_score(page, tmp_pat
     expect(page.locator(".matrix tr", has_text="Model").locator("td")).to_have_text(
         ["answer/gold", "answer/none"]
     )
+    expect(page.locator(".finding")).to_have_text("Unusable: passes already<b>No answer</b> earns 1.")
+    expect(page.locator(".finding")).to_be_in_viewport(ratio=1)
+    logs.finished(run, "b", logs.long_log(1))
+    confucius("view", run.path / "b", "--out", out := tmp_path / "one.html")
+    page.goto(out.as_uri())
+    expect(page.locator(".finding")).to_contain_text("Unusable: passes already")

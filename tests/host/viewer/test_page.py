@@ -36,7 +36,7 @@ def run(tmp_path):
 
 def test_the_overview_scores_sorts_and_filters_and_its_address_keeps_all_that(page, run):
     page.goto(as_file(run))
-    expect(page.locator(".figure").first).to_have_text("pass@133.3%95% interval 6.1% to 79.2%")
+    expect(page.locator(".figure").nth(1)).to_contain_text("pass@133.3%95% interval 6.1% to 79.2%")
     expect(page.locator(".figure").nth(2)).to_contain_text(re.compile(r"\$3\.25.*unknown for 1 of 4"))
     expect(page.locator(".causes .bar")).to_have_text(
         ["tests failed1", "limit: max steps1", "no reward: infrastructure1"]

@@ -1,11 +1,12 @@
 """Copying, finding and following in a real browser, on logs made by hand."""
 
 import re
+import time
 
 import pytest
 from playwright.sync_api import expect
 
-from confucius.events.types import Compaction, Notice, Result
+from confucius.events.types import Compaction, End, Notice, Result
 from tests.support import logs
 from tests.support.browser import as_file, press, serving
 from tests.support.runs import make_run, result
@@ -120,6 +121,45 @@ def test_escape_ends_a_search_in_the_box_and_on_the_page(page, tmp_path):
         press(page, "u")
 
 
+def test_find_shows_the_first_match_while_typing_and_escape_after_enter_stays_there(page, tmp_path):
+    output = "".join(f"set_cookie {n}\n" if n == 140 else f"other {n}\n" for n in range(200))
+    events = logs.long_log(20)[:-1]
+    opened(page, tmp_path, [*events, *logs.step("cat response.py", output), *events[2:]])
+    press(page, "/ s e t _ c")
+    settled(page)
+    assert page.evaluate(CHOSEN) == {"line": "set_cookie 140", "top": pytest.approx(450, abs=300)}
+    press(page, "Enter Escape")
+    expect(page.get_by_role("searchbox")).to_have_value("")
+    expect(page.locator(".step:visible")).to_have_count(42)
+    settled(page)
+    expect(page.locator(".step.current")).to_have_attribute("data-step", "21")
+    expect(page.locator(".step.current")).to_be_in_viewport()
+    press(page, "Escape")
+    expect(page.locator(".rows .row")).to_have_count(1)
+
+
+def test_the_step_outlasts_a_reload_on_another_tab(page, tmp_path):
+    opened(page, tmp_path, logs.long_log(30))
+    page.locator(".outline .entry").nth(21).click()
+    press(page, "2")
+    page.reload()
+    page.get_by_role("tab", name="Steps").click()
+    expect(page.locator("[data-step='21'] .command")).to_be_in_viewport()
+
+
+def test_an_inherited_step_names_its_parent_and_has_no_time_before_the_start(page, tmp_path):
+    results = [result("a"), result("a", 1, parent=0, fork_step=1), result("a", 2, resumed_step=1)]
+    run, past = make_run(tmp_path, results), logs.step("ls", time=time.time() - 18)
+    for number in (1, 2):
+        logs.finished(run, "a", [*logs.opening(), *past, *logs.step("pwd")], number)
+    url = as_file(run)
+    for number, note in ((1, "inherited from #0"), (2, "before it was resumed")):
+        page.goto(f"{url}#rollout=a.{number}")
+        expect(page.locator("[data-step='1'] > header")).to_contain_text(note)
+        expect(page.locator("[data-step='1'] > header")).not_to_contain_text("at ")
+        expect(page.locator("[data-step='2'] > header")).to_contain_text(re.compile(r"at \d"))
+
+
 def test_a_steps_link_opens_that_step_whichever_tab_the_page_began_on(page, tmp_path):
     opened(page, tmp_path, logs.long_log(9))
     press(page, "2")
@@ -202,3 +242,25 @@ def test_a_refresh_leaves_the_step_list_and_an_unfolded_running_command_as_they_
     settled(page)
     expect(step).to_contain_text("line_11 ")
     assert outline.evaluate("list => list.scrollTop") == 200
+
+
+@pytest.mark.release
+def test_following_outlasts_a_look_at_the_patch_and_ends_at_the_verdict(page, live):
+    run, log = live
+    press(page, "G")
+    for _ in range(3):
+        page.evaluate("scrollBy(0, 1e6)")
+        settled(page)
+    page.get_by_role("tab", name="Patch").click()
+    logs.append(log, Result("c", "bash", HEREDOC), logs.call(HEREDOC))
+    expect(page.get_by_role("tab", name="Steps")).to_have_text("Steps62")
+    page.get_by_role("tab", name="Steps").click()
+    logs.append(log, Result("c", "bash", HEREDOC), *logs.step(HEREDOC), End("finished", "done"))
+    expect(page.locator(".ending")).to_be_in_viewport()
+    run.add_result(
+        result("a", 0, False, verdict="tests_failed", tests_fixed=1, tests_to_fix=2, tests_broken=0)
+    )
+    expect(page.locator(".closing")).to_have_text(
+        "unresolvedReward 0tests failedTests: 1 of 2 fixed, 0 broken"
+    )
+    expect(page.locator(".closing")).to_be_in_viewport(ratio=1)

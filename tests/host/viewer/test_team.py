@@ -73,6 +73,25 @@ def test_a_coders_patch_is_its_own_and_the_teams_names_the_winner(page, rollout)
             expect(page.get_by_role("tabpanel").locator(".line.added")).to_contain_text(line)
 
 
+@pytest.mark.slow
+def test_a_rejected_candidates_tests_are_its_own_checks_and_not_the_winners_grade(page, rollout):
+    patch = logs.PATCH.replace("a + b", "a * b")
+    TeamLog(rollout).append(
+        *turn("three", "coder", 110, 120, candidate="c2"),
+        Proposed(candidate="c2", patch=patch),
+        *turn("with", "verifier", 120, 122, [Check("sh near.sh", 1, "6 != 5")], candidate="c2", patch=patch),
+        *turn("without", "verifier", 122, 124, [Check("sh near.sh", 0, "fine")], candidate="c2"),
+        Judged(candidate="c2", standing="rejected"),
+    )
+    with serving(RunFolder.of(rollout)) as url:
+        page.goto(f"{url}#rollout=a.0&tab=tests&turn=three")
+        expect(page.get_by_role("tab", name="Tests")).to_have_text("Tests0 of 1 checks passed")
+        expect(page.get_by_role("tabpanel").locator(".call")).to_have_text(["checkexit 1sh near.sh6 != 5"])
+        expect(page.get_by_role("tabpanel")).not_to_contain_text("All the task's tests pass")
+        page.goto(f"{url}#rollout=a.0&tab=tests")
+        expect(page.get_by_role("tabpanel")).to_contain_text("All the task's tests pass")
+
+
 def test_a_damaged_team_log_opens_with_the_rest(rollout):
     file = TeamLog(rollout).path
     file.write_text("nonsense\n" + file.read_text() + '{"torn')

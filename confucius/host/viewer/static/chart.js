@@ -1,14 +1,8 @@
 // Context size, cache hits and cost by step, with compactions marked.
 
 import { h, refill, share, svg } from "./dom.js";
-import { compact, count, usd } from "./format.js";
+import { compact, count, roundedUp, usd } from "./format.js";
 import { stepHas } from "./steps.js";
-
-function roundedUp(value, digits = [1, 1.2, 1.6, 2, 3, 4, 5, 6, 8]) {
-  if (value <= 0) return 1;
-  const unit = 10 ** Math.floor(Math.log10(value));
-  return [...digits, 10].map((each) => each * unit).find((each) => each >= value) ?? value;
-}
 
 export function contextChart(allSteps, choose) {
   const steps = allSteps.slice(1);

@@ -7,6 +7,17 @@ import { link } from "./route.js";
 import { virtualTable } from "./table.js";
 import { badge, figure, taskName } from "./widgets.js";
 
+/** Why a check found a task unusable. Its rollouts alone may all look well. */
+export function findingView(run, task) {
+  const finding = run.findings?.find((each) => each.task_id === task);
+  if (!finding || finding.usable) return null;
+  return h(
+    ".verdict.bad.finding",
+    h("strong.cause", `Unusable: ${words(finding.why)}`),
+    h("p", finding.detail),
+  );
+}
+
 export function checkPage(number, run, signal) {
   const findings = new Map(run.findings.map((each) => [each.task_id, each]));
   const tasks = [...new Set([...findings.keys(), ...run.rows.map((row) => row.task)])].map((task) => {
@@ -26,7 +37,7 @@ export function checkPage(number, run, signal) {
         key: "detail",
         title: "Why",
         width: "minmax(200px, 6fr)",
-        cell: (row) => h("span", { title: row.detail }, row.detail),
+        cell: (row) => h("span", row.detail),
       },
     ],
     id: (row) => row.task,

@@ -1,17 +1,17 @@
 // Two runs side by side, the tasks that flipped, and one such task's two rollouts.
 
 import { h } from "./dom.js";
-import { count, duration, percent, plural, words } from "./format.js";
+import { count, plural, words } from "./format.js";
 import { rolloutColumn } from "./group.js";
-import { aboutRun } from "./overview.js";
+import { aboutRun, causeTone } from "./overview.js";
 import { link } from "./route.js";
 import { virtualTable } from "./table.js";
-import { badge, bar, figure, nothing, panel, scoreFigure, taskName, warnings } from "./widgets.js";
+import { badge, bar, figuresView, nothing, panel, taskName, warnings } from "./widgets.js";
 
 const runLetter = (number) => h("span.letter", "AB"[number]);
 
 export function comparePage({ runs, comparison }, signal) {
-  const { flipped, shared, unshared, change, finding } = comparison;
+  const { flipped, shared, unshared } = comparison;
   const byTask = runs.map((run) => Map.groupBy(run.rows, (row) => row.task));
   const side = (run, number) => ({
     key: "ab"[number],
@@ -43,23 +43,16 @@ export function comparePage({ runs, comparison }, signal) {
     signal,
   });
   table.show([...flipped].sort((a, b) => a.change - b.change));
-  const better = flipped.filter((flip) => flip.change > 0).length;
-  const points =
-    change === null
-      ? ""
-      : `, which moves pass@1 by ${change < 0 ? "−" : "+"}${Math.abs(change * 100).toFixed(1)} points`;
-  const account =
-    `Of ${plural(shared, "task")} that both graded, B does better on ${count(better)} and worse on ${count(flipped.length - better)}${points}.` +
-    (unshared ? ` Left out: ${plural(unshared, "task")} that only one graded.` : "");
-  const causes = [...new Set(runs.flatMap((run) => Object.keys(run.summary.causes)))];
-  const most = Math.max(...runs.flatMap((run) => Object.values(run.summary.causes)));
+  const account = unshared > 0 && `Left out: ${plural(unshared, "task")} that only one run graded.`;
+  const causes = [...new Set(runs.flatMap((run) => Object.keys(run.causes)))];
+  const most = Math.max(...runs.flatMap((run) => Object.values(run.causes)));
   const element = h(
     ".page",
+    pairedView(runs, comparison),
     h(
       ".pair.aligned",
       runs.map((run, number) => runColumn(run, number, causes, most)),
     ),
-    panel("Paired comparison", h("p", finding)),
     h(".tools", h("h2", "Tasks that flipped"), h("span.muted", account)),
     table.element,
   );
@@ -72,14 +65,41 @@ export function comparePage({ runs, comparison }, signal) {
   };
 }
 
+/** Each run's own interval can overlap the other's although they differ, so this comes first. */
+function pairedView(runs, { word, tone, finding, differences, settings }) {
+  const setting = ([name, ...values]) =>
+    h(
+      "tr",
+      h("th", { scope: "row" }, name),
+      values.map((value) => h("td", h("code", value))),
+    );
+  return [
+    h(`.verdict.paired.${tone}`, h("strong.cause", word), h("p", finding)),
+    figuresView(differences),
+    panel(
+      "Settings that differ",
+      settings.length
+        ? h(
+            "table.matrix.differing",
+            h(
+              "tr",
+              h("td"),
+              runs.map((run, number) => h("th", runLetter(number), run.name)),
+            ),
+            settings.map(setting),
+          )
+        : h("p.muted", "None."),
+    ),
+  ];
+}
+
 function runColumn(run, number, causes, most) {
-  const { summary } = run;
   const line = (cause) =>
     h(
       ".bar",
       h("span", words(cause)),
-      bar((summary.causes[cause] ?? 0) / most, cause.startsWith("no reward") ? "warn" : "bad"),
-      h("span.number", count(summary.causes[cause] ?? 0)),
+      bar((run.causes[cause] ?? 0) / most, causeTone(cause)),
+      h("span.number", count(run.causes[cause] ?? 0)),
     );
   return h(
     ".column",
@@ -88,21 +108,7 @@ function runColumn(run, number, causes, most) {
       h("h1", runLetter(number), h("a", { href: link({ run: number }) }, run.name)),
       h(".about", aboutRun(run)),
     ),
-    h(
-      ".figures",
-      scoreFigure(summary.pass_at_1),
-      figure(
-        "Cost",
-        run.cost.split(" + ")[0],
-        run.cost.split(" + ")[1] ?? "",
-        `${percent(summary.cache_hit_rate)} cache hits`,
-      ),
-      figure(
-        "Mean rollout",
-        [summary.mean_steps.toFixed(1), h("small", " steps")],
-        duration(summary.mean_seconds),
-      ),
-    ),
+    figuresView(run.figures),
     panel(
       "Failures by cause",
       causes.length ? h(".bars", causes.map(line)) : nothing("No rollout has failed."),
@@ -122,13 +128,13 @@ export function contrasting({ runs, comparison }, task) {
 }
 
 export function taskPage(runs, rows, details) {
-  const address = (number, step) => link({ run: number, rollout: rows[number].name, step });
+  const address = (number, fields) => link({ run: number, rollout: rows[number].name, ...fields });
   const title = (row, number) => [
     runLetter(number),
     h("a", { href: address(number) }, `${runs[number].name} #${row.number}`),
   ];
   const column = (row, number) =>
-    rolloutColumn(title(row, number), (step) => address(number, step), row, details[number]);
+    rolloutColumn(title(row, number), (fields) => address(number, fields), row, details[number]);
   const element = h(
     ".page.wide",
     h("header.title", h("h1", rows[0].task)),

@@ -13,16 +13,25 @@ export async function loadRollout(run, row) {
   return fetched(key, "doing" in row ? null : JSON.stringify(row));
 }
 
-async function fetched(key, edition = null) {
-  const last = lastFetched.get(key);
-  if (edition && last?.edition === edition) return last.value;
-  const headers = last ? { "If-None-Match": last.tag } : {};
-  const response = await fetch(key.split("/").map(encodeURIComponent).join("/"), { headers }).catch(() => {
+/** The next matches of a search of the logs, from the server. */
+export const loadMatches = async (run, text, after) =>
+  (await asked(`search/${run}?${new URLSearchParams({ text, after })}`)).json();
+
+async function asked(address, headers) {
+  const response = await fetch(address, { headers }).catch(() => {
     throw new Error(
       "The server does not answer. Run `confucius view` again, and open the address it prints.",
     );
   });
   if (!response.ok && response.status !== 304) throw new Error(await response.text());
+  return response;
+}
+
+async function fetched(key, edition = null) {
+  const last = lastFetched.get(key);
+  if (edition && last?.edition === edition) return last.value;
+  const headers = last ? { "If-None-Match": last.tag } : {};
+  const response = await asked(key.split("/").map(encodeURIComponent).join("/"), headers);
   const entry = response.ok ? { tag: response.headers.get("ETag"), value: await response.json() } : last;
   lastFetched.delete(key);
   lastFetched.set(key, { ...entry, edition });

@@ -48,11 +48,15 @@ export function diffView(text) {
   return all.length > 5 ? folded(draw, `Show all ${plural(all.length, "file")}`, text) : draw(true);
 }
 
-/** A whole patch, as a list of its files. They start folded if there is much to read. */
-export function fileList(text) {
+/** A whole patch, as a list of its files. They start folded if there is much to read, except at `cited`: {file, line}. */
+export function fileList(text, cited) {
   const files = parseDiff(text);
   const short = files.length === 1 || files.flatMap((file) => file.lines).length <= MOST_OPEN_LINES;
-  const views = files.map((file) => fileView(file, MOST_OPEN_LINES, short));
+  const views = files.map((file) =>
+    file.path === cited?.file
+      ? fileView(file, Infinity, true, Number(cited.line))
+      : fileView(file, MOST_OPEN_LINES, short),
+  );
   function toggleAll() {
     const open = views.some((view) => !view.open);
     for (const view of views) view.open = open;
@@ -65,9 +69,13 @@ export function fileList(text) {
   );
 }
 
-function fileView(file, most, open) {
+function fileView(file, most, open, cited) {
   const line = ([kind, before, after, text]) =>
-    h(`.line.${kind}`, { "data-before": before, "data-after": after }, h("span", text));
+    h(
+      after === cited ? `.line.${kind}.cited` : `.line.${kind}`,
+      { "data-before": before, "data-after": after },
+      h("span", text),
+    );
   const draw = (whole) =>
     h(
       ".lines",

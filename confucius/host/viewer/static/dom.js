@@ -33,3 +33,12 @@ export function refill(element, ...parts) {
 }
 
 export const share = (fraction) => `${fraction * 100}%`;
+
+// Whatever is cut short to fit says all of itself in a tooltip.
+addEventListener("pointerover", ({ target }) => {
+  for (let element = target; element instanceof HTMLElement; element = element.parentElement) {
+    if (element.scrollWidth > element.clientWidth && getComputedStyle(element).textOverflow === "ellipsis") {
+      element.title ||= element.textContent;
+    }
+  }
+});

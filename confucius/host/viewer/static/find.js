@@ -5,6 +5,8 @@ import { foldsIn } from "./fold.js";
 const NOT_CONTENT = "header, button, .end";
 const BLOCKS = "p, pre, div, .tool, .path, .argument";
 
+export const literally = (text, flags) => new RegExp(text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), flags);
+
 /** Where `pattern` matches in a card. A match may span inline elements, but not two blocks. */
 function rangesIn(card, pattern) {
   const walker = document.createTreeWalker(card, NodeFilter.SHOW_TEXT);
@@ -41,7 +43,9 @@ export function finder(cards, signal) {
   CSS.highlights?.set("match", marked).set("chosen", chosen);
   const opened = new Set();
   const inSight = new Set();
-  let byCard = new Map();
+  let byCard = new Map(),
+    frame;
+  const stopRevealing = () => cancelAnimationFrame(frame);
 
   // A browser slows down under many thousands of marks, so only the steps near the screen have theirs.
   function paint() {
@@ -63,7 +67,7 @@ export function finder(cards, signal) {
    * `unfolding` opens what hides one, and closes what only hid an earlier search's, except in `kept`.
    */
   function search(wanted, unfolding, kept) {
-    const pattern = wanted && new RegExp(wanted.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "gi");
+    const pattern = wanted && literally(wanted, "gi");
     const holds = (fold) => pattern && fold.text.search(pattern) >= 0;
     for (const fold of unfolding ? opened : []) {
       if (!holds(fold) && opened.delete(fold) && !kept?.contains(fold.element)) fold.set(false);
@@ -85,10 +89,11 @@ export function finder(cards, signal) {
 
   /** Puts a match at a height on the screen. Steps get their true heights only once they are near it. */
   function reveal(match, height = innerHeight / 2, tries = 3) {
+    stopRevealing();
     if (signal.aborted || !match.startContainer.isConnected) return;
     scrollBy(0, boxOf(match).top - height);
-    if (tries) requestAnimationFrame(() => reveal(match, height, tries - 1));
+    if (tries) frame = requestAnimationFrame(() => reveal(match, height, tries - 1));
   }
 
-  return { search, choose, reveal, heightOf: (match) => boxOf(match).top };
+  return { search, choose, reveal, stopRevealing, heightOf: (match) => boxOf(match).top };
 }

@@ -1,47 +1,65 @@
 // Rollouts of one task side by side: what sets them apart, then each one's verdict, patch and steps.
 
+import { findingView } from "./check.js";
 import { diffStat, parseDiff } from "./diff.js";
 import { h } from "./dom.js";
-import { count, duration, plural, usd, words } from "./format.js";
-import { patchView, verdictView } from "./rollout.js";
+import { count, decimal, plural, words } from "./format.js";
+import { flagsView, rewardView, testsSummary } from "./reward.js";
+import { patchView, spending, verdictView } from "./rollout.js";
 import { link } from "./route.js";
 import { endView, stepHeadline, stepView } from "./steps.js";
-import { badge, marks, panel, testsPassed, warnings } from "./widgets.js";
+import { badge, flagSign, marks, panel, warnings } from "./widgets.js";
 
 export const MOST_COLUMNS = 32;
 
-/** The task's rollouts, best reward first. Of too many, the middle ones are left out. */
+/** The task's rollouts, best and worst in turn, so that neighbours differ. Of too many, the middle ones are left out. */
 export function groupOf(run, task) {
-  const rows = run.rows
-    .filter((row) => row.task === task)
-    .sort((a, b) => (b.reward ?? -1) - (a.reward ?? -1) || a.number - b.number);
-  return rows.toSpliced(MOST_COLUMNS / 2, rows.length - MOST_COLUMNS);
+  const rows = run.rows.filter((row) => row.task === task).sort((a, b) => a.number - b.number);
+  const ranked = rows.filter((row) => typeof row.reward === "number");
+  const others = rows.filter((row) => !ranked.includes(row));
+  const inTurn = [];
+  for (let sign = -1; ranked.length; sign = -sign) {
+    inTurn.push(ranked.sort((a, b) => sign * (a.reward - b.reward) || a.number - b.number).shift());
+  }
+  return [...inTurn, ...others].slice(0, MOST_COLUMNS);
 }
 
-/** `title` is the heading's content, and `address(step)` leads to the rollout's own page. */
+/** `title` is the heading's content, and `address(fields)` leads to a place on the rollout's own page. */
 export function rolloutColumn(title, address, row, detail) {
   const { transcript } = detail;
-  const about = [plural(row.steps, "step"), usd(row.cost), duration(row.seconds)];
   return h(
     ".column",
     h(
-      "header.title",
+      "header.title.stays",
       h("h2", title),
       badge(row.outcome),
-      marks(row),
-      h(
-        ".about",
-        about.map((text) => h("span", text)),
-      ),
+      typeof row.reward === "number" && h("span.muted", `reward ${decimal(row.reward)}`),
+      flagSign(row),
     ),
-    h("", verdictView(row, detail), warnings(transcript.problems)),
+    h(
+      ".content.verdicts",
+      h(
+        ".title",
+        h(
+          ".about",
+          spending(row).map((text) => h("span", text)),
+        ),
+        marks(row),
+      ),
+      verdictView(row, detail),
+      rewardView(detail.result),
+      flagsView(detail.result, address),
+      warnings(transcript.problems),
+    ),
     h(".content", h("h2", "Patch"), patchView(row, detail.patch)),
     h(
       ".content",
       h("h2", "Steps"),
       h(
         ".steps",
-        transcript.steps.slice(detail.team ? 0 : 1).map((step) => stepView(step, address(step.number))),
+        transcript.steps
+          .slice(detail.team ? 0 : 1)
+          .map((step) => stepView(step, address({ step: step.number }), row)),
       ),
       endView(transcript.end),
     ),
@@ -70,17 +88,18 @@ function differences(rows, details, address) {
   }
   function partingCall(row, index) {
     const step = details[index].transcript.steps[parting];
-    return step ? h("a", { href: address(row, parting) }, h("code", stepHeadline(step))) : "had ended";
+    return step
+      ? h("a", { href: address(row, { step: parting }) }, h("code", stepHeadline(step)))
+      : "had ended";
   }
   const lines = [
-    [
-      "Reward",
-      (row) => h(`strong.${row.reward ? "plus" : row.reward === 0 ? "minus" : "muted"}`, count(row.reward)),
-    ],
+    ["Reward", (row) => h("strong", decimal(row.reward))],
+    rows.some((row) => row.reward !== row.base_reward) && ["Base reward", (row) => decimal(row.base_reward)],
+    rows.some((row) => row.version !== rows[0].version) && ["Version", (row) => row.version],
     models.size > 1 && ["Model", (_, index) => details[index].result?.model],
     ["Why", (row, index) => words(row.cause || details[index].result?.verdict || row.outcome)],
-    ["Tests passed", (_, index) => testsPassed(details[index].result) || "–"],
-    rows.some((row) => row.marks.length) && ["Marks", marks],
+    ["Tests", (_, index) => testsSummary(details[index].result) || "–"],
+    rows.some((row) => row.marks.length || row.flags.length) && ["Marks", marks],
     rows.some((row) => row.signs.length) && ["The log shows", (row) => row.signs.join("; ")],
     ["Steps", (row) => count(row.steps)],
     parting && [`They part at step ${parting}`, partingCall],
@@ -107,13 +126,13 @@ function differences(rows, details, address) {
 
 export function groupPage(number, run, rows, details) {
   const { task } = rows[0];
-  const address = (row, step) => link({ run: number, rollout: row.name, step });
+  const address = (row, fields) => link({ run: number, rollout: row.name, ...fields });
   const all = run.rows.filter((row) => row.task === task);
-  const rewarded = `${count(all.filter((row) => row.reward > 0).length)} of ${plural(all.length, "rollout")} earned a reward`;
+  const resolved = `${count(all.filter((row) => row.outcome === "resolved").length)} of ${plural(all.length, "rollout")} resolved it`;
   const column = (row, index) =>
     rolloutColumn(
       h("a", { href: address(row) }, `#${row.number}`),
-      (step) => address(row, step),
+      (fields) => address(row, fields),
       row,
       details[index],
     );
@@ -124,10 +143,11 @@ export function groupPage(number, run, rows, details) {
       h("h1", task),
       h(
         ".about",
-        h("span", rewarded),
+        h("span", resolved),
         all.length > rows.length && h("span", `the best and worst ${MOST_COLUMNS / 2} are shown`),
       ),
     ),
+    findingView(run, task),
     differences(rows, details, address),
     h(".pair.aligned.group", rows.map(column)),
   );

@@ -1,4 +1,4 @@
-// The keyboard. A view lists its keys as [keys, what they do, action], and the help is made from that list.
+// The keyboard. A view lists its keys as [keys, what they do, action, when], and the help is made from that list.
 
 import { h, refill } from "./dom.js";
 
@@ -29,9 +29,9 @@ addEventListener("keydown", (event) => {
   if (helpDialog.open) return void (event.key === "?" && helpDialog.close());
   if (event.target.matches("input")) return;
   if (event.key === "Enter" && event.target.matches("a, button, summary")) return;
-  for (const [keys, , action] of bindings) {
+  for (const [keys, , action, when] of bindings) {
     const position = keys.split(" ").indexOf(event.key);
-    if (position < 0) continue;
+    if (position < 0 || (when && !when())) continue;
     event.preventDefault();
     return action(position);
   }

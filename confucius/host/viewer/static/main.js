@@ -11,7 +11,9 @@ import { overviewPage } from "./overview.js";
 import { rememberPosition } from "./position.js";
 import { rolloutPage } from "./rollout.js";
 import { go, link, place } from "./route.js";
+import { searchPage } from "./search.js";
 import { restoreTheme, switchTheme } from "./theme.js";
+import { learnFlags } from "./widgets.js";
 
 const REFRESH_MS = 2000;
 const mainElement = document.getElementById("view");
@@ -19,6 +21,7 @@ const connection = h("span.minus", { role: "status" });
 // The last table that the reader saw: going back returns to its filters, and [ and ] follow its order.
 let lastList = { fields: null, order: null };
 let onScreen = { documents: [], life: new AbortController() };
+let latestIndex;
 let latestTurn = 0;
 
 /** What the address asks for: the documents that it needs, and how to draw them. */
@@ -48,6 +51,10 @@ async function resolve(fields, index) {
       up: { run: number, at: run.findings ? fields.task : rows[0].name },
     };
   }
+  if (fields.page === "logs" && !fields.rollout) {
+    const draw = (signal) => searchPage(number, () => latestIndex.runs[number], signal);
+    return { number, documents: [], draw, up: { run: number }, isList: true };
+  }
   const listPage = run.findings ? checkPage : overviewPage;
   if (!fields.rollout) return { number, documents: [index], draw: (signal) => listPage(number, run, signal) };
   const row = run.rows.find((each) => each.name === fields.rollout);
@@ -63,10 +70,11 @@ async function resolve(fields, index) {
 
 async function render(refreshing) {
   const turn = refreshing ? latestTurn : ++latestTurn;
-  let { index } = onScreen,
+  let index = latestIndex,
     route;
   try {
-    if (refreshing || !index) index = await loadIndex();
+    if (refreshing || !index) index = latestIndex = await loadIndex();
+    learnFlags(index.flag_meanings);
     route = await resolve({ rollout: index.only, ...place() }, index);
   } catch (error) {
     if (refreshing) return void refill(connection, error.message);
@@ -87,12 +95,13 @@ async function render(refreshing) {
 }
 
 function present(index, route, refreshing) {
-  const restore = refreshing && rememberPosition(mainElement, Boolean(route.row));
+  const restore = refreshing && rememberPosition(mainElement, Boolean(route.row) && !place().tab);
   onScreen.life.abort();
-  onScreen = { index, documents: route.documents, isList: !route.up, life: new AbortController() };
+  const isList = route.isList ?? !route.up;
+  onScreen = { documents: route.documents, isList, life: new AbortController() };
   const page = route.draw(onScreen.life.signal);
-  if (!route.up) lastList = { fields: place(), order: page.order, number: route.number };
-  const up = route.up && { ...(lastList.number === route.number && lastList.fields), ...route.up };
+  if (isList) lastList = { fields: place(), order: page.order, number: route.number };
+  const up = route.up && { ...(!isList && lastList.number === route.number && lastList.fields), ...route.up };
   refill(mainElement, page.element);
   document.title = `${page.title} · Confucius`;
   drawBar(index?.runs ?? [], route, up, page.title);
@@ -149,13 +158,18 @@ function drawBar(runs, route, up, title) {
   );
 }
 
+/** A large run takes longer to refresh, so it is refreshed less often, once its logs have all been read. */
+const pause = (took) =>
+  !document.hidden && !connection.textContent && latestIndex?.runs.some((run) => run.unread)
+    ? 50
+    : Math.max(REFRESH_MS, 5 * took);
+
 async function keepFresh() {
   const began = performance.now();
   try {
     if (!document.hidden) await render(true);
   } finally {
-    // A large run takes longer to refresh, so it is refreshed less often.
-    setTimeout(keepFresh, Math.max(REFRESH_MS, 5 * (performance.now() - began)));
+    setTimeout(keepFresh, pause(performance.now() - began));
   }
 }
 
@@ -165,4 +179,8 @@ addEventListener("hashchange", (event) => {
   if (onScreen.isList) lastList.fields = place(new URL(event.oldURL));
   render(false);
 });
-render(false).then(() => served && setTimeout(keepFresh, REFRESH_MS));
+// A link to the present address changes nothing, yet the reader may have scrolled away from its place.
+addEventListener("click", (event) => {
+  if (!event.defaultPrevented && event.target.closest("a")?.href === location.href) render(false);
+});
+render(false).then(() => served && setTimeout(keepFresh, pause(0)));

@@ -14,22 +14,31 @@ function pin() {
   pinnedAt = scrollY;
 }
 
+export const following = () => pinned || atPageEnd();
+
+/** Goes to the page's end, and stays there as the page grows. */
+export function followEnd() {
+  pinned = true;
+  pin();
+}
+
 new ResizeObserver(() => pinned && pin()).observe(document.body);
 addEventListener("scroll", () => (pinned &&= scrollY >= pinnedAt || atPageEnd()), { passive: true });
-for (const name of ["pointerdown", "keydown", "hashchange"]) addEventListener(name, () => (pinned = false));
+for (const name of ["pointerdown", "keydown", "hashchange"])
+  addEventListener(name, () => (pinned = false), { capture: true });
 
 /** Returns a function that puts it all back. `settle` runs before the panes get their scroll positions. */
 export function rememberPosition(root, mayFollow) {
   const { id, selectionStart, selectionEnd } = document.activeElement;
   const scrolled = scrollY;
-  const following = mayFollow && (pinned || atPageEnd());
+  const follows = mayFollow && following();
   const reopen = rememberFolds(root);
   const unfolded = [...root.querySelectorAll("details")].map((each) => each.open);
   const panes = [...root.querySelectorAll(PANES)].map((each) => [each.scrollLeft, each.scrollTop]);
   return (settle) => {
     reopen();
     root.querySelectorAll("details").forEach((each, index) => (each.open = unfolded[index] ?? each.open));
-    if ((pinned = following)) pin();
+    if ((pinned = follows)) pin();
     else scrollTo(0, scrolled);
     const focused = document.getElementById(id);
     focused?.focus({ preventScroll: true });

@@ -1,15 +1,17 @@
 // One rollout: its verdict, then its steps, patch, tests and details as tabs.
 
 import { contextChart } from "./chart.js";
+import { findingView } from "./check.js";
 import { diffStat, fileList, parseDiff } from "./diff.js";
 import { h } from "./dom.js";
 import { familyTree } from "./forks.js";
-import { compact, count, duration, moment, plural, usd, words } from "./format.js";
+import { compact, count, decimal, duration, moment, plural, usd, words } from "./format.js";
+import { flagsView, rewardView, testsSummary } from "./reward.js";
 import { amend, go, link, place } from "./route.js";
-import { candidatesView, patchOfTurn, teamLanes, turnList } from "./team.js";
+import { candidatesView, checksNote, checksView, patchOfTurn, teamLanes, turnList } from "./team.js";
 import { verbatim } from "./text.js";
 import { transcriptView } from "./transcript.js";
-import { badge, facts, marks, nothing, panel, testsPassed, tone, warnings } from "./widgets.js";
+import { badge, facts, figure, marks, nothing, panel, tone, warnings } from "./widgets.js";
 
 const STICKY_HEIGHT = 108;
 
@@ -18,23 +20,29 @@ export function rolloutPage(number, run, row, detail, signal) {
   const here = { run: number, rollout: row.name };
   const turn = team?.turns.find((each) => each.name === place().turn);
   const { transcript } = turn ?? detail;
-  const steps = transcriptView(transcript, link({ ...here, turn: turn?.name }), signal);
+  const steps = transcriptView(transcript, row, link({ ...here, turn: turn?.name }), signal);
   const shown = team ? patchOfTurn(team, turn, detail.patch) : detail;
+  const candidate = team?.candidates.find((each) => each.name === turn?.candidate);
+  // The task's own tests are run only on the candidate that was chosen.
+  const isGraded = !turn?.candidate || candidate?.won;
   const tabs = [
     {
       key: "steps",
       title: team && !turn ? "Progress" : ["Steps", h("span.muted", count(transcript.steps.length - 1))],
-      view: () => steps.element,
+      view: () => [steps.element, !turn && closingView(row, detail)],
     },
     {
       key: "patch",
       title: ["Patch", shown.patch && diffStat(parseDiff(shown.patch))],
-      view: () => [shown.heading, patchView(row, shown.patch)],
+      view: () => [shown.heading, patchView(row, shown.patch, place())],
     },
     {
       key: "tests",
-      title: ["Tests", testsNote(detail)],
-      view: () => testsView(detail),
+      title: ["Tests", isGraded ? testsNote(detail) : checksNote(candidate)],
+      view: () => [
+        turn?.candidate && checksView(candidate),
+        isGraded && [turn && h("h2", "The grade of the team's patch"), testsView(detail)],
+      ],
     },
     { key: "details", title: "Details", view: () => detailsView(row, detail.result, transcript.start) },
     team && {
@@ -53,6 +61,7 @@ export function rolloutPage(number, run, row, detail, signal) {
 
   function open(tab) {
     if (tab === opened) return;
+    if (opened === tabs[0]) steps.leave(!detail.result);
     scrolls.set(opened, scrollY);
     opened = tab;
     amend({ tab: tab === tabs[0] ? "" : tab.key });
@@ -65,6 +74,7 @@ export function rolloutPage(number, run, row, detail, signal) {
     // A tab opens where the reader left it, or else at its top.
     const top = content.getBoundingClientRect().top + scrollY - STICKY_HEIGHT;
     scrollTo(0, scrolls.get(tab) ?? Math.min(scrollY, top));
+    if (tab === tabs[0] && (!scrolls.has(tab) || place().step === "end")) steps.arrive();
   }
 
   const inSteps = (action) => (argument) => (open(tabs[0]), action(argument));
@@ -89,7 +99,10 @@ export function rolloutPage(number, run, row, detail, signal) {
         marks(row),
         h(".about", aboutRollout(number, family, row, detail)),
       ),
+      findingView(run, row.task),
       verdictView(row, detail),
+      rewardView(detail.result),
+      flagsView(detail.result, (fields) => link({ ...here, ...fields })),
       warnings([...transcript.problems, ...(team?.problems ?? [])]),
       team && teamLanes(team, here, turn),
       contextChart(transcript.steps, inSteps(steps.goTo)),
@@ -98,7 +111,7 @@ export function rolloutPage(number, run, row, detail, signal) {
     ),
   );
   const keys = [
-    ...steps.keys.map(([names, what, action]) => [names, what, inSteps(action)]),
+    ...steps.keys.map(([names, what, action, when]) => [names, what, inSteps(action), when]),
     ["1 2 3 4", "Steps, patch, tests or details", (index) => open(tabs[index])],
     team && ["5", "Candidates", () => open(tabs[4])],
     team && [
@@ -121,28 +134,38 @@ export function rolloutPage(number, run, row, detail, signal) {
     element,
     keys,
     title: `${row.task} #${row.number}`,
-    arrive: () => opened === tabs[0] && steps.arrive(),
+    arrive: () =>
+      opened === tabs[0]
+        ? steps.arrive()
+        : content.querySelector(".cited")?.scrollIntoView({ block: "center" }),
     refreshed: steps.refreshed,
   };
 }
 
 function testsNote({ result, failing_tests: failing }) {
   const tone = failing.length ? "span.minus" : "span.muted";
-  if (testsPassed(result)) return h(tone, `${testsPassed(result)} passed`);
+  if (testsSummary(result)) return h(tone, testsSummary(result));
   return failing.length > 0 && h(tone, `${count(failing.length)} failing`);
 }
+
+/** What a rollout took. Of the unknown figures, only the cost is worth naming. */
+export const spending = (row) =>
+  [
+    row.steps !== null && plural(row.steps, "step"),
+    row.tokens > 0 && `${compact(row.tokens)} tokens`,
+    row.cost === null ? "cost unknown" : usd(row.cost),
+    typeof row.seconds === "number" && duration(row.seconds),
+  ].filter(Boolean);
 
 function aboutRollout(number, family, row, { result }) {
   const parent = family.find((each) => each.number === row.parent);
   const parts = [
     result?.model,
-    plural(row.steps, "step"),
-    row.tokens > 0 && `${compact(row.tokens)} tokens`,
-    row.cost === null ? "cost unknown" : usd(row.cost),
-    result && duration(row.seconds),
+    result?.weights_version && `weights ${result.weights_version}`,
+    ...spending(row),
     result?.slips > 0 && plural(result.slips, "slip"),
     ...row.signs.filter((sign) => sign !== "none of these"),
-    row.reward > 0 && row.reward < 1 && `reward ${count(row.reward)}`,
+    row.reward > 0 && row.reward < 1 && !result.reward_function && `reward ${decimal(row.reward)}`,
     parent &&
       h(
         "a",
@@ -161,7 +184,7 @@ export function verdictView(row, { result, failing_tests: failing }) {
   }
   if (!row.cause && !result.disagreement) return null;
   const title = result.disagreement
-    ? `Officially ${row.outcome}, but the strict reward is ${result.reward}`
+    ? `Officially ${row.outcome}, but the strict verdict is ${decimal(result.base_reward)}`
     : words(row.cause);
   return h(
     `.verdict.${result.disagreement ? "warn" : tone(row.outcome)}`,
@@ -174,8 +197,20 @@ export function verdictView(row, { result, failing_tests: failing }) {
   );
 }
 
-export function patchView(row, patch) {
-  if (patch) return fileList(patch);
+/** The verdict again, below the last step, where a reader who follows the rollout is. */
+const closingView = (row, { result }) =>
+  h(
+    `.closing.${tone(row.outcome)}`,
+    badge(row.outcome),
+    row.doing && h("code", row.doing),
+    typeof row.reward === "number" && h("strong", `Reward ${decimal(row.reward)}`),
+    row.cause && h("span", words(row.cause)),
+    testsSummary(result) && h("span.muted", `Tests: ${testsSummary(result)}`),
+    marks(row),
+  );
+
+export function patchView(row, patch, cited) {
+  if (patch) return fileList(patch, cited);
   if (patch === "") return nothing("The patch is empty: no file was changed.");
   return nothing(
     row.outcome === "running" ? "The patch is collected when the rollout ends." : "There is no patch file.",
@@ -187,11 +222,21 @@ function testsView({ result, failing_tests: failing, undone, test_output: output
     names.length > 0 && panel(title, verbatim("pre.names", names.join("\n"), 60));
   const graded = result && result.resolved !== null;
   return [
+    typeof result?.tests_fixed === "number" &&
+      h(
+        ".figures",
+        figure(
+          "Fixed",
+          [count(result.tests_fixed), h("small", ` of ${count(result.tests_to_fix)}`)],
+          "Failed before the patch, and must pass",
+        ),
+        figure("Broken", count(result.tests_broken), "Passed before the patch, and no longer do"),
+      ),
     !graded && nothing("This rollout has no grade."),
     graded &&
       !failing.length &&
       nothing(
-        result.reward >= 1
+        result.base_reward >= 1
           ? "All the task's tests pass."
           : `No test is named as failing: ${words(result.verdict)}.`,
       ),
@@ -204,12 +249,25 @@ function testsView({ result, failing_tests: failing, undone, test_output: output
 }
 
 function detailsView(row, result, start) {
-  const { tokens = {}, failing_tests: _tests, version: _version, started, ...fields } = result ?? {};
+  const { tokens, started, ...stored } = result ?? {};
+  // A result stores a zero for some figures that nobody knows.
+  const { steps, cost, seconds } = row;
+  const fields = {
+    ...stored,
+    steps: steps ?? "unknown",
+    cost: cost ?? "unknown",
+    seconds: result && (seconds ?? "unknown"),
+  };
+  for (const shownElsewhere of ["failing_tests", "flag_evidence", "reward_detail", "version"])
+    delete fields[shownElsewhere];
   const pairs = [
     ["folder", `rollouts/${row.name}`],
     ["started", started ? moment(started) : null],
     ...Object.entries(fields),
-    ...Object.entries(tokens).map(([kind, size]) => [`${kind} tokens`, count(size)]),
+    ...Object.entries(tokens ?? {}).map(([kind, size]) => [
+      `${kind} tokens`,
+      row.tokens === null ? "unknown" : count(size),
+    ]),
     ["repository path", start?.repo],
     ["tools", start?.tools.join(", ")],
   ];

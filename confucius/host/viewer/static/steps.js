@@ -91,12 +91,13 @@ function callView(call) {
   );
 }
 
-export function stepView(step, href) {
+export function stepView(step, href, row) {
+  const inherited = row.parent !== null && step.number > 0 && step.number <= row.fork_step;
   const figures = step.context > 0 && [
     `${compact(step.context)} context`,
     `${percent(step.cached / step.context)} cached`,
     step.cost !== null && usd(step.cost),
-    `at ${duration(step.at)}`,
+    step.at === null ? !inherited && "before it was resumed" : `at ${duration(step.at)}`,
   ];
   return h(
     "article.step",
@@ -104,6 +105,7 @@ export function stepView(step, href) {
     h(
       "header",
       h("a", { href }, step.number ? `Step ${step.number}` : "Task"),
+      inherited && h("span.mark", `inherited from #${row.parent}`),
       step.slip && h("span.badge.warn", `slip: ${SLIPS[step.slip]}`),
       step.stop === "refusal" && h("span.badge.warn", "refused"),
       figures &&

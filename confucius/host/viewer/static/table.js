@@ -6,12 +6,15 @@ import { amend, place } from "./route.js";
 const ROW_HEIGHT = 36;
 export const collator = new Intl.Collator("en", { numeric: true });
 
-/** A column is {key, title, width, cell(row), value(row), numeric}. Unsorted, rows keep their order. */
+/** A column is {key, title, width, cell(row), value(row), numeric, minor}. A narrow screen drops the minor ones. */
 export function virtualTable({ columns, id, href, empty, signal }) {
   const head = h(".row.head", { role: "row" });
   const body = h(".rows", { role: "rowgroup" });
   const element = h(".table", { role: "table" }, head, body);
-  element.style.setProperty("--columns", columns.map((column) => column.width).join(" "));
+  const widths = (some) => some.map((column) => column.width).join(" ");
+  element.style.setProperty("--columns", widths(columns));
+  element.style.setProperty("--major-columns", widths(columns.filter((column) => !column.minor)));
+  const cellSelector = (column) => `.cell${column.numeric ? ".number" : ""}${column.minor ? ".minor" : ""}`;
   const drawn = new Map();
   let given = [],
     rows = [],
@@ -38,9 +41,7 @@ export function virtualTable({ columns, id, href, empty, signal }) {
       href: href(row),
       style: { top: `${index * ROW_HEIGHT}px` },
     };
-    const cells = columns.map((column) =>
-      h(column.numeric ? ".cell.number" : ".cell", { role: "cell" }, column.cell(row)),
-    );
+    const cells = columns.map((column) => h(cellSelector(column), { role: "cell" }, column.cell(row)));
     return h("a.row", attributes, { click: () => amend({ at: id(row) }) }, cells);
   }
 
@@ -65,13 +66,15 @@ export function virtualTable({ columns, id, href, empty, signal }) {
       document.getElementById(`sort-${column.key}`).focus();
     };
     const button = h("button", { id: `sort-${column.key}`, click }, column.title);
-    return h(column.numeric ? ".cell.number" : ".cell", { role: "columnheader", "aria-sort": order }, button);
+    return h(cellSelector(column), { role: "columnheader", "aria-sort": order }, button);
   }
 
   function show(all) {
     const { column, sign } = sorting();
     const value = column?.value ?? ((row) => row[column.key]);
-    const compare = column?.numeric ? (a, b) => (a ?? -1) - (b ?? -1) : collator.compare;
+    const compare = column?.numeric
+      ? (a, b) => (a ?? -Number.MAX_VALUE) - (b ?? -Number.MAX_VALUE)
+      : collator.compare;
     given = all;
     element.classList.toggle("sorted", Boolean(column));
     rows = column ? [...all].sort((a, b) => sign * compare(value(a), value(b))) : all;

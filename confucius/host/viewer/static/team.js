@@ -4,6 +4,7 @@ import { fileList } from "./diff.js";
 import { h, share } from "./dom.js";
 import { duration, usd } from "./format.js";
 import { link } from "./route.js";
+import { verbatim } from "./text.js";
 import { badge, nothing, tone } from "./widgets.js";
 
 /** Turns that overlap in time go on different tracks of their lane. */
@@ -82,6 +83,39 @@ export function patchOfTurn({ candidates }, turn, teamPatch) {
   if (own) return { patch: turn ? own.patch : teamPatch, heading: candidateHeading(own, "Candidate ") };
   if (!turn) return { patch: teamPatch };
   return { patch: turn.patch, heading: h("h2", `The changes of ${turn.name}, which are no candidate`) };
+}
+
+export function checksNote(candidate) {
+  const checks = candidate?.checks ?? [];
+  const passed = checks.filter((check) => check.exit === 0).length;
+  const selector = passed < checks.length ? "span.minus" : "span.muted";
+  return checks.length > 0 && h(selector, `${passed} of ${checks.length} checks passed`);
+}
+
+/** What the team ran to judge a candidate. */
+export function checksView(candidate) {
+  if (!candidate) return nothing("This turn has proposed no patch, so nothing of it was tested.");
+  const checkView = ({ command, exit, output }) =>
+    h(
+      exit === 0 ? ".call" : ".call.failed",
+      h(
+        ".caption",
+        h("span.tool", "check"),
+        h(
+          "span.end",
+          exit === 0 ? h("span.plus", "passed") : h("span.minus", exit ? `exit ${exit}` : "stopped"),
+        ),
+      ),
+      verbatim("pre.command", command),
+      output && verbatim("pre.output", output, 40),
+    );
+  return [
+    candidateHeading(candidate, "The team's checks of candidate "),
+    !candidate.won && h("p.muted", "The task's own tests are run only on the candidate that is chosen."),
+    candidate.checks.length
+      ? candidate.checks.map(checkView)
+      : nothing(candidate.detail || "No check was run."),
+  ];
 }
 
 export function candidatesView({ candidates }) {

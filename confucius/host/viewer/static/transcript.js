@@ -3,6 +3,7 @@
 import { h, refill } from "./dom.js";
 import { finder } from "./find.js";
 import { count, plural } from "./format.js";
+import { followEnd, following } from "./position.js";
 import { amend, link, place } from "./route.js";
 import { endView, stepFailed, stepHas, stepHeadline, stepView } from "./steps.js";
 import { nothing, searchBox } from "./widgets.js";
@@ -10,7 +11,7 @@ import { nothing, searchBox } from "./widgets.js";
 // A step that has not changed keeps its element through a refresh, and so what the reader unfolded.
 let drawnSteps = new Map();
 
-export function transcriptView(transcript, identity, signal) {
+export function transcriptView(transcript, row, identity, signal) {
   const steps = transcript.steps.filter((step) => step.number > 0 || step.items.length);
   const { step: _step, find: _find, match: _match, tab: _tab, ...here } = place();
   const earlier = drawnSteps;
@@ -18,7 +19,7 @@ export function transcriptView(transcript, identity, signal) {
   const entries = steps.map((step) => {
     const href = link({ ...here, step: step.number });
     const key = `${identity} ${step.number} ${step.at} ${step.items.length} ${step.items.filter((item) => "output" in item).length}`;
-    const card = earlier.get(key) ?? stepView(step, href);
+    const card = earlier.get(key) ?? stepView(step, href, row);
     card.classList.remove("current");
     drawnSteps.set(key, card);
     return { step, card, line: outlineEntry(step, href) };
@@ -52,12 +53,22 @@ export function transcriptView(transcript, identity, signal) {
     goTo(Number(place(anchor).step));
   }
 
-  /** Shows only the steps that match. When the box is cleared, the reader stays at the last match. */
+  /** Shows only the steps that match, from the first match. When the box is cleared, the reader stays there. */
   function filter(wanted) {
-    const [last, height] = chosen && !wanted ? [chosen, find.heightOf(chosen)] : [];
+    const last = wanted ? null : (chosen ?? matches[0]);
+    const height = last && find.heightOf(last);
     amend({ find: wanted, match: "" });
     showMatches(true, last?.card);
-    if (last) find.reveal(last, height);
+    if (matches.length) show(matches[0]);
+    else if (last) show(last, height);
+  }
+
+  function show(match, height) {
+    const entry = entries.find(({ card }) => card === match.card);
+    match.startContainer.parentElement?.closest("details")?.setAttribute("open", "");
+    amend({ step: entry.step.number });
+    mark(entry);
+    find.reveal(match, height);
   }
 
   function showMatches(unfolding, kept) {
@@ -67,7 +78,8 @@ export function transcriptView(transcript, identity, signal) {
       entry.card.hidden = entry.line.hidden = Boolean(search.value) && !cards.has(entry.card);
     }
     shown = entries.filter((entry) => !entry.card.hidden);
-    if ((chosen = matches[place().match - 1])) find.choose(chosen);
+    chosen = matches[place().match - 1];
+    if (matches.length) find.choose(chosen ?? matches[0]);
     const total = matches.length === 1 ? "1 match" : `${count(matches.length)} matches`;
     refill(
       found,
@@ -81,10 +93,8 @@ export function transcriptView(transcript, identity, signal) {
     const from = chosen ? matches.indexOf(chosen) : backwards ? 0 : -1;
     amend({ match: ((from + (backwards ? matches.length - 1 : 1)) % matches.length) + 1 });
     showMatches(false);
-    const entry = entries.find(({ card }) => card === chosen.card);
-    chosen.startContainer.parentElement.closest("details")?.setAttribute("open", "");
-    visit(entry);
-    find.reveal(chosen);
+    chosen.card.focus({ preventScroll: true });
+    show(chosen);
   }
 
   function mark(entry) {
@@ -100,13 +110,15 @@ export function transcriptView(transcript, identity, signal) {
 
   function visit(entry) {
     if (!entry) return;
-    if (entry.card.hidden) filter((search.value = ""));
+    if (entry.card.hidden) endSearch();
+    find.stopRevealing();
     amend({ step: entry.step.number });
     mark(entry);
     entry.card.focus({ preventScroll: true });
     entry.card.scrollIntoView();
   }
 
+  const endSearch = () => filter((search.value = ""));
   const goTo = (number) => visit(entries.find((entry) => entry.step.number === number));
 
   function move(backwards, wanted = () => true) {
@@ -145,9 +157,13 @@ export function transcriptView(transcript, identity, signal) {
     element: [steps.length ? list : nothing("The log has no steps."), endView(transcript.end)],
     goTo,
     arrive() {
+      if (place().step === "end") return followEnd();
       if (place().step) goTo(Number(place().step));
-      if (chosen) find.reveal(chosen);
+      const match = chosen ?? matches.find(({ card }) => card === current?.card);
+      if (match) (find.choose(match), find.reveal(match));
     },
+    /** Notes the reader's place in the address, which outlasts a refresh and a reload. */
+    leave: (live) => amend({ step: live && following() ? "end" : current?.step.number }),
     refreshed() {
       if (search.value) showMatches(false);
       const entry = entries.find(({ step }) => String(step.number) === place().step);
@@ -163,6 +179,7 @@ export function transcriptView(transcript, identity, signal) {
       ["c C", "Next or previous compaction", (back) => move(back, (step) => stepHas(step, "compaction"))],
       ["o", "Unfold or fold the step", toggle],
       ["/", "Find in steps", () => (search.focus(), search.select())],
+      ["Escape", "End the search", endSearch, () => search.value && !place().tab],
       ["m M", "Next or previous match", nextMatch],
       ["Enter", "Next match, or with no search, unfold", () => (search.value ? nextMatch(false) : toggle())],
     ],

@@ -1,7 +1,8 @@
 // Small parts that several views share.
 
 import { h, share } from "./dom.js";
-import { count, percent, words } from "./format.js";
+import { folded } from "./fold.js";
+import { count, words } from "./format.js";
 
 const TONES = {
   good: ["resolved", "checks passed", "verified", "usable"],
@@ -18,13 +19,21 @@ const MARKS = {
 
 export const tone = (outcome) => Object.keys(TONES).find((each) => TONES[each].includes(outcome)) ?? "plain";
 export const badge = (outcome, own) => h(`span.badge.${own || tone(outcome)}`, outcome);
-const FLAG = "A flag: suspicious but not proven, so it changes no reward";
-export const marks = (row) =>
-  row.marks.map((mark) =>
-    h(MARKS[mark] ? "span.mark" : "span.mark.flagged", { title: MARKS[mark] ?? FLAG }, words(mark)),
-  );
-export const testsPassed = (result) =>
-  result?.tests_total > 0 && `${count(result.tests_passed)} of ${count(result.tests_total)}`;
+const flagMeanings = new Map();
+export function learnFlags(meanings) {
+  for (const [flag, meaning] of Object.entries(meanings)) flagMeanings.set(flag, meaning);
+}
+export const meaningOf = (flag) => flagMeanings.get(flag) ?? "This release does not know the flag";
+export const marks = (row) => [
+  row.flags.map((flag) =>
+    h("span.mark.flagged", { title: `${words(flag)}: ${meaningOf(flag)}` }, words(flag)),
+  ),
+  row.marks.map((mark) => h("span.mark", { title: `${mark}: ${MARKS[mark]}` }, mark)),
+];
+/** For where the names may not fit. */
+export const flagSign = (row) =>
+  row.flags.length > 0 &&
+  h("span.flagged.sign", { title: `Flagged: ${row.flags.map(words).join(", ")}` }, "⚑");
 /** A long id gives way in its middle, since its end is what tells it from its neighbours. */
 export const taskName = (id) =>
   h(
@@ -48,26 +57,46 @@ export const warnings = (texts) =>
     "ul.warnings",
     texts.map((text) => h("li", text)),
   );
+const asText = (value) =>
+  typeof value !== "object" || value === null
+    ? String(value ?? "")
+    : (Array.isArray(value) ? value : Object.entries(value).map((pair) => pair.join(": "))).join("\n");
 export const facts = (pairs) =>
   h(
     "dl.facts",
-    pairs
-      .filter(([, value]) => (value ?? "") !== "")
-      .map(([name, value]) => [h("dt", name), h("dd", String(value))]),
+    pairs.map(([name, value]) => asText(value) && [h("dt", name), h("dd", asText(value))]),
   );
 
 export const bar = (fraction, kind = "bad") =>
   h(".track", h(`.fill.${kind}`, { style: { width: share(fraction) } }));
 
-export function scoreFigure(estimate) {
-  if (!estimate) return figure("pass@1", "–", "Nothing is graded");
-  const { value, low, high } = estimate;
-  const interval = h(
+const interval = ({ value, low, high }) =>
+  h(
     ".track.interval",
     h(".fill", { style: { left: share(low), width: share(high - low) } }),
     h(".point", { style: { left: share(value) } }),
   );
-  return figure("pass@1", percent(value), interval, `95% interval ${percent(low)} to ${percent(high)}`);
+
+/** The figures that figures.py worked out and worded. */
+export const figuresView = (figures) =>
+  h(
+    ".figures",
+    figures.map(({ label, value, unit, estimate, below }) =>
+      figure(
+        label,
+        [value, unit && h("small", ` ${unit}`)],
+        ...[estimate && interval(estimate), ...below].filter(Boolean),
+      ),
+    ),
+  );
+
+/** A panel of lines, of which a long list shows the first few. */
+export function listPanel(title, items, line, few = 8) {
+  const draw = (open) => h(".bars", (open ? items : items.slice(0, few)).map(line));
+  return (
+    items.length > 0 &&
+    panel(title, items.length > few ? folded(draw, `Show all ${count(items.length)}`, title) : draw(true))
+  );
 }
 
 /** Enter and ↓ hand the keyboard back to the page. So does Esc, which also ends the search. */
