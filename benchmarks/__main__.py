@@ -19,6 +19,7 @@ NAMES = (
     "patch",
     "search",
     "viewer",
+    "report",
     "cost",
     "growth",
     "datasets",

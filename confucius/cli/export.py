@@ -11,7 +11,8 @@ if TYPE_CHECKING:
 
 _FORMATS = (
     "rl: token ids and rewards. sft: chats with tools. atif: trajectories for Harbor. "
-    "predictions: patches for the official graders. submission: a folder for the SWE-bench leaderboard."
+    "predictions: patches for the official graders. submission: a folder for the SWE-bench leaderboard. "
+    "tasks: a list of ids for --only."
 )
 
 
@@ -31,6 +32,17 @@ def export(
     ] = False,
     resolved: Annotated[bool, typer.Option("--resolved", help="Only those that both verdicts pass.")] = False,
     finished: Annotated[bool, typer.Option("--finished", help="Only those that met no limit.")] = False,
+    unflagged: Annotated[bool, typer.Option("--unflagged", help="Only those without a flag.")] = False,
+    since: Annotated[
+        str | None, typer.Option(metavar="VERSION", help="Only those from this version of the weights on.")
+    ] = None,
+    min_pass_rate: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="Only tasks that pass at least so often, from 0 to 1."),
+    ] = None,
+    max_pass_rate: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Only tasks that pass at most so often.")
+    ] = None,
     forks: Annotated[
         bool, typer.Option("--forks", help="Also the branches that `confucius fork` made.")
     ] = False,
@@ -46,11 +58,24 @@ def export(
         confucius export runs/a --format predictions --out preds.json
         confucius export runs/a --format submission --out 20261225_confucius
         confucius export runs/a --format sft --resolved --skip @held-out.txt --out sft.jsonl
+        confucius export runs/a --format tasks --min-pass-rate 0.1 --max-pass-rate 0.9 --out keep.txt
     """
     from confucius.cli.terminal import say
     from confucius.host import export
     from confucius.host.store.run import RunFolder
 
-    wanted = export.Selection(selection, rollout, resolved, finished, forks, steered, best)
+    wanted = export.Selection(
+        selection,
+        rollout,
+        resolved,
+        finished,
+        forks,
+        steered,
+        best,
+        unflagged,
+        since,
+        min_pass_rate,
+        max_pass_rate,
+    )
     count = export.export(RunFolder.open(run), form, out, wanted)
-    say(f"Wrote {count} {'rollout' if count == 1 else 'rollouts'} to {out}.")
+    say(f"Wrote {count} {'task' if form == export.TASKS else 'rollout'}{'s' * (count != 1)} to {out}.")

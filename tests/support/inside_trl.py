@@ -95,6 +95,13 @@ def a_step_leaves_out_a_fault_and_matches_the_logprobs(make, **how):
         (row,) = pool.last.result().rows()
     # As a zero, the lost one would have made these -1/3, -1/3 and 2/3.
     assert sorted(trainer.inputs["advantages"].tolist()) == [-0.5, 0.0, 0.5]
+    logged = trainer.state.log_history[0]
+    assert (logged["confucius/reward"], logged["confucius/rollouts"], logged["confucius/no_signal"]) == (
+        0.5,
+        3,
+        0,
+    )
+    assert logged["confucius/faults"] == pytest.approx(1 / 3) and logged["confucius/flags/flaky"] == 0
     width = len(row.completion_ids)
     own = trainer.inputs["completion_ids"][:, :width].tolist().index(row.completion_ids)
     sampled = torch.tensor(row.loss_mask).bool()

@@ -41,6 +41,7 @@ def read_rows(path):
     if path.suffix == ".jsonl":
         return [json.loads(line) for line in path.read_text().splitlines()]
     rows = parquet.read_table(path).to_pylist()
+    rows = [row | {"reward_parts": json.loads(row["reward_parts"])} for row in rows]
     return [
         row | {key: list(map(json.loads, row[key])) for key in ("messages", "tools") if key in row}
         for row in rows

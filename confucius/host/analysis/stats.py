@@ -161,6 +161,12 @@ def cause(result: RolloutResult) -> str:
     return "unresolved" if passed_strictly(result) or not result.verdict else result.verdict.replace("_", " ")
 
 
+def outcome(result: RolloutResult) -> str:
+    if result.graded:
+        return "resolved" if result.resolved else "unresolved"
+    return "no reward" if cause(result) else "not graded"
+
+
 def task_tallies(results: Iterable[RolloutResult], *, strict: bool = False) -> dict[str, Tally]:
     """For each task that has a graded rollout or is unsupported, how many resolved it. Forks are left out."""
     return _tallies(

@@ -9,6 +9,7 @@ from itertools import accumulate
 from operator import itemgetter
 
 from confucius.host.analysis.measures import cost_of, mean, mean_parts, steps_of, tokens_of
+from confucius.host.store.flags import MEANINGS
 from confucius.host.store.results import RolloutResult
 
 Results = Sequence[RolloutResult]
@@ -105,6 +106,11 @@ def by_version(results: Results) -> dict[str, Results]:
     for time, result in timed:
         found.setdefault(_first_version(result) or _nearest(named, time), []).append(result)
     return dict(found)
+
+
+def metrics(results: Results) -> dict[str, float]:
+    """For a dashboard, of one version's results. Every flag is listed, so that its curve starts at zero."""
+    return Point.of({"": results}, MEANINGS).flat() if results else {}
 
 
 def flags_in(results: Results) -> set[str]:

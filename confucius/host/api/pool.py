@@ -17,6 +17,7 @@ from confucius.cancellation import Cancellation, Cancelled
 from confucius.errors import InfrastructureError, SetupError
 from confucius.host.agents.base import Agent
 from confucius.host.agents.choice import agent_named
+from confucius.host.analysis import trend
 from confucius.host.api.episode import Episode, EpisodeModel
 from confucius.host.api.rollouts import GradedRollout, checked_options, checked_settings
 from confucius.host.api.sampler import Sampler, SamplerModel
@@ -29,7 +30,7 @@ from confucius.host.runs.submissions import Submissions
 from confucius.host.schedule.job import Attempt, Job, rollout_of
 from confucius.host.schedule.scheduler import Scheduler
 from confucius.host.schedule.task_rules import refuse_steps
-from confucius.host.store.results import RolloutResult
+from confucius.host.store.results import ResultsReader, RolloutResult
 from confucius.host.store.task import Task
 from confucius.host.tasks.loading import task_of_row
 from confucius.host.threads import in_background
@@ -66,6 +67,7 @@ class Pool:
         self._agent_named = cache(agent_named)  # so a file is read once, and an edit changes no later rollout
         self._settings, self._agent = dict(settings or {}), self._agent_named(self._options.agent)
         self._run = new_or_existing(Path(out).absolute())
+        self._results = ResultsReader(self._run.results_file)
         self._gateway = Gateway(callers=self._open_callers_model, on_first_call=self._note_first_call)
         self._executor = executor_for(self._run, self._options, self._gateway)
         self._scheduler: Scheduler | None = None
@@ -136,6 +138,12 @@ class Pool:
         """Lets the calls go on. From now on they are recorded with `weights_version`, if it is given."""
         version = None if weights_version is None else str(weights_version)
         self._gateway.weights.update(paused=False, version=version)
+
+    def metrics(self, weights_version: str | int | None = None) -> dict[str, float]:
+        """The report's figures for one version, by default the newest with a result. Unknown ones are left out."""
+        versions = trend.by_version(self._results.read(skip_damaged=True))
+        wanted = next(reversed(versions), "") if weights_version is None else str(weights_version)
+        return trend.metrics(versions.get(wanted, ()))
 
     def close(self) -> None:
         """Cancels what is left, and waits until the containers are gone and the callbacks have run."""

@@ -9,6 +9,7 @@ from confucius.errors import SetupError
 from confucius.events.atif import trajectory
 from confucius.events.types import Compaction, Event, Json, Message, Notice, Reply, Result, Start, Turn, Usage
 from confucius.host.agents import single
+from confucius.host.analysis.measures import cost_of, tokens_of
 from confucius.host.export.calls import conversations, group
 from confucius.host.export.tables import as_json, write_lines
 from confucius.host.gateway.record import Call
@@ -16,7 +17,18 @@ from confucius.host.store.files import write_whole
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder, rollout_name
 
-_FACTS = ("task_id", "rollout", "status", "reason", "reward", "resolved", "steered", "parent", "fork_step")
+_FACTS: tuple[str, ...] = (
+    "task_id",
+    "rollout",
+    "status",
+    "reason",
+    "reward",
+    "resolved",
+    "steered",
+    "parent",
+    "fork_step",
+)
+_FACTS += ("base_reward", "reward_parts", "flags")
 
 
 def write_atif(run: RunFolder, results: Sequence[RolloutResult], out: Path) -> int:
@@ -47,8 +59,20 @@ def rebuilt_trajectory(run: RunFolder, result: RolloutResult, version: str) -> J
     name, _, release = result.agent.rpartition("@")
     for each in (whole, *whole.get("subagent_trajectories", ())) if name else ():
         each["agent"] |= {"name": name, "version": release}
+    _drop_unknown(whole, result)
     facts = {key: getattr(result, key) for key in _FACTS} | {"group": group(result)}
     return whole | {"session_id": rollout_name(*result.key), "extra": facts}
+
+
+def _drop_unknown(whole: Json, result: RolloutResult) -> None:
+    """The record has zeros for what nobody counted."""
+    unknown = [] if tokens_of(result) else ["prompt_tokens", "completion_tokens", "cached_tokens"]
+    unknown += ["cost_usd"] * (cost_of(result) != result.cost)
+    for each in (whole, *whole.get("subagent_trajectories", ())):
+        for name in unknown:
+            each["final_metrics"].pop(f"total_{name}", None)
+            for step in each["steps"]:
+                step.get("metrics", {}).pop(name, None)
 
 
 def _conversations(calls: Iterable[Call], blank: Start) -> Iterator[Json]:

@@ -29,7 +29,10 @@ def policy_calls(calls: Iterable[Call]) -> Iterator[Call]:
 def shared_columns(result: RolloutResult, role: str, segment: int) -> Json:
     """What every training row says of its rollout."""
     place = {"task_id": result.task_id, "rollout": result.rollout, "role": role, "segment": segment}
-    grade = {"reward": None if result.reward is None else float(result.reward), "resolved": result.resolved}
+    rewards = {"reward": result.reward, "base_reward": result.base_reward}
+    grade: Json = {name: None if value is None else float(value) for name, value in rewards.items()}
+    grade |= {"resolved": result.resolved, "flags": list(result.flags)}
+    grade["reward_parts"] = {name: float(value) for name, value in result.reward_parts.items()}
     return place | grade | {"status": result.status, "stop_reason": result.reason}
 
 

@@ -69,6 +69,9 @@ class Row:
     calls: list[Span] = field(repr=False)
     version: int = ROW_VERSION
     routed_experts: str | None = field(default=None, repr=False)
+    base_reward: float | None = None
+    reward_parts: dict[str, float] = field(default_factory=dict)
+    flags: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -142,8 +145,10 @@ def write_rl(run: RunFolder, results: Sequence[RolloutResult], out: Path) -> int
                 "They may be off-policy. For training, run with --for-training.",
                 unstated,
             )
-        if ungraded := sum(result.reward is None for result in results):
+        if ungraded := sum(result.base_reward is None for result in results):
             log.warning("Rollouts whose reward is null: %d. `confucius grade --ungraded` fills it.", ungraded)
+        if unrewarded := sum(each.reward is None and each.base_reward is not None for each in results):
+            log.warning("Rollouts that the reward function gave no reward: %d. Theirs is null.", unrewarded)
 
     write_rows(out, rows(), _columns)
     return written

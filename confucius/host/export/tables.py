@@ -43,7 +43,9 @@ def _write_parquet(out: Path, rows: Iterable[Json], columns: Callable[[Any], Jso
 
     shared = dict.fromkeys(("task_id", "role", "model", "status", "stop_reason"), pyarrow.string())
     shared |= dict.fromkeys(("rollout", "segment", "version"), pyarrow.int32())
-    shared |= {"reward": pyarrow.float64(), "resolved": pyarrow.bool_()}
+    shared |= dict.fromkeys(("reward", "base_reward"), pyarrow.float64())
+    shared |= {"resolved": pyarrow.bool_(), "flags": pyarrow.list_(pyarrow.string())}
+    shared["reward_parts"] = pyarrow.json_()  # Hugging Face's datasets cannot read a map
     schema = pyarrow.schema(shared | columns(pyarrow))
     # Tool arguments differ from row to row, so a struct would give each call every other call's keys.
     free_form = [field.name for field in schema if field.type == pyarrow.list_(pyarrow.json_())]
@@ -56,7 +58,8 @@ def _write_parquet(out: Path, rows: Iterable[Json], columns: Callable[[Any], Jso
         batches, size = [], 0
         for row in rows:
             texts = {key: well_formed(value) for key, value in row.items() if isinstance(value, str)}
-            encoded = {name: list(map(as_json, row[name])) for name in free_form}
+            encoded: Json = {name: list(map(as_json, row[name])) for name in free_form}
+            encoded["reward_parts"] = as_json(row["reward_parts"])
             batches.append(pyarrow.RecordBatch.from_pylist([row | texts | encoded], plain))
             if (size := size + batches[-1].nbytes) > _ROW_GROUP_BYTES:
                 yield batches

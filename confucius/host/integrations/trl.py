@@ -9,6 +9,7 @@ from datasets import Dataset
 from transformers import ProcessorMixin
 
 from confucius.errors import SetupError
+from confucius.host.analysis.trend import metrics
 from confucius.host.api.pool import Pool
 from confucius.host.api.rollouts import GradedRollout
 from confucius.host.api.sampler import Sampler
@@ -60,6 +61,9 @@ class TrlRollouts:
             for future in futures:
                 future.cancel()
             policy.close()
+        # Of this batch alone: an evaluation has the same version as the training step after it.
+        for name, value in metrics([future.result().result for future in futures]).items():
+            trainer._log_metric(f"confucius/{name}", value)
         trainer._calculate_rewards = partial(_rewards_without_faults, trainer)
         return {name: [row[name] for row in rows] for name in rows[0]}
 

@@ -155,6 +155,12 @@ def _with_nearest(patterns: _Patterns, names: Sequence[str]) -> str:
     return f"{brief(first)}{more}. The nearest id is {difflib.get_close_matches(first, names, 1, 0)[0]}."
 
 
+def as_list(ids: Iterable[str]) -> str:
+    """The text of a file that gives just these ids. It has a header only if one of them would be taken for one."""
+    lines = [f"{name}\n" for name in ids]
+    return "".join(lines if _column_of_ids(lines) == lines else [f"{_HEADERS[0]}\n", *lines])
+
+
 def _expanded(arguments: Sequence[str]) -> tuple[str, ...]:
     found = (_listed(Path(each[1:]).expanduser()) if each.startswith("@") else [each] for each in arguments)
     return tuple(dict.fromkeys(name for names in found for name in names))
