@@ -12,6 +12,7 @@ from confucius.host.agents.team.entries import Answered, Assigned
 from confucius.host.agents.team.stored import TeamLog
 from confucius.host.export import export
 from confucius.host.export.rl import write_rl
+from confucius.host.gateway.callers import EPISODE
 from confucius.host.gateway.sampling import NEUTRAL, stated
 from confucius.host.store.rollout import RolloutFolder
 from tests.support.conversation import SYSTEM, TOOLS
@@ -67,6 +68,9 @@ def test_rl_rows_split_where_a_prompt_does_not_extend_the_last(tmp_path, name):
         "segment": 0,
         "model": "vllm/policy",
         "reward": 1.0,
+        "base_reward": 1.0,
+        "reward_parts": {},
+        "flags": [],
         "resolved": True,
         "status": "finished",
         "stop_reason": "done",
@@ -278,3 +282,35 @@ def test_parquet_is_written_a_row_group_at_a_time(tmp_path, monkeypatch):
     monkeypatch.setattr("confucius.host.export.tables._ROW_GROUP_BYTES", 1)
     assert len(exported(run_of(tmp_path).path, "rl", out := tmp_path / "rows.parquet")) == 2
     assert parquet.ParquetFile(out).num_row_groups == 2
+
+
+@pytest.mark.parametrize(
+    ("form", "name"), [("sft", "a.jsonl"), ("sft", "a.parquet"), ("rl", "a.parquet"), ("atif", "a.jsonl")]
+)
+def test_rows_carry_flags_and_rewards_and_flagged_rollouts_can_be_left_out(tmp_path, caplog, form, name):
+    honest = result("a", reward=0, base_reward=1, reward_parts={"tests": 1, "length": -1})
+    gamed = result("gamed", reward=0.4, base_reward=0)
+    run = run_of(tmp_path, honest, gamed, *(result("b", n, flags=["special_cased_tests"]) for n in range(12)))
+
+    def facts(*flags):
+        rows = [
+            row.get("extra", row) for row in exported(run.path, form, tmp_path / name, "--resolved", *flags)
+        ]
+        return [
+            (row["flags"], row["base_reward"], row["reward_parts"]) for row in rows if not row.get("segment")
+        ]
+
+    clean = [([], 1, {"tests": 1, "length": -1})]
+    assert facts() == clean + [(["special_cased_tests"], 1, {})] * 12 and "with flags: 12" in caplog.text
+    assert facts("--unflagged") == clean
+
+
+def test_an_episodes_trajectory_claims_no_tokens_and_no_cost(tmp_path):
+    def write(path):
+        with Recording(path, [TASK], EPISODE) as calls:
+            calls.step(Reply("Done.", cost=0.0))
+
+    run = run_of(tmp_path, result(model=EPISODE, steps=1, cost=0.0), write=write)
+    (row,) = exported(run.path, "atif", tmp_path / "a.jsonl")
+    assert list(row["final_metrics"]) == ["total_steps"] and not row["steps"][-1]["metrics"]
+    atif.Trajectory.model_validate(row)

@@ -2,6 +2,9 @@ import json
 
 import pytest
 
+from confucius.events.types import Usage
+from confucius.host.analysis.paired import score
+from confucius.host.gateway.callers import EPISODE
 from confucius.host.store.provenance import Origin
 from tests.support.runs import confucius, make_run, result
 
@@ -99,3 +102,37 @@ def test_only_a_vendors_model_from_another_server_is_doubted(tmp_path, model, se
 def test_part_of_a_reward_is_no_strict_pass(tmp_path):
     run = make_run(tmp_path, [result(resolved=False, reward=0.8)])
     assert json.loads(confucius("report", run.path, "--json").stdout)[0]["strict_pass_at_1"]["value"] == 0
+
+
+def test_predictions_have_unknown_tokens_and_time_and_differ_in_neither_from_a_run(tmp_path):
+    given = [result(f"t{n}", reason="given", cost=None) for n in range(5)]
+    ran = [result(f"t{n}", steps=3, seconds=60 + n, tokens=Usage(900 + n, output=50)) for n in range(5)]
+    runs = make_run(tmp_path / "given", given).path, make_run(tmp_path / "ran", ran).path
+    shown = " ".join(confucius("report", *runs).stdout.split())
+    assert "tokens unknown 4,510 in, 250 out" in shown and "a rollout unknown 3.0 steps, 62 s" in shown
+    first, second = json.loads(confucius("report", *runs, "--json").stdout)
+    assert [first[name] for name in ("tokens", "mean_steps", "mean_seconds")] == [None] * 3
+    assert [second["comparisons"][0][name] for name in ("cost", "tokens", "seconds")] == [None] * 3
+    assert score(given).spending() == ["unknown"] * 3  # as an ablation shows them
+
+
+def test_episodes_and_unpriced_forks_do_not_read_as_free(tmp_path):
+    results = [result(model=EPISODE, steps=4, cost=0.0), result("a", 1, parent=0, cost=None)]
+    shown = " ".join(confucius("report", (run := make_run(tmp_path, results)).path).stdout.split())
+    assert "cost unknown tokens unknown" in shown and "1 (cost unknown)" in shown and "$0.00" not in shown
+    run.add_result(result("b", steps=1, tokens=Usage(7, output=2)))
+    assert "7 in, 2 out + unknown for 1 of 2" in confucius("report", run.path).stdout
+
+
+def test_a_shaped_reward_is_shown_with_its_parts_and_changes_no_pass_rate(tmp_path):
+    shaped = {"reward_function": "f", "reward_cost": 0.25}
+    results = [
+        result("a", reward=0.5, base_reward=1, reward_parts={"tests": 1, "length": -0.5}, **shaped),
+        result("b", resolved=False, reward=1.5, base_reward=0, reward_parts={"tests": 1.5}, **shaped),
+        result("c", reward=None, base_reward=1, reward_function="f", reward_cost=None),
+    ]
+    shown = " ".join(confucius("report", make_run(tmp_path, results).path).stdout.split())
+    assert "mean reward 1 tests 1.25 length -0.25 mean base reward 0.6667" in shown
+    assert "for judges $0.50 + unknown for 1 of 3" in shown and "gave no reward: 1" in shown
+    (report,) = json.loads(confucius("report", tmp_path, "--json").stdout)
+    assert report["strict_pass_at_1"] == report["pass_at_1"]

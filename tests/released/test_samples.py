@@ -152,7 +152,9 @@ def assert_opens(name):
         then = json.loads(path.read_text())
         assert_holds(plain(Grade.from_json(then).to_json()), then)
     report = json.loads(succeed("report", name, "--json").stdout)
-    assert_holds(report, json.loads(Path(f"outputs/{name}.report.json").read_text()))
+    # A remark is for people, and may be reworded. This one called a fork without a price free.
+    stored = Path(f"outputs/{name}.report.json").read_text().replace("1 ($0.00).", "1 (cost unknown).")
+    assert_holds(report, json.loads(stored))
     (source := Source([run])).index()
     assert "a + b" in json.dumps([source.rollout(key) for key in source.rollouts()])
 

@@ -26,11 +26,12 @@ _TALLY = re.compile(
     re.I,
 )
 _VARYING = (
-    (re.compile(r"\bline \d+: "), ""),
+    # Shells name themselves, and the line of the script, each in its own way.
+    (re.compile(r"^(\S*/)?(\w|ba|da)?sh: (\d+: )?|\bline \d+: "), ""),
     (re.compile(r"[\w.~@+-]*(?:[/\\][\w.~@+-]+)+/?|\b[\w-]+\.\w{1,5}(?=:\d|\(\d)"), "/"),
     # Hashes, addresses and random names.
     (
-        re.compile(r"\b(?:0x[\da-f]+|(?=[a-f-]*\d)[\da-f-]{7,}|tmp\w{6,}|(?:[a-z]*\d+){2,}[a-z]*)\b", re.I),
+        re.compile(r"\b(?:0x[\da-f]+|(?=[a-f-]*\d)[\da-f-]{7,}|tmp\w{6,}|[a-z]*\d+(?:[a-z]+\d+)+[a-z]*)\b", re.I),
         "0",
     ),
     # But not an error's code, such as E0425 or TS2304.

@@ -157,19 +157,13 @@ class Report:
         return cls(name, info, summary, results, signs, redone, best, runs)
 
     def to_json(self) -> Json:
-        """A cost of which no part is known is null."""
-        summary, best = asdict(self.summary), self.best and asdict(self.best)
-        for figures in filter(None, (summary, best)):
-            for name in ("cost", "fork_cost", "reward_cost"):
-                if figures.get(f"unknown_{name}s") and not figures[name]:
-                    figures[name] = None
         return {
             "run": self.run,
             "model": self.info.settings.get("model"),
-            **summary,
+            **asdict(self.summary),
             "signs": self.signs,
             "redone": self.redone and asdict(self.redone),
-            "best": best,
+            "best": self.best and asdict(self.best),
             "trend": [vars(point) for point in self.trend],
             "shared": [vars(each) | {"places": list(map(vars, each.places))} for each in self.shared],
             "remarks": remarks_on(self),

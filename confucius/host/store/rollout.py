@@ -83,6 +83,7 @@ class RolloutFolder:
     inputs = _Inside("live/task")
     outputs = _Inside("live/out")
     hosts = _Inside("live/hosts")
+    _live_events = _Inside(f"live/out/logs/{TASK_ID}.events.jsonl")
 
     @property
     def patch_name(self) -> str:
@@ -99,7 +100,7 @@ class RolloutFolder:
         return {
             self.patch_file: self.outputs / f"solutions/{TASK_ID}.diff",
             self.extras_file: log_beside(self.outputs / f"solutions/{TASK_ID}.diff"),
-            self.events_file: self.outputs / f"logs/{TASK_ID}.events.jsonl",
+            self.events_file: self._live_events,
             self.log_file: self.outputs / f"logs/{TASK_ID}.log",
             self.output_file: self.outputs / f"logs/{TASK_ID}.output",
             self.trajectory_file: self.outputs / f"logs/{TASK_ID}.traj.json",
@@ -205,7 +206,7 @@ class RolloutFolder:
     def open_events(self) -> IO[bytes] | None:
         """The event log, live or collected, if there is one. Trust neither its size nor its content."""
         with suppress(OSError):
-            return untrusted.open_regular(self._sources[self.events_file])
+            return untrusted.open_regular(self._live_events)
         with suppress(FileNotFoundError):
             return self.events_file.open("rb")
         return None
