@@ -47,11 +47,11 @@ def check(
     settings, tasks = flags.load(), tasks_of(source, selection)
     refuse_repo_as_filter(settings.repo, tasks)
     with check_tasks(tasks, settings, out, options, repeats=repeats, source=source) as batch:
-        follow(batch, _describe)
+        follow(batch, describe)
     _summarize(batch.run)
 
 
-def _describe(result: "RolloutResult") -> str:
+def describe(result: "RolloutResult") -> str:
     from confucius.host.agents.answer import MODELS
 
     answer = "no answer" if result.model == MODELS["none"] else "its own answer"

@@ -41,9 +41,12 @@ def local_task(folder: LocalFolder, issue: str, base: str, test: str, place: str
 
 
 def with_image(
-    engine: Engine, task: Task, folder: LocalFolder, setup: str, limits: Limits, mirror: str = ""
+    engine: Engine, task: Task, folder: LocalFolder, setup: str, limits: Limits, mirror: str = "", tidy: str = ""
 ) -> Task:
-    """The task in an image of its own, which is kept, and used again while nothing that went into it changes."""
+    """The task in an image of its own, which is kept, and used again while nothing that went into it changes.
+
+    `tidy` is a script for after the set-up, which prints what it removes. It finds the folder's files in $copy.
+    """
     if not engine.present(task.image):
         log.info("Pulling %s", task.image)
         engine.pull(task.image, mirror)
@@ -51,16 +54,16 @@ def with_image(
     (scratch := cache_root() / "solve").mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=scratch, prefix=".") as outer:
         commit = folder.copy_to(copy := Path(outer, "copy"))
-        name = f"{REPOSITORY}:{digest(base, commit, setup, task.repo_path)}"
+        name = f"{REPOSITORY}:{digest(base, commit, setup, task.repo_path + tidy)}"
         if not engine.present(name):
             mounts = [Mount(copy, _COPY)]
             with engine.box(base, limits=replace(limits, network=bool(setup)), mounts=mounts) as box:
-                _fill(box, shlex.quote(task.repo_path), setup)
+                _fill(box, shlex.quote(task.repo_path), setup, tidy)
                 box.snapshot(name, {SOURCE: base})
     return replace(task, image=name)
 
 
-def _fill(box: Box, place: str, setup: str) -> None:
+def _fill(box: Box, place: str, setup: str, tidy: str) -> None:
     _run(box, f"mkdir -p {place} && rm -rf {place}/.git && cp -RPf {_COPY}/. {place}", "Copying the folder")
     if setup:
         log.info("Setting up, with the network: %s", one_line(setup, 200))
@@ -68,12 +71,14 @@ def _fill(box: Box, place: str, setup: str) -> None:
         start = 'if [ -n "$BASH_VERSION" ] && [ -f ~/.bashrc ]; then . ~/.bashrc; fi'
         script = shlex.quote(f"{start}\nset -e; cd {place}\n{setup}")
         _run(box, f'exec "$(command -v bash || echo sh)" -c {script}', "--setup")
+        if tidy and (removed := _run(box, f"copy={_COPY}; cd {place}\n{tidy}", "Tidying up").splitlines()):
+            log.info("Removed, since it could give answers away: %s", one_line(", ".join(removed), 400))
     owner = box.exec('echo "$(id -u):$(id -g)"').output.strip()
     if re.fullmatch(r"[1-9]\d*:\d+", owner):
         _run(box, f"chown -hR {owner} {place}", "Giving the copy to the image's user")
 
 
-def _run(box: Box, script: str, purpose: str) -> None:
+def _run(box: Box, script: str, purpose: str) -> str:
     done = box.exec(script, user="0", timeout=_TIMEOUT, output_limit=1 << 16)
     if done.exit_code != 0:
         for line in without_escapes(done.output).splitlines()[-30:]:
@@ -82,3 +87,4 @@ def _run(box: Box, script: str, purpose: str) -> None:
         raise SetupError(
             f"{purpose} {ending}. Its last lines are above. Correct it, or choose another --image."
         )
+    return done.output

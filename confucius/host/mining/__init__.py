@@ -1,0 +1,1 @@
+"""Turning a repository's commits into checked tasks."""

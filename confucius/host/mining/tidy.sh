@@ -1,0 +1,32 @@
+# Runs in the repository after --setup. The setup saw the newest commit, which holds every task's answer.
+# Each task's start takes copies of the source back in time. This removes the two things that it leaves:
+# compiled code, and copies of the tests. It prints their paths.
+top=$(pwd -P)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+each() { tr '\n' '\0' | xargs -0r "$@" 2>/dev/null; }
+
+(cd "$copy" && find . -name .git -prune -o -type f -size +0 -print) | cut -c 3- >"$work/names"
+while IFS= read -r name; do printf '%s\n' "$top/$name"; done <"$work/names" >"$work/sources"
+find / -xdev \( -name .git -o -path "$work" -o -path "$copy" \) -prune -o -type f -newer "$copy/.git/HEAD" -print |
+    grep -vxFf "$work/sources" >"$work/made"
+
+# A compiler writes its sources' paths, or the folder that it ran in, or a C file's bare name.
+{ echo "$top" && sed -n 's,.*/,,; /\.\(c\|cc\|cpp\)$/p' "$work/names"; } >"$work/marks"
+{
+    each grep -lF "$top" <"$work/made"
+    grep -F "$top/" "$work/made" | grep -vE '/(node_modules|site-packages)/'
+} | sort -u | while IFS= read -r path; do
+    [ "$(head -c 4000 "$path" | tr -dc '\0' | wc -c)" -gt 0 ] || continue
+    case $path in *.py[co]) marks=$work/sources ;; *) marks=$work/marks ;; esac
+    if grep -qFf "$work/sources" "$path" || tr '\0' '\n' <"$path" | grep -qxFf "$marks"; then echo "$path"; fi
+done >"$work/doomed"
+
+# A copy has the name and the content of a test's file.
+signed() { each md5sum | sed 's,^\([0-9a-f]*\)  \(.*\(/[^/]*\)\)$,\1\3//\2,'; }
+(cd "$copy" && grep -iE '(^|[/._-])(tests?|specs?|testdata|conftest|fixtures)([/._-]|$)' "$work/names" |
+    sed 's,^,./,' | signed) | sed 's,//.*,//,' >"$work/tests"
+[ ! -s "$work/tests" ] || signed <"$work/made" | grep -Ff "$work/tests" | sed 's,^[^/]*/[^/]*//,,' >>"$work/doomed"
+
+each rm -f <"$work/doomed"
+sort -u "$work/doomed"
