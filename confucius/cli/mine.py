@@ -80,14 +80,18 @@ def mine(
     history = newest = open_history(folder)
     if (begun := mined.source()) and begun.head != newest.head and mined.has_tasks():
         history = open_history(folder, begun.head)
-        say(f"{out} was begun at {begun.head[:12]}, and keeps to that. For later commits, give another --out.")
+        say(
+            f"{out} was begun at {begun.head[:12]}, and keeps to that. For later commits, give another --out."
+        )
     elif history.has_uncommitted_work():
         say("Uncommitted changes are left out.")
     source = Source(history.head, image, setup.strip(), test.strip(), settings.repo or USUAL_PLACE, model)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that containers are removed
     options = replace(options, engine=(engine := choose(options.engine)).name)  # which has the image
     engine.ping()
-    miner = Miner(history, source, mined, engine, settings, options, repeats, lambda batch: follow(batch, describe))
+    miner = Miner(
+        history, source, mined, engine, settings, options, repeats, lambda batch: follow(batch, describe)
+    )
     _summarize(mined, list(miner.mine(limit)))
 
 
@@ -108,7 +112,9 @@ def _summarize(folder: "MineFolder", commits: Sequence["Mined"]) -> None:
     if cost := sum(each.cost or 0 for each in commits):
         say(f"The statements cost ${cost:,.2f}.")
     if unchecked := counts["not_checked"]:
-        raise InfrastructureError(f"{unchecked} commits are not checked yet. Repeat the command to check them.")
+        raise InfrastructureError(
+            f"{unchecked} commits are not checked yet. Repeat the command to check them."
+        )
     if not tasks:
         raise SetupError("No commit gave a task. Raise --limit, or see the reasons above.")
     say(f"To run them: confucius run {shlex.quote(str(folder.tasks_file))} --out RUN")

@@ -136,7 +136,11 @@ class Miner:
         parts, base = self._split(commit), commit.parents[0]
         message = statements.message_of([commit, *self._branch(commit)])
         for other in self._mined.values():
-            if other.fingerprint == parts.fingerprint and other.commit != commit.id and other.why in ("", "not_checked"):
+            if (
+                other.fingerprint == parts.fingerprint
+                and other.commit != commit.id
+                and other.why in ("", "not_checked")
+            ):
                 raise PassedOver("repeat", f"{other.commit[:12]} has the same fix.")
         needed = names.needed(parts, partial(self.history.unheard_of, base))
         for path in list(filter(CHANGELOG.search, self.history.paths(base)))[:_MOST_CHANGELOGS]:
@@ -144,7 +148,11 @@ class Miner:
                 raise PassedOver("leaks", f"{path} already quotes the fix: {line}")
         written = self._mined[commit.id].statement if commit.id in self._mined else ""
         # A model is paid only for a commit that has passed its first check.
-        statement = (written or "To be written.") if self.source.model else statements.from_message(message, parts, needed)
+        statement = (
+            (written or "To be written.")
+            if self.source.model
+            else statements.from_message(message, parts, needed)
+        )
         row = {
             ID: f"{self._newest.id}-{digest(commit.id)[:10]}",  # the commit's own hash would lead to the answer
             "problem_statement": statement,
@@ -163,7 +171,9 @@ class Miner:
 
     def _split(self, commit: Commit) -> Split:
         if not commit.parents:
-            raise PassedOver("no_parent", "The history begins here. If the clone is shallow: git fetch --unshallow")
+            raise PassedOver(
+                "no_parent", "The history begins here. If the clone is shallow: git fetch --unshallow"
+            )
         before = cache(partial(self.history.text, commit.parents[0]))
         if commit.parents[1:] and commit.id not in self._main_line:
             raise PassedOver("merge", "It is a merge into a branch.")
@@ -174,7 +184,9 @@ class Miner:
                 break
         else:
             return parts
-        raise PassedOver("merge", f"Its commits are tried one by one, since {each.id[:12]} has a fix and tests.")
+        raise PassedOver(
+            "merge", f"Its commits are tried one by one, since {each.id[:12]} has a fix and tests."
+        )
 
     def _branch(self, commit: Commit) -> list[Commit]:
         return self.history.merged_by(commit) if commit.parents[1:] else []
@@ -201,7 +213,9 @@ class Miner:
         if not candidates:
             return []
         tasks, source = [each.task for each in candidates], str(self.folder.tasks_file)
-        with check_tasks(tasks, self.settings, self.folder.check, self.options, repeats=repeats, source=source) as batch:
+        with check_tasks(
+            tasks, self.settings, self.folder.check, self.options, repeats=repeats, source=source
+        ) as batch:
             self.follow(batch)
         findings = {each.task_id: each for each in read_findings(batch.run)}
         for each in candidates:
@@ -219,7 +233,9 @@ class Miner:
             with self._passing_over(commit):
                 model = connect(self.settings, on_retry=log.warning)
                 try:
-                    text = statements.from_model(model, candidate.message, candidate.split, candidate.names, replies)
+                    text = statements.from_model(
+                        model, candidate.message, candidate.split, candidate.names, replies
+                    )
                 except ContextOverflow:
                     raise PassedOver("too_large", "It does not fit the model's window.") from None
                 self._note(commit, statement=text)
@@ -233,7 +249,9 @@ class Miner:
     def _fixed_tests(self, candidate: Candidate) -> list[str]:
         """Empty under a runner that does not tell each test's outcome."""
         reference = self._reference(candidate.task)
-        return fixed_tests(reference.baseline.statuses, reference.run.statuses, candidate.split.changed_tests())
+        return fixed_tests(
+            reference.baseline.statuses, reference.run.statuses, candidate.split.changed_tests()
+        )
 
     def _unloaded(self, candidate: Candidate) -> str:
         """The usual reason why no fix passes: the tests import an installed copy."""

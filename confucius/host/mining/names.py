@@ -11,7 +11,9 @@ _WORD = re.compile(r"[^\W\d]\w+")
 _LITERAL = re.compile(r"""(["'`])((?:\\.|(?!\1).)*)\1""")
 # What differs between a text in the source and in a test: a placeholder, an escape, a pattern's wildcard.
 _VARYING = re.compile(r"\$?\{[^{}]*\}|%[-+#\d.]*[a-zA-Z]|\\.|\.[*+]|^\^|\$$")
-_DEFINITION = re.compile(r"(?!.*(parameter|import|package|argument|invocation))\w+_(definition|declarat\w+|item|spec|elem)")
+_DEFINITION = re.compile(
+    r"(?!.*(parameter|import|package|argument|invocation))\w+_(definition|declarat\w+|item|spec|elem)"
+)
 _MOST = 200
 
 
@@ -31,7 +33,8 @@ def needed(split: Split, unheard_of: Callable[[Collection[str]], set[str]]) -> l
     used = set(re.findall(r"(?:(?<=\.)|(?<=::))[^\W\d]\w+|\b[^\W\d]\w+(?=\(|=[^=])|\b[A-Z]\w*_\w+", tests))
     shared = (used - own).intersection(_WORD.findall(fix)) | _shared_texts(fix, tests)
     found = (defined - own) | unheard_of(sorted(shared - defined)[:_MOST])
-    return sorted(each for each in found if not any(each != text and gives(text, each) for text in found))
+    parts = {each for each in found - defined for text in found - {each} if gives(text, each)}
+    return sorted(found - parts)
 
 
 def gives(statement: str, name: str) -> bool:

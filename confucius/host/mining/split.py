@@ -33,7 +33,9 @@ class Split:
     def code(self) -> list[diffs.Change]:
         """The fix without its documentation."""
         changes = diffs.split(self.fix)
-        return [each for each in changes if not any(_PROSE.search(p) or CHANGELOG.search(p) for p in each.paths)]
+        return [
+            each for each in changes if not any(_PROSE.search(p) or CHANGELOG.search(p) for p in each.paths)
+        ]
 
     @property
     def fingerprint(self) -> str:
@@ -60,7 +62,9 @@ def split(patch: str, before: Callable[[str], str], command: str, suite: Evidenc
     if re.search(r"^(index \S+|(new|deleted) file mode) 160000$", patch, re.M):
         raise PassedOver("submodule", "It moves a submodule, which no patch can.")
     grading = Grading(Own.kind, command)
-    evidence = replace(suite, texts={each.paths[0]: before(each.paths[0]) for each in changes if not each.new})
+    evidence = replace(
+        suite, texts={each.paths[0]: before(each.paths[0]) for each in changes if not each.new}
+    )
     roles = Roles(patch, grading, evidence)
     tests = [each for each in changes if any(map(roles.is_test, each.paths))]
     rest = [each for each in changes if each not in tests]

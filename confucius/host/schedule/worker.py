@@ -205,16 +205,13 @@ class Worker:
         return replace(result, verdict=verdict, verdict_detail=str(failure))
 
     def _grading_options(self, job: Job) -> GradingOptions:
-        options, rollout = self.options, job.rollout
+        rollout = job.rollout
         return {
-            "engine": self.engine,
+            **grading_options(self.engine, self.options, job.task),
             "logs": rollout.regrading_folder
             if job.ungraded and job.ungraded.graded
             else rollout.grading_folder,
             "references": references_of(rollout),
-            "limits": limits_for(options, Limits(memory_for(job.task))),
-            "timeout": options.grade_timeout,
-            "network": {"on": True, "off": False}.get(options.grade_network),
             "bundle": Path(job.settings.bundle) if job.settings.bundle else self.workspace,
             "labels": {**self.labels, ROLLOUT_LABEL: rollout.name, **GRADING_LABEL},
         }
@@ -255,6 +252,16 @@ def _turns(job: Job, steps: Steps, grades: list[Grade | BrokenTask], box: Box) -
 
 def _timeout(task: Task, settings: Settings) -> float:
     return float(task.timeout) if task.timeout and not settings.timeout_given else settings.timeout
+
+
+def grading_options(engine: Engine, options: Options, task: Task) -> GradingOptions:
+    """Those that can change a verdict."""
+    return {
+        "engine": engine,
+        "limits": limits_for(options, Limits(memory_for(task))),
+        "timeout": options.grade_timeout,
+        "network": {"on": True, "off": False}.get(options.grade_network),
+    }
 
 
 def limits_for(options: Options, asked: Limits) -> Limits:

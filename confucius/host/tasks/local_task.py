@@ -41,7 +41,13 @@ def local_task(folder: LocalFolder, issue: str, base: str, test: str, place: str
 
 
 def with_image(
-    engine: Engine, task: Task, folder: LocalFolder, setup: str, limits: Limits, mirror: str = "", tidy: str = ""
+    engine: Engine,
+    task: Task,
+    folder: LocalFolder,
+    setup: str,
+    limits: Limits,
+    mirror: str = "",
+    tidy: str = "",
 ) -> Task:
     """The task in an image of its own, which is kept, and used again while nothing that went into it changes.
 
