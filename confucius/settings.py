@@ -72,6 +72,7 @@ class Settings:
     snapshot: bool = False
     finish_check: str = ""
     finish_review: bool = False
+    max_send_backs: int = 3
     limit_warnings: bool = True
     loop_warnings: bool = True
     notes: bool = False
@@ -95,6 +96,14 @@ class Settings:
     @property
     def timeout_given(self) -> bool:
         return not isinstance(self.timeout, _Default)
+
+    def asks_for(self, tool: str) -> bool:
+        """Whether a tool is named, as one that is off by default has to be."""
+        return tool in self.tools or tool in self.extra_tools
+
+    def without_tool(self, tool: str) -> "Settings":
+        tools, extra = ([name for name in names if name != tool] for names in (self.tools, self.extra_tools))
+        return replace(self, tools=tools, extra_tools=extra)
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> "Settings":

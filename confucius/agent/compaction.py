@@ -19,7 +19,7 @@ UNKNOWN_WINDOW = 128_000
 # Shares of the room that the task leaves.
 UNTOUCHED, KEPT, DIGEST, TARGET = 0.15, 0.25, 0.1, 0.5
 _CHARACTERS_PER_TOKEN = 3.0
-_TURN_OVERHEAD = 60  # characters
+_TURN_OVERHEAD, _PICTURE = 60, 5000  # characters
 
 
 def threshold(settings: Settings, window: int | None) -> int:
@@ -213,6 +213,8 @@ def _size(turns: Iterable[Turn]) -> int:
             )
             total += len(turn.text) + len(turn.reasoning) + sum(len(str(value)) + 20 for value in values)
         else:
-            total += len(turn.text if isinstance(turn, Message) else turn.output)
+            total += len(turn.text if isinstance(turn, Message) else turn.output) + _PICTURE * len(
+                turn.pictures
+            )
         total += _TURN_OVERHEAD
     return total

@@ -4,11 +4,12 @@ from dataclasses import replace
 from typing import Protocol
 
 from confucius.agent import prompts
-from confucius.agent.reminders import reminder, slips_in_a_row, warnings
+from confucius.agent.reminders import reminder, sending_back, slips_in_a_row, warnings
 from confucius.errors import LimitReached
 from confucius.events.history import History
 from confucius.events.mistakes import slip_of
-from confucius.events.types import End, Event, Message, Reply, Result, ToolCall
+from confucius.events.readable import giving_up
+from confucius.events.types import GIVE_UP, End, Event, Message, Reply, Result, ToolCall
 from confucius.settings import Settings
 from confucius.tools.workbench import Hook, Workbench
 
@@ -28,11 +29,12 @@ class Steppable(Protocol):
     def ask(self) -> Reply: ...
     def emit(self, event: Event) -> None: ...
     def hook(self, name: Hook, step: int) -> None: ...
+    def objection(self, answer: str) -> str: ...
     def record(self) -> None: ...
 
 
 def work(run: Steppable) -> End:
-    """Take steps until a reply is an answer with no call. A limit is raised."""
+    """Take steps until a reply is an answer with no call, or gives up. A limit is raised."""
     while True:
         _check_limits(run)
         run.hook("before_step", run.history.steps + 1)
@@ -42,8 +44,11 @@ def work(run: Steppable) -> End:
             return End("finished", "refusal", "The model refused to go on.")
         if reply.calls:
             _answer_calls(run, reply)
+            gave_up = run.settings.asks_for(GIVE_UP) and run.history.gave_up
             run.hook("after_step", run.history.steps)
             run.record()
+            if gave_up and not run.overseer.has_more_to_say():
+                return giving_up(gave_up)
         if 0 < run.settings.max_slips < (slips := slips_in_a_row(run.history.events)):
             last = slip_of(reply)
             raise LimitReached(
@@ -53,7 +58,7 @@ def work(run: Steppable) -> End:
             continue
         if text := reminder(reply, run.history, lambda: run.lacks_patch):
             run.emit(Message(text))
-        elif not run.overseer.has_more_to_say():
+        elif not (_is_sent_back(run, reply) or run.overseer.has_more_to_say()):
             return End("finished", "done")
 
 
@@ -66,6 +71,10 @@ class Overseer:
     def before_call(self, call: ToolCall) -> Result | None:
         """An answer to give the model in place of running the call."""
         return None
+
+    def expects_work(self) -> bool:
+        """Whether the model's answer stands for finished work, which can be checked."""
+        return True
 
     def has_more_to_say(self) -> bool:
         """Asked when the model is done. If so, the loop goes on."""
@@ -83,6 +92,15 @@ def _check_limits(run: Steppable) -> None:
         raise LimitReached("max_steps", f"The run reached max_steps, {settings.max_steps}.")
     if 0 < settings.max_cost <= history.known_cost:
         raise LimitReached("max_cost", f"The run reached max_cost, ${settings.max_cost:g}.")
+
+
+def _is_sent_back(run: Steppable, reply: Reply) -> bool:
+    if not run.overseer.expects_work():
+        return False
+    events = sending_back(run.settings, run.history, lambda: run.objection(reply.text))
+    for event in events:
+        run.emit(event)
+    return any(isinstance(event, Message) for event in events)
 
 
 def _answer_calls(run: Steppable, reply: Reply) -> None:

@@ -30,7 +30,7 @@ def placeholders(history: History, through_step: int, folder: str) -> dict[str, 
         later = ran_again.setdefault(f"{turn.tool} {describe(calls[turn.call_id])}", step)
         if not trace_kept and _TRACE.search(turn.output):
             trace_kept = True
-        elif len(turn.output) > LONG_OUTPUT and (step <= through_step or later > step):
+        elif (len(turn.output) > LONG_OUTPUT or turn.pictures) and (step <= through_step or later > step):
             if turn.output.startswith(_HIDDEN):
                 continue
             repeat = f"; step {later} ran the same again" if later > step else ""

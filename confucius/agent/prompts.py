@@ -18,7 +18,8 @@ code around it. Look for the same fault in related code, and think through edge 
 gives names, signatures or messages, use them exactly.
 4. Verify. Run your reproduction again, then the existing tests of what you touched. If one fails, find out \
 whether it failed before your change. Never weaken, skip or special-case a test to make it pass.
-5. Clean up. Remove your scratch files, and read the final diff once.
+5. Clean up. Remove your scratch files, but keep any test that you added to the project's own test files. \
+Read the final diff once.
 
 The project's environment is already active in your shell, and the network may be off. Whatever differs \
 in the working tree when you stop is your patch, so there is no need to commit. Keep scratch files \
@@ -88,7 +89,17 @@ CALL_CUT_OFF = (
     "Send it again in smaller pieces."
 )
 CALL_MALFORMED = "Not run: the arguments are not a valid JSON object. Send the call again."
+REVIEW = (
+    "Before you finish, read the task again and check each thing that it asks for against what you did. Run what "
+    "you have not run since your last change, and look for files that you did not mean to leave. Correct what falls "
+    "short, and then give your final answer again."
+)
+SENT_BACK = (
+    "You are not done yet.\n\n{objection}\n\nCorrect the cause, and never weaken a check to make it pass. If that "
+    "cannot be done, say why."
+)
 GO_ON = "Go on. If the work is done, say so."
+GO_ON_OR_GIVE_UP = "Go on if you can. If not, call give_up again."
 INTERRUPTED = "The user interrupted you here. A call that was running may have done part of its work."
 UNDONE = 'The user undid the changes to files that you made for their request "{said}".'
 
@@ -112,10 +123,11 @@ def task_message(task: str, site: Site, settings: Settings) -> str:
     """In one pass, so that braces in the task stay as they are."""
     limits = {name: f"{getattr(settings, name):g}" for name in ("max_steps", "max_cost", "timeout")}
     values = {"task": task, "repo": site.repo or "", **limits}
-    return re.sub(VARIABLE, lambda match: values[match[1]], settings.task_template or "{{task}}")
+    text = re.sub(VARIABLE, lambda match: values[match[1]], settings.task_template or "{{task}}")
+    return f"{text.rstrip()}\n\n{site.snapshot}" if site.snapshot else text
 
 
-def system_prompt(site: Site, custom: str) -> str:
-    base = custom or (FIX_AN_ISSUE.format(repo=site.repo) if site.repo else DO_A_TASK)
+def system_prompt(site: Site, settings: Settings) -> str:
+    base = settings.prompt or (FIX_AN_ISSUE.format(repo=site.repo) if site.repo else DO_A_TASK)
     notes = [EARLIER_NOTES.format(notes=site.notes)] if site.notes else []
-    return "\n\n".join([base, *site.prompts, *notes])
+    return "\n\n".join([base, *filter(None, [settings.prompt_extra.strip()]), *site.prompts, *notes])

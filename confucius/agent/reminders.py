@@ -1,4 +1,4 @@
-"""What the loop tells the model unasked: that it slipped, that it loops, or that a limit is near."""
+"""What the loop tells the model unasked: that it slipped or loops, that a limit is near, or that it is not done."""
 
 from collections.abc import Callable, Iterator
 
@@ -31,6 +31,31 @@ def reminder(reply: Reply, history: History, lacks_patch: Callable[[], bool]) ->
         return prompts.SLIPS[slip].format(reason=reply.rejection)
     first_answer = all(earlier.calls or slip_of(earlier) for earlier in history.replies[:-1])
     return prompts.NOTHING_CHANGED if first_answer and lacks_patch() else None
+
+
+def sending_back(settings: Settings, history: History, objection: Callable[[], str]) -> list[Event]:
+    """What follows the model's word that it is done. With a Message among it, the work goes on.
+
+    The counts come from the log, so they hold across a resume. A person's message starts them anew.
+    """
+    earlier: list[str] = []
+    for event in history.events:
+        if isinstance(event, Notice):
+            earlier.append(event.kind)
+        elif isinstance(event, Message) and event.source == "user":
+            earlier.clear()
+    if settings.finish_review and "review" not in earlier:
+        return [Notice("The model is asked to check its work.", "review"), Message(prompts.REVIEW)]
+    if not (settings.max_send_backs and (text := objection())):
+        return []
+    if (count := earlier.count("sent_back")) >= settings.max_send_backs:
+        return [
+            Notice(
+                f"The model finishes over an objection, since max_send_backs is reached.\n{text}", "warning"
+            )
+        ]
+    notice = Notice(f"The finish is refused ({count + 1} of at most {settings.max_send_backs}).", "sent_back")
+    return [notice, Message(prompts.SENT_BACK.format(objection=text))]
 
 
 def warnings(settings: Settings, history: History, seconds_used: float) -> Iterator[Notice]:

@@ -15,7 +15,7 @@ from confucius.background import Background
 from confucius.errors import InfrastructureError, LimitReached, SetupError
 from confucius.events.history import History
 from confucius.events.log import LogEnded
-from confucius.events.types import Changes, Compaction, End, Event, Message, Notice, Reply, Start
+from confucius.events.types import GIVE_UP, Changes, Compaction, End, Event, Message, Notice, Reply, Start
 from confucius.models.base import ContextOverflow, Model, OnText, Request
 from confucius.models.credentials import without_logins
 from confucius.repo.extras import BESIDE
@@ -70,7 +70,7 @@ class Run:
                 end = work(self)
             except LimitReached as limit:
                 end = ending(limit)
-            if self.settings.notes and end.reason in ("done", "max_steps"):
+            if self.settings.notes and end.reason in ("done", "gave_up", "max_steps"):
                 self._write_notes()
             return end
 
@@ -97,7 +97,7 @@ class Run:
         site = self.workbench.open()
         self.model, self._hooks = model, site.hooks
         self._compactor = Compactor(self.history, self.settings, model, self.workbench, site.stash, self.emit)
-        start = self.start_event(model.name, prompts.system_prompt(site, self.settings.prompt))
+        start = self.start_event(model.name, prompts.system_prompt(site, self.settings))
         start = replace(start, tools=site.tools, repo=site.repo)
         if past and isinstance(past[0], Start):
             # The model's earlier reasoning is signed against the prompt and the tools it had then.
@@ -115,6 +115,8 @@ class Run:
                 self._compactor.stash()
         if task is not None and isinstance(self.history.turns[-1], Reply):
             self.emit(Message(prompts.GO_ON))
+        elif task is not None and self.settings.asks_for(GIVE_UP) and self.history.gave_up:
+            self.emit(Message(prompts.GO_ON_OR_GIVE_UP))
         if start_patch:
             self.workbench.replay(Changes(0, start_patch), recorded=False)
         if start_extras:
@@ -148,6 +150,16 @@ class Run:
             self.await_record()
             for text in self.workbench.hook(name, step):
                 self.emit(Message(text))
+
+    def objection(self, answer: str) -> str:
+        """What `finish_check` and the extensions have against ending here."""
+        if "before_finish" not in self._hooks:
+            return ""
+        self.await_record()
+        text = self.workbench.objection(answer)
+        self.record()  # a check can change files
+        self.await_record()
+        return text
 
     def record(self) -> None:
         """Log the step's changes and refresh the patch, while the model is thinking."""

@@ -1,7 +1,7 @@
 from typing import TYPE_CHECKING
 
 from confucius.cli.batch_options import CONTAINERS, LIMITS, with_options
-from confucius.cli.options import PROMPT_SETTINGS, RunArgument, SettingFlags, with_settings
+from confucius.cli.options import FINISH_SETTINGS, PROMPT_SETTINGS, RunArgument, SettingFlags, with_settings
 from confucius.cli.selection import with_selection
 from confucius.cli.terminal import heartbeat, say
 from confucius.host.schedule.options import Options
@@ -12,7 +12,15 @@ if TYPE_CHECKING:
 
 # No Architect leads and no Coder works, and a team keeps no notes.
 @with_settings(
-    without=(*PROMPT_SETTINGS, "coders", "critic_rounds", "max_iterations", "notes", "for_training")
+    without=(
+        *PROMPT_SETTINGS,
+        *FINISH_SETTINGS,
+        "coders",
+        "critic_rounds",
+        "max_iterations",
+        "notes",
+        "for_training",
+    )
 )
 @with_selection
 @with_options("budget", *LIMITS, *CONTAINERS, without=("grade_timeout", "grade_network"))

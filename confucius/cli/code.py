@@ -30,4 +30,4 @@ def code(
     """Talk to the agent about the current repository."""
     from confucius.agent.code.start import converse
 
-    converse(flags.load(), dict(os.environ), asking=not yes, resume=resume)
+    converse(flags.load(agents_md=True), dict(os.environ), asking=not yes, resume=resume)

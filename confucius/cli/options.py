@@ -12,7 +12,7 @@ import typer
 
 from confucius.cli import help
 from confucius.errors import SetupError
-from confucius.settings import Settings, given_values, load
+from confucius.settings import Settings, given_values
 
 Command = Callable[..., None]
 
@@ -73,6 +73,7 @@ _HELP = {
         "snapshot": "Add a short list of the files and the installed languages to the first message.",
         "finish_check": "COMMAND: Run when the model says that it is done. If it fails, the model is sent back.",
         "finish_review": "Ask the model once, when it says that it is done, to check its work against the task.",
+        "max_send_backs": "How often --finish-check or an extension can send the model back. 0 turns both off.",
         "limit_warnings": "Tell the model when its steps, time or money run low.",
         "loop_warnings": "Tell the model when it keeps repeating the same calls.",
     },
@@ -114,6 +115,7 @@ PROMPT_SETTINGS = (
     "tool_descriptions",
     "extra_tools",
 )
+FINISH_SETTINGS = ("finish_check", "finish_review", "max_send_backs")
 _METAVARS = {int: "N", float: "NUMBER", list: "A,B", dict: "JSON"}
 
 
@@ -124,12 +126,12 @@ class SettingFlags:
     config: Path | None
     values: dict[str, Any]
 
-    def load(self) -> Settings:
-        """From the config file (by default the bundle's own), then CONFUCIUS_* variables, then flags."""
-        settings = load(self._config(), os.environ, self.values)
-        if settings.bundle and not self.config:
-            return load(Path(settings.bundle, "config.toml"), os.environ, self.values)
-        return settings
+    def load(self, **defaults: Any) -> Settings:
+        """From a command's own defaults, the config file (by default the bundle's), variables, and then flags."""
+        given = given_values(self._config(), os.environ, self.values)
+        if given.get("bundle") and not self.config:
+            given = given_values(Path(given["bundle"], "config.toml"), os.environ, self.values)
+        return Settings(**defaults | given)
 
     def given(self) -> dict[str, Any]:
         """Only what the flags and their config file set, to lay over a stored run's settings."""

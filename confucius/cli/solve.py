@@ -13,6 +13,7 @@ from confucius.errors import SetupError
 from confucius.host.schedule.options import Options
 
 if TYPE_CHECKING:
+    from confucius.host.agents.base import Agent
     from confucius.host.store.extras import Extras
     from confucius.host.store.run import RunFolder
     from confucius.host.tasks.local_folder import LocalFolder
@@ -70,8 +71,9 @@ def solve(
     from confucius.host.tasks.local_folder import open_folder
     from confucius.host.tasks.local_task import USUAL_PLACE, local_task, with_image
 
-    project, settings, options = open_folder(folder), flags.load(), replace(options, grade=bool(test.strip()))
-    out = _outside(project, out)
+    project, options = open_folder(folder), replace(options, grade=bool(test.strip()))
+    out, agent = _outside(project, out), agent_named(options.agent)
+    settings = flags.load(agents_md=_reads_agents_md(out, agent))
     task = local_task(project, _text(issue), image, test.strip(), settings.repo or USUAL_PLACE)
     if secrets := project.secrets():
         say(f"Left out, since they look like secrets: {', '.join(secrets)}")
@@ -80,7 +82,7 @@ def solve(
         say(f"Files to copy to {task.repo_path}: {len(project.files())}")
         return show_dry_run([task], settings, None, options)
     # A missing key must not cost a set-up.
-    settled(settings, executor_for(new_or_existing(out), options), agent_named(options.agent))
+    settled(settings, executor_for(new_or_existing(out), options), agent)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the set-up's container is removed
     with heartbeat(lambda: "Still getting the container ready."):
         options = replace(options, engine=(engine := choose(options.engine)).name)  # which has the image
@@ -89,6 +91,14 @@ def solve(
         with launch([task], settings, out, options, source=str(project.path)) as batch:
             follow(batch)
     _show_patch(project, batch.run, task.id)
+
+
+def _reads_agents_md(out: Path, agent: "Agent") -> bool:
+    """Unless the user says. A run that is resumed goes on as it began."""
+    from confucius.host.store.run import RunFolder
+
+    run = RunFolder(out)
+    return not agent.has_own_prompt and (not run.exists or bool(run.info().settings.get("agents_md")))
 
 
 def _text(issue: str) -> str:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from confucius.cli.terminal import say
+from confucius.events.commands import SHELLS
 from confucius.events.readable import changed_files
 from confucius.events.types import Changes, End, Event, Notice, Reply, Result
 from confucius.host.store.logs import LogReader, Restart
@@ -62,8 +63,10 @@ def _lines(event: Event, step: int) -> list[str]:
             parts = [*said, *(f"{'$ ' * (call.name == 'bash')}{headline(call)}" for call in event.calls)]
             return [f"step {step}: {_short(part)}" for part in parts or ["an empty reply"]]
         case Result() if event.is_error or event.exit_code:
-            last = event.output.strip().rpartition("\n")[2]
-            return [f"  {f'exit {event.exit_code}' if event.exit_code else 'error'}: {_short(last)}"]
+            # A command's trouble is at the end of its output, and any other tool says it first.
+            ran = event.exit_code or event.tool in (*SHELLS, "process")
+            gist = event.output.strip().split("\n")[-1 if ran else 0]
+            return [f"  {f'exit {event.exit_code}' if event.exit_code else 'error'}: {_short(gist)}"]
         case Changes() if event.step:
             return [f"  changed {_short(line)}" for line in changed_files(event.diff)[:5]]
         # A team notes each model call, which its turns' own lines already show.

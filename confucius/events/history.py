@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from confucius.events.types import (
+    GIVE_UP,
     Compaction,
     Event,
     Message,
@@ -47,6 +48,18 @@ class History:
                 return turn.calls[answered:] if isinstance(turn, Reply) else []
         return []
 
+    @property
+    def gave_up(self) -> ToolCall | None:
+        """The last reply's call of `give_up`, if it was accepted and the model has heard nothing since."""
+        accepted = set()
+        for turn in reversed(self.turns):
+            if not isinstance(turn, Result):
+                calls = turn.calls if isinstance(turn, Reply) else []
+                return next((call for call in calls if call.id in accepted), None)
+            if turn.tool == GIVE_UP and not turn.is_error:
+                accepted.add(turn.call_id)
+        return None
+
     def add(self, event: Event) -> None:
         self.events.append(event)
         if isinstance(event, Reply | Compaction | Notice):
@@ -72,7 +85,7 @@ class History:
         recent: list[tuple[int, Turn]] = []
         for step, turn in zip(self.turn_steps, self.turns, strict=True):
             if isinstance(turn, Result) and turn.call_id in compaction.masked:
-                turn = replace(turn, output=compaction.masked[turn.call_id])
+                turn = replace(turn, output=compaction.masked[turn.call_id], pictures=[])
             if step > through:
                 recent.append((step, turn))
             elif step == 0 or (isinstance(turn, Message) and turn.source == "user"):

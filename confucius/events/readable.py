@@ -15,7 +15,7 @@ from confucius.events.types import (
     Start,
     ToolCall,
 )
-from confucius.text import printable
+from confucius.text import one_line, printable
 
 VERDICTS = {"finished": "TASK SUCCESS", "limit": "TASK PARTIAL SUCCESS", "failed": "TASK FAILED"}
 _SECTION = re.compile(r'^diff --git "?a/(.*?)"? "?b/\1"?$', re.MULTILINE)
@@ -74,8 +74,14 @@ class Narrator:
                 return [(f"{event.kind}:", event.text)]
             case End():
                 title = f"=== End: {event.reason} ({self._step} steps, {so_far})"
-                return [(title, event.detail), (VERDICTS[event.status], "")]
+                verdict = VERDICTS["limit" if event.reason == "gave_up" else event.status]
+                return [(title, event.detail), (verdict, "")]
         return []
+
+
+def giving_up(call: ToolCall) -> End:
+    """The ending that a call of `give_up` brings."""
+    return End("finished", "gave_up", one_line(printable(str(call.arguments.get("reason", ""))), 500))
 
 
 def describe(call: ToolCall) -> str:

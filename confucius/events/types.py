@@ -7,6 +7,8 @@ from typing import Any, Literal
 Json = dict[str, Any]
 
 LOG_VERSION = 1
+# The tool whose call ends a run.
+GIVE_UP = "give_up"
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ class Message(Event):
     text: str
     # "system": another agent's system or developer message in the middle of a conversation.
     source: Literal["task", "harness", "user", "summary", "system"] = "harness"
-    # As data URLs. Only other agents send any, and an empty list is not stored.
+    # As data URLs. An empty list is not stored.
     pictures: list[str] = field(default_factory=list)
 
 
@@ -172,8 +174,8 @@ class End(Event):
     """The last event. A "finished" or "limit" run is graded; a "failed" one gets no reward."""
 
     status: Literal["finished", "limit", "failed"]
-    # finished: done, refusal. limit: max_steps, max_cost, max_total_tokens, timeout, slips, context, disk,
-    # memory, damage, crash.
+    # finished: done, gave_up, refusal.
+    # limit: max_steps, max_cost, max_total_tokens, timeout, slips, context, disk, memory, damage, crash.
     # failed: setup, infrastructure, signal.
     reason: str
     detail: str = ""

@@ -16,7 +16,7 @@ from confucius.events.codec import is_shallow
 from confucius.events.types import Json, Reply, ToolCall, Turn, Usage
 from confucius.models import catalog, terms
 from confucius.models.base import ContextOverflow, OnText, Request
-from confucius.models.concessions import Concessions, pictures_in
+from confucius.models.concessions import Concessions, pictures_in, warn_of_blindness
 from confucius.models.endings import ending_of
 from confucius.models.failures import Garbled, Refused, Rejected, StaleReasoning, is_overflow, speaks_of_size
 from confucius.models.history import History
@@ -67,6 +67,8 @@ class Adapter(ABC):
         self._rates = catalog.given_rates(name, settings, main=name == main)
         self._history = History(self)
         self._concessions = Concessions(blind=not self.takes_pictures())
+        if self._concessions.blind and name == main and settings.asks_for("view_picture"):
+            warn_of_blindness(name)
         self._call_ids: set[str] = set()
         # What the provider has reported of the attempt under way, which is billed even if it fails.
         self.reported = Usage()
@@ -136,7 +138,7 @@ class Adapter(ABC):
             )
         try:
             with self.transport.naming_proxy():
-                reply = (self._concede if request.wishes else self._attempt)(
+                reply = (self._concede if request.wishes or pictures_in(request) else self._attempt)(
                     request, (lambda text: on_text(well_formed(text))) if on_text else _ignore
                 )
             cost = self._cost(reply.usage)
@@ -204,7 +206,7 @@ class Adapter(ABC):
         return Transient(f"{self.name} ended its stream before the reply was complete.", "stream_cut")
 
     def _concede(self, request: Request, on_text: OnText) -> Reply:
-        """Sends another agent's request, ever plainer. A concession is kept only if it brought an answer."""
+        """Sends the request, ever plainer. A concession is kept only if it brought an answer."""
         concessions, first = self._concessions, None
         while True:
             sent = concessions.applied(request, self.protocol)
@@ -282,9 +284,9 @@ class Adapter(ABC):
         return self._cost(self.reported) if self.reported.prompt else 0.0
 
     def _size(self, request: Request, history: list[bytes]) -> int:
-        size = sum(map(len, history))
-        if request.wishes:  # a picture's tokens have little to do with its bytes
-            size = max(size - sum(len(each) - _PICTURE_BYTES for each in pictures_in(request)), 0)
+        # A picture's tokens have little to do with its bytes.
+        pictures = (each for turn in request.turns if not isinstance(turn, Reply) for each in turn.pictures)
+        size = max(sum(map(len, history)) - sum(len(each) - _PICTURE_BYTES for each in pictures), 0)
         return len(request.system) + len(self._describe_tools([*request.tools])) + size
 
 

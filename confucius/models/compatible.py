@@ -36,8 +36,8 @@ class Compatible(Chat):
         return self._length and self._length - min(self.settings.max_tokens, self._length // 2)
 
     def takes_pictures(self) -> bool:
-        """Few of these models do, and a training row could not hold one."""
-        return False
+        """Few of these models do, so only if the user asks. A row of token ids could not hold one."""
+        return self.settings.asks_for("view_picture") and self.provider not in ("vllm", "sglang")
 
     def fields(self, request: Request) -> Json:
         window = self.window  # which also finds out `self_hosted`
@@ -70,7 +70,7 @@ class Router(Compatible):
     """OpenRouter and LiteLLM's proxy. They pass cache marks on to Claude, and can say what a call cost."""
 
     def takes_pictures(self) -> bool:
-        return bool(re.search(r"claude|gemini|gpt-(?!oss|3)", self.model.lower()))
+        return super().takes_pictures() or bool(re.search(r"claude|gemini|gpt-(?!oss|3)", self.model.lower()))
 
     def messages(self, request: Request, history: list[bytes]) -> list[bytes]:
         messages = list(super().messages(request, history))

@@ -1,4 +1,4 @@
-"""What gives way in another agent's request, where the model cannot take it.
+"""What gives way in a request, another agent's or one with pictures, where the model cannot take it.
 
 A provider's rejection is a fault, which leaves a rollout without its reward. So nothing that an agent sends may
 cause one: the request is made plainer until it holds only text.
@@ -7,9 +7,10 @@ cause one: the request is made plainer until it holds only text.
 import json
 import re
 from dataclasses import dataclass, replace
+from functools import cache
 
 from confucius.events.types import Json, Message, Reply, ToolSpec, Turn
-from confucius.models.base import Request, Wishes
+from confucius.models.base import Request
 
 _LEFT_OUT = "[A picture is left out here, since the model cannot take it.]"
 
@@ -30,9 +31,11 @@ class Concessions:
 
     def applied(self, request: Request, protocol: str) -> Request:
         """The request to send, whose wishes are only this protocol's."""
-        wishes, turns = request.wishes or Wishes(), request.turns
+        wishes, turns = request.wishes, request.turns
         if self.blind or self.refused:
             turns = [without_pictures(turn, None if self.blind else self.refused) for turn in turns]
+        if not wishes:
+            return replace(request, turns=turns)
         kept = {key: value for key, value in request.wished(protocol).items() if key not in self.dropped}
         tools = list(map(plain_tool, request.tools)) if self.plain_tools else request.tools
         return replace(request, turns=turns, tools=tools, wishes=replace(wishes, fields={protocol: kept}))
@@ -53,7 +56,7 @@ class Concessions:
         if named := next((word for word in re.findall(r"\w+", said) if word in wished), None):
             return replace(self, dropped=self.dropped | {named})
         about_tools = re.search("schema|tool|function", said.lower())
-        if sent.tools and not self.plain_tools and (about_tools or not wished):
+        if sent.wishes and sent.tools and not self.plain_tools and (about_tools or not wished):
             return replace(self, dropped=self.dropped | ({"tools"} & wished.keys()), plain_tools=True)
         if wished:
             return replace(self, dropped=self.dropped.union(wished))
@@ -75,6 +78,16 @@ def without_pictures(turn: Turn, refused: frozenset[str] | None = None) -> Turn:
     if isinstance(turn, Message):
         return replace(turn, text=f"{turn.text}\n\n{_LEFT_OUT}".lstrip(), pictures=kept)
     return replace(turn, output=f"{turn.output}\n\n{_LEFT_OUT}", pictures=kept)
+
+
+@cache
+def warn_of_blindness(model: str) -> None:
+    import logging
+
+    logging.getLogger(__name__).warning(
+        "%s gets no pictures, so view_picture can only tell it so. Leave that tool out, or use a model that sees.",
+        model,
+    )
 
 
 def _only_type(schema: Json) -> Json:

@@ -1,9 +1,10 @@
 """OpenAI's Responses API, also on Azure. Nothing is stored on the server: each request holds the history."""
 
 import json
+import re
 from collections.abc import Mapping
 
-from confucius.events.types import Json, Message, Reply, Result, ToolCall, Turn, Usage
+from confucius.events.types import Json, Message, Reply, Result, ToolCall, ToolSpec, Turn, Usage
 from confucius.models.adapter import (
     Adapter,
     cache_key,
@@ -20,6 +21,7 @@ from confucius.models.providers import CHAT_ERA
 # The calls of the tools that OpenAI defines and an agent runs, each with the field that holds its arguments.
 DEFINED = {"shell_call": "action", "apply_patch_call": "operation"}
 CALLS = ("function_call", "custom_tool_call", *DEFINED)
+_KNOWS_APPLY_PATCH = r"gpt-(5\.[1-9]|[6-9])"
 
 
 class Responses(Adapter):
@@ -81,8 +83,7 @@ class Responses(Adapter):
         if request.system.strip():
             fields["instructions"] = request.system
         if request.tools:
-            # Strict mode would make every optional input a required one.
-            fields["tools"] = [{"type": "function", **vars(tool), "strict": False} for tool in request.tools]
+            fields["tools"] = [self._tool(tool, request) for tool in request.tools]
             if request.forbids_calls:
                 fields["tool_choice"] = "none"
         fields |= request.wished(self.protocol)
@@ -97,6 +98,18 @@ class Responses(Adapter):
         else:
             fields.pop("prompt_cache_options", None)
         return fields
+
+    def _tool(self, tool: ToolSpec, request: Request) -> Json:
+        """Our `apply_patch` goes as the tool that GPT was trained on, unless it has the user's own description."""
+        if (
+            tool.name == "apply_patch"
+            and list(tool.parameters.get("properties", ())) == ["type", "path", "diff"]
+            and re.match(_KNOWS_APPLY_PATCH, self.model)
+            and not (request.wishes or tool.name in self.settings.tool_descriptions)
+        ):
+            return {"type": "apply_patch"}
+        # Strict mode would make every optional input a required one.
+        return {"type": "function", **vars(tool), "strict": False}
 
     def _reply(self, items: list[Json], response: Json) -> Reply:
         usage = _usage(response)

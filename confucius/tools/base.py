@@ -26,6 +26,8 @@ class Output:
     remark: str = ""
     # Bytes that were already dropped from the middle of the text.
     dropped: int = 0
+    # As data URLs.
+    pictures: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,10 @@ def bash(
     if command is None:
         raise ToolError("Give a `command`, or `restart: true`.")
     refuse_nul(command)
+    return run_command(machine, command, timeout)
+
+
+def run_command(machine: Machine, command: str, timeout: float | None = None) -> Output:
     asked = min(timeout, MAX_TIMEOUT) if timeout and timeout > 0 else None
     done = machine.shell.run(command, asked or machine.settings.command_timeout or float("inf"))
 

@@ -43,7 +43,7 @@ def str_replace_based_edit_tool(
         if target.is_dir():
             return _listing(target)
         return _view(TextFile.read(target), view_range, machine.settings.output_limit)
-    new_errors = _syntax_check(machine, target)
+    new_errors = watch_syntax(machine, target)
     if command == "create":
         return _create(target, _needed(file_text, "file_text")) + new_errors()
     file = TextFile.read(target)
@@ -65,12 +65,12 @@ def _apply(file: TextFile, edits: list[Edit]) -> str:
     file.write(text := text + file.text[done:])
     first = text.count("\n", 0, starts[0]) + 1
     last = first + edits[0][2].rstrip("\n").count("\n")
-    shown = _numbered(_lines(text), first - CONTEXT_LINES, last + CONTEXT_LINES)
+    shown = _numbered(split_lines(text), first - CONTEXT_LINES, last + CONTEXT_LINES)
     where = f" in {len(edits)} places, at lines {_line_numbers(text, starts)}. The first" if edits[1:] else ""
     return f"Edited {file.path}{where}:\n{shown}"
 
 
-def _syntax_check(machine: Machine, target: Path) -> Callable[[], str]:
+def watch_syntax(machine: Machine, target: Path) -> Callable[[], str]:
     if not machine.settings.syntax_check:
         return lambda: ""
     from confucius.tools.code.syntax import SyntaxCheck
@@ -84,19 +84,19 @@ def _needed(value: T | None, name: str) -> T:
     return value
 
 
-def _lines(text: str) -> list[str]:
+def split_lines(text: str) -> list[str]:
     """Split at line feeds alone, as grep and compilers count."""
     return _LINE.findall(text)
 
 
-def _bare(line: str) -> str:
+def bare(line: str) -> str:
     return line.removesuffix("\n").removesuffix("\r")
 
 
 def _numbered(lines: list[str], first: int, last: int) -> str:
     first = max(first, 1)
     return "\n".join(
-        f"{number:6}\t{_bare(line)}" for number, line in enumerate(lines[first - 1 : last], first)
+        f"{number:6}\t{bare(line)}" for number, line in enumerate(lines[first - 1 : last], first)
     )
 
 
@@ -106,7 +106,7 @@ def _line_numbers(text: str, offsets: list[int]) -> str:
 
 
 def _view(file: TextFile, view_range: list[int] | None, limit: int) -> str:
-    lines = _lines(file.text)
+    lines = split_lines(file.text)
     if not lines:
         return f"{file.path} is empty."
     if view_range and len(view_range) != 2:
@@ -142,10 +142,10 @@ def _create(target: Path, text: str) -> str:
         raise ToolError(f"{target} is not a regular file.")
     target.parent.mkdir(parents=True, exist_ok=True)
     target.write_bytes(text.encode())
-    return f"{'Overwrote' if existed else 'Created'} {target} ({len(_lines(text))} lines)."
+    return f"{'Overwrote' if existed else 'Created'} {target} ({len(split_lines(text))} lines)."
 
 
-def _line_end(text: str, position: int) -> str:
+def line_end_at(text: str, position: int) -> str:
     """The line end in use at a position."""
     feed = text.find("\n", position)
     feed = text.rfind("\n") if feed < 0 else feed
@@ -165,7 +165,7 @@ def _replacements(file: TextFile, old: str, new: str, every: bool) -> list[Edit]
     ]
     if not spans:
         raise ToolError(
-            f"old_str does not occur in {file.path}. Nothing was changed.{_nearest(file.text, old)}"
+            f"old_str does not occur in {file.path}. Nothing was changed.{nearest(file.text, old)}"
         )
     if len(spans) > 1 and not every:
         places = _line_numbers(file.text, [start for start, _ in spans])
@@ -176,7 +176,13 @@ def _replacements(file: TextFile, old: str, new: str, every: bool) -> list[Edit]
     if "\r\n" in old + new:  # the model chose its own line ends
         return [(start, end, new) for start, end in spans]
     return [
-        (start, end, _with_line_ends(_lines(file.text[start:end]), _lines(new), _line_end(file.text, start)))
+        (
+            start,
+            end,
+            _with_line_ends(
+                split_lines(file.text[start:end]), split_lines(new), line_end_at(file.text, start)
+            ),
+        )
         for start, end in spans
     ]
 
@@ -190,20 +196,20 @@ def _with_line_ends(before: list[str], after: list[str], line_end: str) -> str:
 
 
 def _insertion(file: TextFile, after: int, text: str) -> Edit:
-    lines = _lines(file.text)
+    lines = split_lines(file.text)
     if not 0 <= after <= len(lines):
         raise ToolError(f"insert_line must be from 0 to {len(lines)}, the number of lines in {file.path}.")
     position = sum(map(len, lines[:after]))
     text = text.replace("\r\n", "\n").removesuffix("\n") + "\n"
     if position and file.text[position - 1] != "\n":
         text = "\n" + text
-    return position, position, text.replace("\n", _line_end(file.text, max(position - 1, 0)))
+    return position, position, text.replace("\n", line_end_at(file.text, max(position - 1, 0)))
 
 
-def _nearest(text: str, wanted: str) -> str:
+def nearest(text: str, wanted: str) -> str:
     from difflib import get_close_matches
 
-    lines, sought = _lines(text), [line.strip() for line in _lines(wanted)]
+    lines, sought = split_lines(text), [line.strip() for line in split_lines(wanted)]
     places: dict[str, list[int]] = {}
     for number, line in enumerate(lines):
         places.setdefault(line.strip()[:200], []).append(number)

@@ -14,7 +14,7 @@ def process(
     id: Annotated[int | None, "The number that start gave. Default: the latest."] = None,
     text: Annotated[str | None, "send: text to type, followed by Enter."] = None,
     keys: Annotated[str | None, "send: keys to press, such as `ctrl-c` or `down tab y enter`."] = None,
-    until: Annotated[str | None, "Wait for this plain text in the output; `a|b` for either."] = None,
+    until: Annotated[str | None, "Wait for this exact text, not a regex. Put | between alternatives."] = None,
     timeout: Annotated[float | None, "Most seconds to wait. Default: 30."] = None,
 ) -> Output:
     """Run a server or an interactive program (pdb, a REPL) on a terminal that lasts across steps.

@@ -57,6 +57,9 @@ class RemoteWorkbench:
     def hook(self, name: Hook, step: int) -> list[str]:
         return list(map(str, self._ask("hook", name, step)))
 
+    def objection(self, answer: str) -> str:
+        return str(self._ask("objection", answer))
+
     def stash(self, files: dict[str, str]) -> None:
         self._ask("stash", files)
 

@@ -1,5 +1,6 @@
 """What the tools that wait have in common."""
 
+import re
 import threading
 import time
 
@@ -9,6 +10,9 @@ from confucius.tools.bash import MAX_TIMEOUT
 from confucius.tools.machine import Machine
 
 _OVERLAP = 2048  # bytes looked at twice, for text that arrives in pieces
+# What is hardly ever meant as it stands.
+_PATTERN = re.compile(r"\.[*+]|\\[dswb.()\[\]]|\[0-9\]|\A\^[A-Za-z]{2}|\(\?i\)")
+HOW_IT_MATCHES = "`until` is plain text in which case counts, not a regular expression."
 
 
 def run_ended(machine: Machine) -> threading.Event:
@@ -37,6 +41,8 @@ class Sought:
         self._texts = [text for text in texts.split("|") if text]
         if not self._texts or len(texts) > 200:
             raise ToolError("`until` takes 1 to 200 characters of plain text.")
+        if found := _PATTERN.search(texts):
+            raise ToolError(f"{HOW_IT_MATCHES} Give some words that will appear, without `{found[0]}`.")
         self._recent = b""
         self.line: str | None = None
 

@@ -10,7 +10,9 @@ from confucius.tools.machine import Machine
 def watch(
     machine: Machine,
     path: Annotated[str, "A file or folder. It need not exist yet."],
-    until: Annotated[str | None, "Plain text to wait for in the file; `a|b` for either."] = None,
+    until: Annotated[
+        str | None, "Exact text to wait for in the file, not a regex. Put | between alternatives."
+    ] = None,
     timeout: Annotated[float | None, "Most seconds to wait. Default: 60."] = None,
 ) -> Output:
     """Wait until a file or folder changes, or until a log holds some text. Use it in place of sleep."""

@@ -15,7 +15,7 @@ from watchdog.observers.polling import PollingObserver
 
 from confucius.text import without_escapes
 from confucius.tools.base import ToolError
-from confucius.tools.waiting import Deadline, Sought
+from confucius.tools.waiting import HOW_IT_MATCHES, Deadline, Sought
 
 MAX_ENTRIES = 100_000
 MAX_LISTED = 20
@@ -55,7 +55,7 @@ def await_text(path: Path, sought: Sought, deadline: Deadline) -> str:
     state = (
         f"It ends with:\n{ending}" if ending else "It is empty." if path.exists() else "It does not exist."
     )
-    return f"The text did not show in {path} within {deadline.seconds:g} s. {state}"
+    return f"The text did not show in {path} within {deadline.seconds:g} s. {HOW_IT_MATCHES} {state}"
 
 
 def _await_folder(folder: Path, deadline: Deadline) -> str:

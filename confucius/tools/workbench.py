@@ -1,12 +1,14 @@
 """Everything that the loop does to the container. `remote.py` carries the same calls over a pipe."""
 
 import os
+import shlex
 import shutil
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -44,6 +46,7 @@ class Site:
     hooks: list[str]
     notes: str
     stash: str
+    snapshot: str = ""
 
 
 class Workbench(Protocol):
@@ -62,6 +65,9 @@ class Workbench(Protocol):
 
     def hook(self, name: Hook, step: int) -> list[str]:
         """Run the extensions' hooks, and return what they have to tell the model."""
+
+    def objection(self, answer: str) -> str:
+        """Run `finish_check` and the extensions' `before_finish`, and return what they have against the answer."""
 
     def stash(self, files: dict[str, str]) -> None:
         """Keep texts as files in `Site.stash`."""
@@ -105,33 +111,33 @@ class LocalWorkbench:
 
     def open(self) -> Site:
         modules = [load_extension(path) for path in self._extensions]
-        self._tools = load_tools(self.machine.settings.tools, modules)
+        settings = self.machine.settings
+        self._tools = load_tools(settings, modules)
         self._hooks = [vars(module) for module in modules]
-        return Site(
+        hooks = [name for name in ("before_step", "after_step", "before_finish") if self._hooks_called(name)]
+        site = Site(
             repo=str(self.machine.repo) if self.machine.repo else None,
             tools=[tool.spec for tool in self._tools.values()],
             prompts=[str(module.PROMPT) for module in modules if hasattr(module, "PROMPT")],
-            hooks=[
-                name for name in ("before_step", "after_step") if any(name in hooks for hooks in self._hooks)
-            ],
+            hooks=hooks + ["before_finish"] * bool(settings.finish_check),
             notes=self._notes(),
             stash=str(self._stash),
         )
+        return self._briefed(site) if settings.agents_md or settings.snapshot else site
 
     def call(self, call: ToolCall) -> Result:
         self._start()
         began = time.monotonic()
-        self.machine.guard.begin()
-        output = self._run(call)
-        if rlimits.lowered():
-            raise LimitReached("damage", _LOWERED)
-        text = self._presenter.present(output)
-        # The model's work has failed for a reason that is not its own, so it must not be graded.
-        if any(words in text for words in _NO_SPACE) and self.machine.guard.others_filled_disk:
-            raise InfrastructureError("No space left on the disk, which others filled. Free some space.")
+        output, text = self._perform(partial(self._run, call))
+        seconds = round(time.monotonic() - began, 4)
         return Result(
-            call.id, call.name, text, output.is_error, output.exit_code, round(time.monotonic() - began, 4)
+            call.id, call.name, text, output.is_error, output.exit_code, seconds, [*output.pictures]
         )
+
+    def objection(self, answer: str) -> str:
+        self._start()
+        checks = (self._run_finish_check, partial(self._ask_hooks, "before_finish", answer))
+        return "\n\n".join(text for output, text in map(self._perform, checks) if output.is_error)
 
     def record(self, step: int, final: bool = False) -> Changes:
         with self._lock:
@@ -186,7 +192,7 @@ class LocalWorkbench:
     def hook(self, name: Hook, step: int) -> list[str]:
         self._start()
         try:
-            said = [hook(self.machine, step) for hooks in self._hooks if callable(hook := hooks.get(name))]
+            said = [hook(self.machine, step) for hook in self._hooks_called(name)]
         except (Exception, SystemExit) as error:
             raise SetupError(f"An extension's {name} failed: {error!r}. Correct the file.") from error
         return [self._presenter.present(Output(str(text))) for text in said if text]
@@ -222,23 +228,79 @@ class LocalWorkbench:
             shell.result()
             self._started = True
 
+    def _briefed(self, site: Site) -> Site:
+        from confucius.tools import briefing
+
+        def safe(text: str) -> str:
+            return self._presenter.redact(well_formed(text))
+
+        if self.machine.settings.agents_md and (text := briefing.instructions(self.machine.root)):
+            site = replace(site, prompts=[*site.prompts, safe(text)])
+        if self.machine.settings.snapshot:
+            self._start()
+            self.machine.guard.begin()
+            site = replace(site, snapshot=safe(briefing.snapshot(self.machine)))
+        return site
+
+    def _hooks_called(self, name: str) -> list[Callable[..., object]]:
+        return [hook for hooks in self._hooks if callable(hook := hooks.get(name))]
+
+    def _ask_hooks(self, name: str, about: object) -> Output:
+        """An error if one of them refuses. So does one that raises, or the model could use it to void its run."""
+        for hook in self._hooks_called(name):
+            try:
+                with signals.released():
+                    refusal = hook(self.machine, about)
+            except (InfrastructureError, LimitReached, SetupError, ToolError):
+                raise
+            except (Exception, SystemExit) as error:
+                refusal = f"An extension's {name} failed: {error!r}"
+            if refusal:
+                return Output(str(refusal), is_error=True)
+        return Output("")
+
+    def _run_finish_check(self) -> Output:
+        machine, command = self.machine, self.machine.settings.finish_check
+        if not command:
+            return Output("")
+        from confucius.tools.bash import run_command
+
+        output = run_command(machine, f"(cd {shlex.quote(str(machine.root))} && eval {shlex.quote(command)})")
+        failed = output.is_error or output.exit_code != 0
+        return replace(output, text=f"This check failed: {command}\n{output.text}", is_error=failed)
+
     def _run(self, call: ToolCall) -> Output:
+        if call.name not in self._tools:
+            raise ToolError(f"There is no tool {call.name!r}. The tools are: {', '.join(self._tools)}.")
+        tool = self._tools[call.name]
+        arguments = {
+            name: well_formed(value) if isinstance(value, str) else value
+            for name, value in tool.checked(call.arguments).items()
+        }
+        refusal = self._ask_hooks("before_call", replace(call, arguments=dict(arguments)))
+        if refusal.is_error:
+            raise ToolError(f"Not run: {refusal.text}")
+        # An extension may start processes of its own.
+        with nullcontext() if tool.function.__module__.startswith("confucius.tools.") else signals.released():
+            output = tool.function(self.machine, **arguments)
+        return output if isinstance(output, Output) else Output(str(output))
+
+    def _perform(self, action: Callable[[], Output]) -> tuple[Output, str]:
+        """Its output, and that as the model gets it."""
+        self.machine.guard.begin()
+        output = self._attempt(action)
+        if rlimits.lowered():
+            raise LimitReached("damage", _LOWERED)
+        text = self._presenter.present(output)
+        # The model's work has failed for a reason that is not its own, so it must not be graded.
+        if any(words in text for words in _NO_SPACE) and self.machine.guard.others_filled_disk:
+            raise InfrastructureError("No space left on the disk, which others filled. Free some space.")
+        return output, text
+
+    @staticmethod
+    def _attempt(action: Callable[[], Output]) -> Output:
         try:
-            if call.name not in self._tools:
-                raise ToolError(f"There is no tool {call.name!r}. The tools are: {', '.join(self._tools)}.")
-            tool = self._tools[call.name]
-            arguments = {
-                name: well_formed(value) if isinstance(value, str) else value
-                for name, value in tool.checked(call.arguments).items()
-            }
-            # An extension may start processes of its own.
-            with (
-                nullcontext()
-                if tool.function.__module__.startswith("confucius.tools.")
-                else signals.released()
-            ):
-                output = tool.function(self.machine, **arguments)
-            return output if isinstance(output, Output) else Output(str(output))
+            return action()
         except (InfrastructureError, LimitReached, SetupError):
             raise
         except ToolError as error:

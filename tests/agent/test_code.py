@@ -10,7 +10,7 @@ import pytest
 
 from confucius.agent import prompts
 from confucius.events.log import read_events
-from confucius.events.types import Message, Result
+from confucius.events.types import Message, Result, Start
 from tests.agent.test_main import wait_for
 from tests.support import images
 from tests.support.local import ENVIRON, make_repo, sh, tree
@@ -54,6 +54,18 @@ def turn(person, typed, until=PROMPT):
 def logged(repo, kind):
     (log,) = (repo.parent / ".local/state/confucius/code").rglob("code.events.jsonl")
     return [event for event in read_events(log) if isinstance(event, kind)]
+
+
+@pytest.mark.release
+def test_it_reads_agents_md_and_checks_only_a_turn_that_changed_files(repo):
+    (repo / "AGENTS.md").write_text("Indent with tabs.")
+    script = [{"text": "An answer."}, "touch new", {"text": "Done."}, "touch ../fixed", {"text": "Mended."}]
+    with code(repo, "--yes", "--finish-check=ls fixed", script=script) as person:
+        assert "refused" not in turn(person, "A question?")
+        assert "The finish is refused" in turn(person, "Change it.", "Mended.")
+        person.expect(PROMPT)
+        assert "fixed" in turn(person, "/diff")
+    assert logged(repo, Start)[0].system.endswith("Indent with tabs.")
 
 
 def test_it_asks_shows_and_undoes_and_leaves_git_alone(repo):

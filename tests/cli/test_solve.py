@@ -70,6 +70,17 @@ def test_the_readmes_example_is_fixed_from_a_plain_folder_and_a_base_image(tmp_p
 
 
 @pytest.mark.release
+def test_agents_md_is_read_unless_the_run_began_without(tmp_path, project, out):
+    (project / "AGENTS.md").write_text("Indent with tabs.")
+    command = ["solve", project, "--issue=Fix it.", "--image", images.debian(), replay(tmp_path, "touch new")]
+    for folder, flags in {out: [], tmp_path / "earlier": ["--no-agents-md"]}.items():
+        installed(*command, "--out", folder, *flags)
+        (log,) = folder.glob("rollouts/*/events.jsonl")
+        assert ("Indent with tabs." in log.read_text()) == (not flags)
+        installed(*command, "--out", folder)
+
+
+@pytest.mark.release
 def test_uncommitted_work_is_there_and_only_the_setup_has_the_network(tmp_path, project, out):
     script = """git init -q && git add -A && git commit -qm 'First words' && rm run_tests.sh
         echo '# mine' >> calc.py && echo new > new.txt && echo secret.txt >> .gitignore && touch secret.txt .env"""

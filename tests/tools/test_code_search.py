@@ -165,6 +165,14 @@ def test_uses_show_matches_in_strings_and_count_the_rest(box):
     ]
 
 
+def test_a_long_signature_and_docstring_leave_room_for_the_code(box):
+    docstring = '    r"""\n    Wind it.\n' + "    More.\n" * 20 + '    """\n'
+    (box.root / "wordy.py").write_text(f"def wind(\n    a,\n    b=1,\n) -> int:\n{docstring}    return a\n")
+    shown = find(box, "definitions", "wind")
+    (box.root / "wordy.py").unlink()
+    assert shown.endswith('def wind(a, b=1) -> int:\n    |     """Wind it. ..."""\n    |     return a')
+
+
 def test_outline(box):
     assert find(box, "outline", path="shop.py").splitlines() == [
         "shop.py",

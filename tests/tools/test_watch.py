@@ -67,7 +67,9 @@ def test_a_line_that_is_there_already(box):
 
 
 def test_a_timeout_says_how_things_stand(box):
-    assert "It ends with:\nstarting" in box.says("watch", path="app.log", until="ready", timeout=0)
+    said = box.says("watch", path="app.log", until="ready", timeout=0)
+    assert "It ends with:\nstarting" in said and "not a regular expression" in said
+    assert r"without `\d`" in box.refuses("watch", path="app.log", until=r"port \d+")
     assert "last changed" in box.says("watch", path="app.log", timeout=0)
     assert "does not exist" in box.says("watch", path="none", timeout=0)
     assert "Nothing in" in box.says("watch", path="src", timeout=0)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from confucius.agent.code.worktree import EDITOR
-from confucius.events.types import Result, ToolCall
+from confucius.events.types import GIVE_UP, Result, ToolCall
 from confucius.tools.machine import Machine
 
 QUESTION = "Allow? y(es), n(o), a(lways), or say what to do instead: "
@@ -18,9 +18,10 @@ class Approval:
 
     def is_needed(self, call: ToolCall, machine: Machine) -> bool:
         """For all but reading the repository. An extension's tool could do anything."""
-        if not self.asking or call.name == "note":
+        if not self.asking or call.name in ("note", GIVE_UP):
             return False
-        if call.name == "code_search" or (call.name == EDITOR and call.arguments.get("command") == "view"):
+        views = call.name == EDITOR and call.arguments.get("command") == "view"
+        if views or call.name in ("code_search", "view_picture"):
             with suppress(OSError, RuntimeError, TypeError, ValueError):
                 path = machine.path(call.arguments.get("path") or ".")
                 return not path.resolve().is_relative_to(machine.root)

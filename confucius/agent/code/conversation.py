@@ -142,6 +142,16 @@ class Conversation(Overseer):
         context.screen.wait("  Running...")
         return None
 
+    def expects_work(self) -> bool:
+        """Not of a turn that has changed no file, such as the answer to a question."""
+        self._run.await_record()
+        for event in reversed(self.history.events):
+            if isinstance(event, Changes) and event.diff:
+                return True
+            if isinstance(event, Message) and event.source in ("task", "user"):
+                break
+        return False
+
     def _mend(self, why: str) -> None:
         run, screen = self._run, self._context.screen
         run.await_record()

@@ -16,7 +16,7 @@ from confucius.agent.code.screen import Screen
 from confucius.errors import SetupError
 from confucius.models.credentials import secrets
 from confucius.repo.find import find_repository, is_git_repository
-from confucius.settings import Settings, load
+from confucius.settings import Settings, given_values
 
 _CONTAINER_MARKS = ("/.dockerenv", "/run/.containerenv")
 _SWITCHES = ("--yes", "--ask", "--resume")
@@ -25,7 +25,8 @@ _SWITCHES = ("--yes", "--ask", "--resume")
 def main(arguments: list[str], environ: Mapping[str, str]) -> None:
     """`run_sbp.sh code [--yes | --ask] [--resume] [--SETTING VALUE]...`"""
     flags = setup.parse_flags([argument for argument in arguments if argument not in _SWITCHES])
-    settings = load(Path(environ.get("CONFUCIUS_WORKSPACE", "."), "config.toml"), environ, flags)
+    given = given_values(Path(environ.get("CONFUCIUS_WORKSPACE", "."), "config.toml"), environ, flags)
+    settings = Settings(**{"agents_md": True, **given})
     contained = any(Path(mark).exists() for mark in _CONTAINER_MARKS)
     asking = "--ask" in arguments or not (contained or "--yes" in arguments)
     converse(settings, environ, asking=asking, resume="--resume" in arguments, in_image=contained)

@@ -1,8 +1,8 @@
 """The workbench on a tree that a person edits too. It records only what tool calls change."""
 
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -44,13 +44,21 @@ class Worktree(LocalWorkbench):
         return replace(site, tools=[tool.spec for tool in self._tools.values()])
 
     def call(self, call: ToolCall) -> Result:
+        with self._noting_changes(), self._interrupts.allowed(call.name not in (EDITOR, "apply_patch")):
+            return super().call(call)
+
+    def objection(self, answer: str) -> str:
+        with self._noting_changes(), self._interrupts.allowed():
+            return super().objection(answer)
+
+    @contextmanager
+    def _noting_changes(self) -> Iterator[None]:
         tracker = self.machine.tracker
         assert tracker
         tracker.refresh()
         before, left_out, began = dict(tracker.changed), set(tracker.left_out), time.time()
         try:
-            with self._interrupts.allowed(call.name != EDITOR):
-                return super().call(call)
+            yield
         finally:
             try:
                 self._made = _changes(tracker, before, left_out, began)

@@ -30,6 +30,7 @@ class Agent(ABC):
     identity: str
     one_container = False  # so it can be graded in place, and attached to
     one_conversation = False  # so it can be resumed and forked, and a caller can take the model's place
+    has_own_prompt = False  # so nothing can be added to it
 
     @abstractmethod
     def run(self, spec: RolloutSpec, gateway: Gateway, cancellation: Cancellation) -> Outcome:

@@ -157,6 +157,8 @@ def cause(result: RolloutResult) -> str:
         return ""
     if result.status == "limit":
         return f"limit: {result.reason}"
+    if result.reason == "gave_up":
+        return "gave up"
     # The verdict is the strict one's, which may have passed.
     return "unresolved" if passed_strictly(result) or not result.verdict else result.verdict.replace("_", " ")
 

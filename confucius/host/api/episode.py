@@ -20,6 +20,7 @@ from confucius.events.types import Json, Reply, Result, ToolCall
 from confucius.host.api.rollouts import GradedRollout
 from confucius.host.gateway.callers import EPISODE
 from confucius.models.base import OnText, Request
+from confucius.models.concessions import without_pictures
 from confucius.settings import Settings
 from confucius.text import well_formed
 
@@ -123,4 +124,7 @@ def _call(call_id: str, tool: str, arguments: Json) -> ToolCall:
 def _news(request: Request) -> str:
     """All that the agent has said since the last reply."""
     turns = list(takewhile(lambda turn: not isinstance(turn, Reply), reversed(request.turns)))
-    return "\n\n".join(turn.output if isinstance(turn, Result) else turn.text for turn in reversed(turns))
+    return "\n\n".join(
+        turn.output if isinstance(turn, Result) else turn.text
+        for turn in map(without_pictures, reversed(turns))
+    )

@@ -24,6 +24,7 @@ from confucius.host.gateway.tool_support import ToolSupport
 from confucius.host.gateway.weights import HeldForUpdates, Weights
 from confucius.models import Backoff, connect, resolve_name
 from confucius.models.base import ContextOverflow, Model, OnText, Request
+from confucius.models.concessions import warn_of_blindness
 from confucius.models.files import find_file
 from confucius.models.providers import open_model
 from confucius.models.retry import Retrying
@@ -137,6 +138,8 @@ class Gateway:
                 cancel=cancel,
                 opener=partial(self._held, record),
             )
+        if settings.asks_for("view_picture"):
+            warn_of_blindness(settings.model)
         model = self.callers(with_own_seed(settings, record), cancel)
         if settings.model == EPISODE:
             return model

@@ -9,7 +9,8 @@ from typing import Literal
 
 from confucius.errors import SetupError
 from confucius.events.mistakes import slip_of
-from confucius.events.types import End
+from confucius.events.readable import giving_up
+from confucius.events.types import GIVE_UP, End, ToolCall
 from confucius.host.gateway.gateway import BudgetSpent, Session
 from confucius.host.store.ending import Ending
 
@@ -86,6 +87,9 @@ def _after_clean_exit(session: Session, claimed: End | None, decided: End | None
         return Ending("limit", claimed.reason, claimed.detail[:500])
     if (last := session.last_step) and not last.calls and (slip := slip_of(last)):
         return Ending("limit", "slips", f"The last reply was neither a call nor an answer ({slip}).")
+    if call := _call_to_give_up(session):
+        end = giving_up(call)
+        return Ending(end.status, end.reason, end.detail)
     if last and (last.stop == "refusal" or not last.calls):
         return Ending("finished", "refusal" if last.stop == "refusal" else "done")
     if limit := session.limit_reached():
@@ -95,6 +99,12 @@ def _after_clean_exit(session: Session, claimed: End | None, decided: End | None
     if session.acted:
         return Ending("limit", "output", "The agent ended, and its log does not say why.")
     return Ending("failed", "infrastructure", "The agent ended without asking the model anything.")
+
+
+def _call_to_give_up(session: Session) -> ToolCall | None:
+    """By the gateway's record, since a reward may depend on it. Had it been refused, the agent would have gone on."""
+    calls = session.last_step.calls if session.last_step and session.settings.asks_for(GIVE_UP) else []
+    return next((call for call in calls if call.name == GIVE_UP), None)
 
 
 def _after_bad_exit(ended: Exit, session: Session) -> Ending:

@@ -185,7 +185,7 @@ class _Rollout:
         return container
 
     def _run_steps(self, container: Box, session: Session, stack: ExitStack) -> Ending:
-        """The first limit that a turn meets is the rollout's ending, unless a later one fails."""
+        """The first turn that meets a limit or gives up has the rollout's ending, unless a later one fails."""
         assert self.spec.steps
         reader, log, endings = self._start_agent(container, session, stack), StepLog(self.folder), []
         turns, ending = self.spec.steps(container), CANCELLED
@@ -202,7 +202,8 @@ class _Rollout:
                     if endings[-1].status == "failed":
                         return (ending := endings[-1])
             if not self.cancellation.cancelled:
-                ending = next((each for each in endings if each.status == "limit"), endings[-1])
+                cut_short = (each for each in endings if each.status == "limit" or each.reason == "gave_up")
+                ending = next(cut_short, endings[-1])
         except (SetupError, InfrastructureError) as error:
             ending = failure(error)
             raise

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from confucius.errors import SetupError
+from confucius.events.types import GIVE_UP
 from confucius.host.agents.chooser import Chooser
 from confucius.host.agents.team.stored import TeamLog
 from confucius.host.runs.folder import Contents, open_run
@@ -67,9 +68,8 @@ def _examining(
     """An ordinary run of the team, inside this one, in which each task comes with its candidates."""
     run, info, inner = contents.run, contents.info, choosing_run(contents.run)
     options = replace(with_limits_of(info, options), agent="team", grade=False)
-    settings = settled(
-        settings_from(info.settings, {**changes, "notes": False}), LocalExecutor(inner, options), chooser
-    )
+    stored = settings_from(info.settings, {**changes, "notes": False})
+    settings = settled(stored.without_tool(GIVE_UP), LocalExecutor(inner, options), chooser)
     if ended := [each for each in inner.results() if each.status != "failed"]:
         way_out = f"remove {inner.path} to choose afresh"
         refuse_changes(str(inner.path), inner.info().settings, storable(settings), way_out)

@@ -25,6 +25,7 @@ from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder
 from confucius.host.threads import in_background
 from confucius.settings import Settings
+from confucius.tools.catalog import check_tool_names
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +53,8 @@ class LocalExecutor:
 
     def check(self, settings: Settings, agent: Agent) -> str:
         agent.refuse_unfit(settings, self._options.agent_outside)
+        if not settings.extensions:  # their tools are known only in the container
+            check_tool_names(settings)
         return agent.check(settings, self._gateway)
 
     def start(self, jobs: Sequence[Job], spent: float, workspace: Path | None = None) -> None:

@@ -38,6 +38,19 @@ def is_in_docstring(node: Node) -> bool:
     return "string" in node.type and bool(outer and outer.type in ("expression_statement", "block", "module"))
 
 
+def body_of(definition: Node) -> Node | None:
+    """Also of the function that a variable holds."""
+    value = definition.child_by_field_name("value") or definition.child_by_field_name("right")
+    return (value if value and value.type in _FUNCTIONS else definition).child_by_field_name("body")
+
+
+def docstring_of(body: Node) -> Node | None:
+    first = body.named_child(0) if body.type == "block" and body.named_child_count else None
+    if first and first.type == "expression_statement":
+        first = first.named_child(0)
+    return first if first and first.type == "string" else None
+
+
 def names(node: Node) -> list[Node]:
     """The names that a node defines."""
     kind = node.type

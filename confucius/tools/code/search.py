@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tree_sitter import Node, Tree
 
+from confucius.text import one_line
 from confucius.tools.base import ToolError
 from confucius.tools.code import definitions, languages
 from confucius.tools.code.grep import count, grep, read
@@ -19,6 +20,7 @@ from confucius.tools.machine import Machine
 MAX_HITS = 60
 # The first few definitions come with the start of their bodies.
 MAX_BODIES, BODY_LINES = 3, 12
+SIGNATURE_WIDTH = 240
 MAX_OUTLINE = 500
 # Bytes parsed for one answer. Past that, lines are matched as text, so a common name costs no more time.
 BUDGET = 150_000
@@ -33,7 +35,7 @@ _PYTHON_PROSE = re.compile(
 
 class Hit(NamedTuple):
     line: str
-    # The lines of a definition after its first.
+    # A definition's code, after its signature.
     body: bytes = b""
 
 
@@ -191,8 +193,35 @@ def _parsed_hits(symbol: Symbol, data: bytes, tree: Tree, defining: bool, owner:
             line_end = data.find(b"\n", place) % (len(data) + 1)
             row = node.start_point[0] + data.count(b"\n", node.start_byte, place) + 1
             inside = f" in {'.'.join(scope)}" if scope else ""
-            body = data[line_end + 1 : definition.end_byte] if definition else b""
-            yield Hit(f"{_span(definition) if definition else row}{inside}: {_line(data, place)}", body)
+            signature, body = _parts(definition, data, line_end) if definition else ("", b"")
+            yield Hit(
+                f"{_span(definition) if definition else row}{inside}: {_line(data, place)}{signature}", body
+            )
+
+
+def _parts(definition: Node, data: bytes, line_end: int) -> tuple[str, bytes]:
+    """What follows a definition's first line: the rest of its signature as one line, and its body.
+
+    Of a docstring only the first line is kept, so that the few lines that are shown hold code.
+    """
+    if not (body := definitions.body_of(definition)):
+        return "", data[line_end + 1 : definition.end_byte]
+    # Python's colon comes before the body, and other languages' brace is its start.
+    colon = next((child for child in definition.children if child.type == ":"), body)
+    opened = max(
+        data.find(b"\n", colon.start_byte, definition.end_byte) % (definition.end_byte + 1), line_end
+    )
+    rest = one_line(data[line_end:opened].decode(errors="replace"), SIGNATURE_WIDTH)
+    signature = rest and " " * (
+        not data[max(line_end - 9, 0) : line_end].rstrip().endswith(b"(")
+    ) + rest.replace(", )", ")")
+    text = data[opened + 1 : definition.end_byte]
+    doc = definitions.docstring_of(body)
+    if doc and doc.start_byte > opened and doc.end_point[0] > doc.start_point[0]:
+        inside = data[doc.children[0].end_byte : doc.children[-1].start_byte]
+        short = b'"""%b ..."""' % inside.strip(b"\\ \t\r\n").partition(b"\n")[0].rstrip()
+        text = data[opened + 1 : doc.start_byte] + short + data[doc.end_byte : definition.end_byte]
+    return signature, text
 
 
 def _is_code(node: Node) -> bool:

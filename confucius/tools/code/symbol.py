@@ -23,7 +23,9 @@ class Symbol:
     def __init__(self, text: str) -> None:
         parts = [part for part in re.split(r"\.|::", text.strip().removesuffix("()")) if part]
         if not parts or len(text) > 200 or any(re.search(r"[\s\0]", part) for part in parts):
-            raise ToolError("`symbol` takes one name, such as save or Model.save. For other text, use grep.")
+            raise ToolError(
+                "`symbol` takes one name, such as save or Model.save. For other text, run grep in bash."
+            )
         self.name, self.owner = parts[-1], parts[-2] if len(parts) > 1 else ""
         self.bytes = self.name.encode()
         name = _escaped(self.bytes)

@@ -8,7 +8,7 @@ from confucius.tools.bash import refuse_nul
 from confucius.tools.machine import Machine
 from confucius.tools.terminal import inspection
 from confucius.tools.terminal.program import GRACE, Program
-from confucius.tools.waiting import Deadline, Sought, run_ended
+from confucius.tools.waiting import HOW_IT_MATCHES, Deadline, Sought, run_ended
 
 MAX_RUNNING = 16
 QUIET = 0.25  # seconds without output or work, after some output
@@ -93,7 +93,7 @@ class Terminals:
             program.await_last_output()
         if sought and sought.line is None:
             within = f" within {deadline.seconds:g} s" if program.exit_code is None else ""
-            return self._report(number, f"The text in `until` did not show{within}.")
+            return self._report(number, f"The text in `until` did not show{within}. {HOW_IT_MATCHES}")
         return self._report(number)
 
     def _report(self, number: int, remark: str = "", *, is_error: bool = False) -> Output:

@@ -5,13 +5,17 @@ import docker
 import pytest
 
 from confucius.errors import InfrastructureError
-from confucius.events.types import End, Reply
+from confucius.events.types import End, Reply, ToolCall
 from confucius.host.engines.docker.client import DOCKER
 from confucius.host.rollout.ending import Exit, judge
 from confucius.settings import Settings
 
 INFRASTRUCTURE = ("failed", "infrastructure")
 UNTIMED = Settings(timeout=0)
+GIVING_UP = {
+    "settings": Settings(extra_tools=["give_up"]),
+    "last_step": Reply(calls=[ToolCall("id", "give_up", {"reason": "No."})]),
+}
 
 
 def silent(seconds):
@@ -24,6 +28,16 @@ def silent(seconds):
         (Exit(0), {"last_step": Reply("Done.")}, End("failed", "infrastructure"), "", ("finished", "done")),
         (Exit(0), {"last_step": Reply(stop="refusal")}, None, "", ("finished", "refusal")),
         (Exit(0), {}, End("limit", "made up"), "", ("limit", "output")),
+        (Exit(0), GIVING_UP, None, "", ("finished", "gave_up")),
+        (Exit(0), GIVING_UP, End("finished", "done"), "", ("finished", "gave_up")),
+        (Exit(0), GIVING_UP, End("limit", "max_steps"), "", ("limit", "max_steps")),
+        (
+            Exit(0),
+            GIVING_UP | {"last_step": Reply("Done.")},
+            End("finished", "gave_up"),
+            "",
+            ("finished", "done"),
+        ),
         (Exit(0), {}, End("limit", "disk"), "", ("limit", "disk")),
         (Exit(0), {"clock": silent(5)}, End("limit", "timeout"), "", ("limit", "timeout")),
         (Exit(0), {"clock": silent(90)}, End("limit", "timeout"), "", INFRASTRUCTURE),

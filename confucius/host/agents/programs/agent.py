@@ -18,7 +18,7 @@ from confucius.settings import Settings
 # The settings of our own loop, tools and team.
 _OURS_ALONE = """
     summary_model command_timeout output_limit compaction tools syntax_check prompt prompt_file
-    extra_tools tool_descriptions prompt_extra agents_md snapshot finish_check finish_review
+    extra_tools tool_descriptions prompt_extra agents_md snapshot finish_check finish_review max_send_backs
     limit_warnings loop_warnings notes extensions roles coders critic_rounds max_iterations turn_timeout bus remote_roles
 """.split()  # noqa: SIM905
 
@@ -31,6 +31,7 @@ class Program(Single):
     package: Package | None = None
 
     one_conversation = False
+    has_own_prompt = True
 
     def refuse_unfit(self, settings: Settings, outside: bool) -> None:
         if outside:

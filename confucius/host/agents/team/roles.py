@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from confucius.errors import SetupError
+from confucius.events.types import GIVE_UP
 from confucius.host.agents.team import prompts
 from confucius.host.agents.team.entries import ROLES
 from confucius.settings import Settings, parse
@@ -34,6 +35,13 @@ def role_settings(settings: Settings, role: str, seat: int = 0) -> Settings:
         "task_template": "",
         "tools": [name for name in tools if name in (settings.tools or tools)] or settings.tools,
     }
+    if role != "coder":  # only a Coder's answer is a piece of finished work
+        values |= {
+            "extra_tools": [name for name in ["view_picture"] if settings.asks_for(name)],
+            "finish_check": "",
+            "finish_review": False,
+            "max_send_backs": settings.max_send_backs if own.get("finish_check") else 0,
+        }
     return replace(
         settings.for_model(own.get("model", settings.model)), **{**values, **own}
     ).with_prompt_read()
@@ -49,7 +57,12 @@ def local_settings(settings: Settings) -> list[Settings]:
         raise SetupError("A team keeps no notes between rollouts. Turn `notes` off, or use the single agent.")
     seats = {role: len(_choices(settings, role)) for role in ROLES}
     local = [role for role in ROLES if role not in settings.remote_roles]
-    return [role_settings(settings, role, seat) for role in local for seat in range(seats[role])]
+    found = [role_settings(settings, role, seat) for role in local for seat in range(seats[role])]
+    if any(each.asks_for(GIVE_UP) for each in (settings, *found)):
+        raise SetupError(
+            "No role can give up for a team. Leave out the tool give_up, or use the single agent."
+        )
+    return found
 
 
 def check_names(names: list[str], where: str) -> None:

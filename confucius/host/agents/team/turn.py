@@ -82,5 +82,6 @@ def _relayed(assigned: Assigned, line: bytes) -> Relayed | None:
     with suppress(ValueError, RecursionError):
         # Nesting that barely parses here could stop a reader whose stack is deeper.
         if isinstance(event := json.loads(line), dict) and is_shallow(event, 101):
+            event.pop("pictures", None)  # they would soon use up the bus
             return Relayed(role=assigned.role, turn=assigned.turn, event=event)
     return None

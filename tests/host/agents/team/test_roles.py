@@ -18,10 +18,19 @@ from tests.support.tasks import own_row, write_rows
 def test_each_role_has_its_own_prompt_and_real_tools():
     own = {role: role_settings(Settings(), role) for role in ROLES}
     assert len({each.prompt for each in own.values()}) == 5
-    tools = {role: set(load_tools(each.tools, [])) for role, each in own.items()}
+    tools = {role: set(load_tools(each, [])) for role, each in own.items()}
     assert len(set(map(frozenset, tools.values()))) == 5
     assert "code_search" in tools["researcher"] and all(each <= tools["coder"] for each in tools.values())
     assert role_settings(Settings(tools=["bash", "watch"]), "critic").tools == ["bash"]
+
+
+def test_only_a_coder_is_checked_before_it_finishes_unless_a_role_asks():
+    given = {"finish_check": "make", "finish_review": True, "extra_tools": ["apply_patch", "view_picture"]}
+    team = Settings(prompt_extra="Be brief.", roles={"researcher": {"finish_check": "ls"}}, **given)
+    coder, critic, researcher = (role_settings(team, role) for role in ("coder", "critic", "researcher"))
+    assert given.items() <= vars(coder).items() and critic.prompt_extra == "Be brief."
+    assert (critic.max_send_backs, critic.finish_review, critic.extra_tools) == (0, False, ["view_picture"])
+    assert (researcher.max_send_backs, researcher.finish_check) == (3, "ls")
 
 
 def test_roles_take_their_own_models_but_not_the_address_or_price_of_another():

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import tempfile
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -48,12 +49,12 @@ class Echo:
 
 
 class Played:
-    def __init__(self, sampler, **given):
+    def __init__(self, sampler, workbench=Echo, **given):
         chosen = Settings(**{"model": sampler.name, "base_url": ADDRESS, **given})
         with tempfile.TemporaryDirectory() as scratch:
             folder = RunFolder(Path(scratch))
             (rollout := folder.rollout("task", 0)).begin()
-            run = Run("task", chosen, Echo(), Outputs(Paths(Path(scratch), "task")))
+            run = Run("task", chosen, workbench(), Outputs(Paths(Path(scratch), "task")))
             with Gateway(callers=partial(SamplerModel, sampler, None)).open(
                 chosen, rollout.record_file
             ) as model:
@@ -134,6 +135,24 @@ def test_a_summary_ends_its_row_and_the_next_starts_from_the_shortened_history()
     played = Played(policy.sampler(), prompt="Be brief.", context_limit=1500)
     assert played.compactions > 1 and len(played.rows) == played.compactions + 1
     assert [row["calls"][-1]["purpose"] for row in played.rows] == ["summary"] * played.compactions + ["step"]
+
+
+def test_a_picture_a_refused_finish_and_giving_up_leave_one_row():
+    class Strict(Echo):
+        def open(self):
+            return replace(super().open(), hooks=["before_finish"])
+
+        def call(self, call):
+            return replace(super().call(call), pictures=["data:image/png;base64,AAAA"])
+
+        def objection(self, answer):
+            return "A test fails."
+
+    giving_up = call("ls").replace("bash", "give_up")
+    policy = Policy(*(text + END for text in (call("ls"), "Done.", "Done.", giving_up)))
+    played = Played(policy.sampler(), Strict, prompt="Work.", finish_review=True, extra_tools=["give_up"])
+    assert played.end.reason == "gave_up" and len(played.rows) == 1 and trained(played.rows) == policy.calls
+    assert all(words in played.text() for words in ("cannot take it", "Before you finish", "A test fails."))
 
 
 def test_a_cut_off_reply_is_closed_by_a_token_that_is_not_trained_on():
