@@ -27,6 +27,7 @@ from confucius.host.schedule.local import find_workspace
 from confucius.host.schedule.options import Options
 from confucius.host.schedule.worker import RUN_LABEL, grading_options, limits_for
 from confucius.host.store.checks import read_findings
+from confucius.host.store.images import read_pins
 from confucius.host.store.run import RunFolder, references_of
 from confucius.host.store.task import Task
 from confucius.host.tasks.local_task import local_task, with_image
@@ -108,7 +109,13 @@ class Miner:
         source, limits = self.source, limits_for(self.options, Limits())
         task = local_task(self.history, "Pass the tests.", source.image, source.test, source.repo)
         tidy = Path(__file__).with_name("tidy.sh").read_text()
-        return with_image(self.engine, task, self.history, source.setup, limits, self.options.mirror, tidy)
+        task = with_image(self.engine, task, self.history, source.setup, limits, self.options.mirror, tidy)
+        if (pin := read_pins(self.folder.check).get(task.image)) and not self.engine.present(pin.id):
+            raise SetupError(
+                f"The image that {self.folder.path} was checked in is gone, and a new one may differ. "
+                "Give another --out."
+            )
+        return task
 
     @cached_property
     def _suite(self) -> Evidence:

@@ -16,7 +16,7 @@ from confucius.text import one_line, well_formed
 DRAFTS = 3
 _LEAST_MESSAGE = 12  # bytes of letters, which suits scripts that have no spaces too
 _LEAST_QUOTE, _TELLING_LINE = 6, 50  # characters without white space
-_MOST_SHOWN = 60_000  # characters of each diff
+_MOST_SHOWN = 60_000  # characters of a message, and of each diff
 # They tell the agent nothing, or where to find the answer.
 _BOOKKEEPING = re.compile(
     r"^([\w-]+-by|Change-Id|Reviewed-on|Differential Revision|git-svn-id|PR-URL): .*\n?"
@@ -47,7 +47,7 @@ Answer with the one word FAIR, or with LEAKS and then the passage that gives it 
 def message_of(commits: Sequence[Commit]) -> str:
     """Of a commit, or of a merge and its branch."""
     messages = (_BOOKKEEPING.sub("", each.message).strip() for each in commits)
-    return "\n\n".join(dict.fromkeys(filter(None, messages)))
+    return "\n\n".join(dict.fromkeys(filter(None, messages)))[:_MOST_SHOWN]
 
 
 def from_message(message: str, split: Split, names: Sequence[str]) -> str:

@@ -117,7 +117,7 @@ def test_a_commit_without_both_parts_is_passed_over(repository, files, expected)
 def test_the_names_that_tests_need_are_found_even_if_the_word_is_not_new(repository):
     parts, needed = mined(repository, FEATURE)
     assert needed == ["cannot halve the odd", "halve", "text"]
-    statement = statements.from_message("添加halve函数，把数字减半", parts, needed)
+    statement = statements.from_message("添加halve函数把数字减半", parts, needed)
     assert statement.endswith("written:\n- `cannot halve the odd`\n- `text`")
 
 
