@@ -12,15 +12,17 @@ find / -xdev \( -name .git -o -path "$work" -o -path "$copy" \) -prune -o -type 
     grep -vxFf "$work/sources" >"$work/made"
 
 # A compiler writes its sources' paths, or the folder that it ran in, or a C file's bare name.
-{ echo "$top" && sed -n 's,.*/,,; /\.\(c\|cc\|cpp\)$/p' "$work/names"; } >"$work/marks"
-{
-    each grep -lF "$top" <"$work/made"
-    grep -F "$top/" "$work/made" | grep -vE '/(node_modules|site-packages)/'
-} | sort -u | while IFS= read -r path; do
-    [ "$(head -c 4000 "$path" | tr -dc '\0' | wc -c)" -gt 0 ] || continue
-    case $path in *.py[co]) marks=$work/sources ;; *) marks=$work/marks ;; esac
-    if grep -qFf "$work/sources" "$path" || tr '\0' '\n' <"$path" | grep -qxFf "$marks"; then echo "$path"; fi
-done >"$work/doomed"
+sed -n 's,.*/,,; /\.\(c\|cc\|cpp\)$/p' "$work/names" >"$work/bare"
+# The endings only save time. BusyBox's grep stops at a NUL, so it gets lines.
+grep -vE '\.(py[ci]?|[cm]?[jt]sx?|json|map|md|txt|html|css|go|rs|rb|php|[ch](pp)?|ya?ml|toml|xml|png|gz)$' "$work/made" |
+    while IFS= read -r path; do
+        [ "$(head -c 4000 "$path" | tr -dc '\0' | wc -c)" -gt 0 ] || continue
+        tr '\0' '\n' <"$path" >"$work/lines"
+        bare=/dev/null
+        case $path in */node_modules/* | */site-packages/*) ;; "$top"/*) bare=$work/bare ;; esac
+        if { echo "$top" && cat "$bare"; } | grep -qxFf - "$work/lines" ||
+            grep -aF "$top/" "$work/lines" | grep -qFf "$work/sources"; then echo "$path"; fi
+    done >"$work/doomed"
 
 # A copy has the name and the content of a test's file.
 signed() { each md5sum | sed 's,^\([0-9a-f]*\)  \(.*\(/[^/]*\)\)$,\1\3//\2,'; }
@@ -28,5 +30,8 @@ signed() { each md5sum | sed 's,^\([0-9a-f]*\)  \(.*\(/[^/]*\)\)$,\1\3//\2,'; }
     sed 's,^,./,' | signed) | sed 's,//.*,//,' >"$work/tests"
 [ ! -s "$work/tests" ] || signed <"$work/made" | grep -Ff "$work/tests" | sed 's,^[^/]*/[^/]*//,,' >>"$work/doomed"
 
-each rm -f <"$work/doomed"
-sort -u "$work/doomed"
+sort -u "$work/doomed" | while IFS= read -r path; do
+    name=${path##*/}
+    rm -f "$path" "${path%/*}/__pycache__/${name%.py}".*.pyc
+    echo "$path"
+done
