@@ -72,7 +72,7 @@ def test_each_commit_gets_a_task_or_a_reason_and_a_kill_loses_nothing(project, t
         project.git("merge", "-q", "--no-ff", branch, "-m", message)
         expected[project.git("rev-parse", "HEAD")] = why
 
-    old = {"src/calc.py": plus("import a_dependency_of_old\n"), TESTS: case("one", "calc.add(1, 0)", 1)}
+    old = {"src/calc.py": plus("import a_dependency_of_old\n"), TESTS: case("one", "calc.add(0, 1)", 1)}
     commit("never_passes", "Use a package that is gone now", old)
     commit("no_tests", "Do without it", {"src/calc.py": swap("import a_dependency_of_old\n", "")})
     project.git("checkout", "-qb", "add")
@@ -103,7 +103,7 @@ def test_each_commit_gets_a_task_or_a_reason_and_a_kill_loses_nothing(project, t
     assert halve["problem_statement"].endswith("- `halve`")
     assert (add["problem_statement"], add["FAIL_TO_PASS"]) == (
         "Сложение вычитает",
-        [f"{TESTS}::Calc::test_add"],
+        [f"{TESTS}::Calc::test_{name}" for name in ("add", "one")],
     )
 
     project.commit("Go on working", {})
@@ -116,8 +116,8 @@ def test_each_commit_gets_a_task_or_a_reason_and_a_kill_loses_nothing(project, t
 
 def test_nothing_of_the_newest_commit_reaches_a_rollout(project, tmp_path):
     project.commit("add() subtracts its arguments", ADD)
-    setup = f"""mkdir -p {SITE}/old && cp src/calc.py {SITE}/old && cp -r tests {SITE}/old
-        python3 -m compileall -q . {SITE}/old; cc -g -o /opt/sum sum.c; cc -o sum sum.c; echo kept >/opt/mark"""
+    setup = f"""mkdir -p {SITE}/old && cp src/calc.py {SITE} && cp -r tests {SITE}/old
+        python3 -m compileall -q . {SITE}; cc -g -o /opt/sum sum.c; cc -o sum sum.c; echo kept >/opt/mark"""
     project.commit(
         "Later words", {"sum.c": 'char *s = "start=0"; int main(void) {}\n', ".gitignore": plus("/sum\n")}
     )

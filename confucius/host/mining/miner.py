@@ -73,7 +73,6 @@ class Miner:
 
     def mine(self, limit: int) -> Iterator[Mined]:
         """Each of the newest commits, once it is settled or a fault has kept it from that."""
-        self.folder.path.mkdir(parents=True, exist_ok=True)
         with self._holding_the_folder():
             commits = self.history.commits(f"--max-count={limit or -1}", self.history.head)
             waiting: list[Candidate] = []

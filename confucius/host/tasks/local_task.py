@@ -37,7 +37,7 @@ def local_task(folder: LocalFolder, issue: str, base: str, test: str, place: str
         "repo_path": place,
         "test_command": test,
     }
-    return Own().read(Row("solve", row), gradable=bool(test))
+    return Own().read(Row("The command line", row), gradable=bool(test))
 
 
 def with_image(
