@@ -69,7 +69,7 @@ class Roles:
         old = [change.paths[0] for change in self.changes if change.paths and not change.new]
         looks: list[Look] = [(f"{printed(old) or 'true'} | {hook.SHOW}", self.evidence.take_texts)]
         doubtful = (path for path in old if self._by_task(path) is None and self._may_serve_tests(path))
-        if patterns := shell_words(sorted({f"-e{_import_name(path)}" for path in doubtful})):
+        if patterns := shell_words(sorted({f"-e{import_name(path)}" for path in doubtful})):
             others = shell_words(f":!{root}" for root in self._roots)
             search = f"git grep -IFw {patterns} -- . {others} | cut -c -400 | head -n 5000"
             looks.append((search, self.evidence.take_mentions))
@@ -207,7 +207,7 @@ class Roles:
         """By shipped code. A patch cannot make an existing test its own by importing it."""
         added, existing = self._shipped_lines
         lines = added if path in self._changes and self._changes[path].new else existing
-        return any(_imports(line, path) for line in lines.get(_import_name(path).split(".")[0], ()))
+        return any(_imports(line, path) for line in lines.get(import_name(path).split(".")[0], ()))
 
     @cached_property
     def _shipped_lines(self) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
@@ -233,7 +233,7 @@ class Roles:
 
 
 def _imports(line: str, path: str) -> bool:
-    name, folder = _import_name(path), "".join(PurePosixPath(each).name for each in _test_folders(path)[:1])
+    name, folder = import_name(path), "".join(PurePosixPath(each).name for each in _test_folders(path)[:1])
     words = re.findall(r"[\w-]+", line)
     if re.match(r"\s*(#(?!\s*include)|//|\*)", line):
         return False
@@ -247,7 +247,7 @@ def _imports(line: str, path: str) -> bool:
     return bool(is_used) and name.split(".")[0] in words and (not folder or folder in words)
 
 
-def _import_name(path: str) -> str:
+def import_name(path: str) -> str:
     file = PurePosixPath(path)
     is_package = file.stem in ("__init__", "index", "mod") or (file.suffix == ".go" and _test_folders(path))
     return file.parent.name if is_package and file.parent.name else file.stem

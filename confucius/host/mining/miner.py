@@ -27,7 +27,7 @@ from confucius.host.schedule.local import find_workspace
 from confucius.host.schedule.options import Options
 from confucius.host.schedule.worker import RUN_LABEL, grading_options, limits_for
 from confucius.host.store.checks import read_findings
-from confucius.host.store.images import read_pins
+from confucius.host.store.images import PinnedImage, read_pins
 from confucius.host.store.run import RunFolder, references_of
 from confucius.host.store.task import Task
 from confucius.host.tasks.local_task import local_task, with_image
@@ -109,7 +109,8 @@ class Miner:
         task = local_task(self.history, "Pass the tests.", source.image, source.test, source.repo)
         tidy = Path(__file__).with_name("tidy.sh").read_text()
         task = with_image(self.engine, task, self.history, source.setup, limits, self.options.mirror, tidy)
-        if (pin := read_pins(self.folder.check).get(task.image)) and not self.engine.present(pin.id):
+        now = PinnedImage(task.image, self.engine.required(task.image).id)
+        if not read_pins(self.folder.check).get(task.image, now).is_same(now):
             raise SetupError(
                 f"The image that {self.folder.path} was checked in is gone, and a new one may differ. "
                 "Give another --out."
@@ -141,24 +142,19 @@ class Miner:
         """Raises PassedOver for what can be told without running anything."""
         parts, base = self._split(commit), commit.parents[0]
         message = statements.message_of([commit, *self._branch(commit)])
+        fingerprint = parts.fingerprint
         for other in self._mined.values():
-            if (
-                other.fingerprint == parts.fingerprint
-                and other.commit != commit.id
-                and other.why in ("", "not_checked")
-            ):
+            if other.fingerprint == fingerprint and other.commit != commit.id and not other.is_passed_over:
                 raise PassedOver("repeat", f"{other.commit[:12]} has the same fix.")
         needed = names.needed(parts, partial(self.history.unheard_of, base))
         for path in list(filter(CHANGELOG.search, self.history.paths(base)))[:_MOST_CHANGELOGS]:
             if line := statements.quoted(parts.before(path), parts, needed):
                 raise PassedOver("leaks", f"{path} already quotes the fix: {line}")
         written = self._mined[commit.id].statement if commit.id in self._mined else ""
-        # A model is paid only for a commit that has passed its first check.
-        statement = (
-            (written or "To be written.")
-            if self.source.model
-            else statements.from_message(message, parts, needed)
-        )
+        if self.source.model:  # which is paid only for a commit that has passed its first check
+            statement = written or "To be written."
+        else:
+            statement = statements.from_message(message, parts, needed)
         row = {
             ID: f"{self._newest.id}-{digest(commit.id)[:10]}",  # the commit's own hash would lead to the answer
             "problem_statement": statement,
@@ -172,7 +168,7 @@ class Miner:
             "commit": commit.id,
             "created_at": commit.date,
         }
-        self._note(commit, why="not_checked", task_id=row[ID], fingerprint=parts.fingerprint)
+        self._note(commit, why="not_checked", task_id=row[ID], fingerprint=fingerprint)
         return Candidate(commit, parts, message, needed, row)
 
     def _split(self, commit: Commit) -> Split:

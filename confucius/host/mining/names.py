@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator
+from pathlib import PurePosixPath
 
 from confucius.host import diffs
+from confucius.host.grading.roles import import_name
 from confucius.host.mining.split import Split
 from confucius.host.testrun.syntax import File, plain, within
 
@@ -34,7 +36,7 @@ def needed(split: Split, unheard_of: Callable[[Collection[str]], set[str]]) -> l
     shared = (used - own).intersection(_WORD.findall(fix)) | _shared_texts(fix, tests)
     found = (defined - own) | unheard_of(sorted(shared - defined)[:_MOST])
     parts = {each for each in found - defined for text in found - {each} if gives(text, each)}
-    return sorted(found - parts)
+    return sorted(found - parts | _modules(split, tests, unheard_of))
 
 
 def gives(statement: str, name: str) -> bool:
@@ -51,6 +53,16 @@ def _definitions(file: File) -> Iterator[tuple[str, str]]:
             parameters = node.child_by_field_name("parameters") if file.language == "python" else None
             for parameter in parameters.named_children if parameters else ():
                 yield name, re.split(r"\W", plain(file.of(parameter)))[0]
+
+
+def _modules(split: Split, tests: str, unheard_of: Callable[[Collection[str]], set[str]]) -> set[str]:
+    """The new files that the tests import. Go imports folders, and its tests lie in them."""
+    imports = " ".join(re.findall(r"^.*\b(?:import|from|require\w*|use|include)\b.*", tests, re.M))
+    new = [PurePosixPath(each.paths[-1]) for each in split.code if each.new or each.paths[1:]]
+    packages = {path.parent for path in new if path.suffix == ".go" and path.parent.name}
+    unknown = unheard_of({each.name for each in packages})
+    files = (path for path in new if path.suffix != ".go" and gives(imports, import_name(str(path))))
+    return {*map(str, files), *(f"{each}/" for each in packages if each.name in unknown)}
 
 
 def _shared_texts(fix: str, tests: str) -> set[str]:

@@ -121,6 +121,29 @@ def test_the_names_that_tests_need_are_found_even_if_the_word_is_not_new(reposit
     assert statement.endswith("written:\n- `cannot halve the odd`\n- `text`")
 
 
+def test_a_new_module_is_named_only_if_the_tests_need_its_place(repository):
+    files = {
+        "calc_kit/rounding.py": "from calc_kit.inner import *\n",
+        "calc_kit/inner.py": "PLACES = 2\n",
+        "tests/test_calc.py": plus("\nfrom calc_kit import rounding\n"),
+        "units/si.go": "package units\n",
+        "units/si_test.go": "package units\n",
+    }
+    assert mined(repository, files)[1] == ["calc_kit/rounding.py", "units/"]
+
+
+def test_a_moved_submodule_gives_no_task_and_its_files_are_in_the_copy(repository, tmp_path):
+    (inner := Repository(repository.path / "vendor/lib")).commit("One", {"lib.py": "1\n"})
+    base = repository.commit("Start", START)
+    inner.commit("Two", {"lib.py": "2\n"})
+    repository.commit("Fix", FIX)
+    history = open_history(repository.path)
+    patch = history.diff(history.commits("HEAD")[0])
+    assert why(split, patch, partial(history.text, base), "pytest", Evidence()) == "submodule"
+    history.copy_to(tmp_path / "copy")
+    assert (tmp_path / "copy/vendor/lib/lib.py").read_text() == "2\n"
+
+
 @pytest.mark.parametrize(
     ("message", "expected"),
     [
