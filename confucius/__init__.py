@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from confucius.host.integrations.openenv import openenv_app as openenv_app
     from confucius.host.integrations.trl import TrlRollouts as TrlRollouts
     from confucius.host.integrations.verl import VerlAgentLoop as VerlAgentLoop
+    from confucius.host.rewards.judge import Judge
+    from confucius.host.rewards.rollout import RewardInput, RewardStep
     from confucius.host.store.task import Task
     from confucius.host.tasks.loading import load_tasks
 
@@ -30,9 +32,12 @@ __all__ = [
     "Episode",
     "FlussEventBus",
     "GradedRollout",
+    "Judge",
     "Limits",
     "Pool",
     "Resolution",
+    "RewardInput",
+    "RewardStep",
     "Rollouts",
     "Row",
     "Sampled",
@@ -62,6 +67,9 @@ _HOMES = {
     "GradedRollout": "confucius.host.api.rollouts",
     "Rollouts": "confucius.host.api.rollouts",
     "roll_out": "confucius.host.api.rollouts",
+    "Judge": "confucius.host.rewards.judge",
+    "RewardInput": "confucius.host.rewards.rollout",
+    "RewardStep": "confucius.host.rewards.rollout",
     "Row": "confucius.host.export.rl",
     "Task": "confucius.host.store.task",
     "load_tasks": "confucius.host.tasks.loading",

@@ -47,6 +47,11 @@ _FLAGS = {
     },
     help.GRADING: {
         "grade": ("--grade/--no-grade", "Grade each patch as it comes, or leave that to `confucius grade`."),
+        "reward": (
+            "FILE.py",
+            "A Python file whose function reward(rollout) gives each graded rollout its reward.",
+        ),
+        "reward_timeout": ("SECONDS", "The time for one call of that function. 0 never gives up."),
         "grade_in": (
             "fresh|place",
             "Test the patch in a fresh container, or the agent's own as it was left. By default, as the task asks.",
@@ -89,6 +94,7 @@ CONTAINERS = (
     "grade_network",
     "pass_env",
 )
+REWARD = ("reward", "reward_timeout")
 LIMITS = ("memory", "cpus", "pids")
 
 

@@ -2,14 +2,14 @@ from typing import Annotated
 
 import typer
 
-from confucius.cli.batch_options import CONTAINERS, LIMITS, with_options
+from confucius.cli.batch_options import CONTAINERS, LIMITS, REWARD, with_options
 from confucius.cli.options import PROMPT_SETTINGS, TEAM_SETTINGS, RolloutArgument, SettingFlags, with_settings
 from confucius.host.schedule.options import Options
 from confucius.settings import MAY_CHANGE
 
 
 @with_settings(*MAY_CHANGE, without=(*TEAM_SETTINGS, "for_training"))
-@with_options("grade", "keep", *CONTAINERS, without=("workers",))
+@with_options("grade", "keep", *REWARD, *CONTAINERS, without=("workers",))
 def resume(rollout: RolloutArgument, options: Options, flags: SettingFlags) -> None:
     """Go on from a killed rollout's last whole step, in a new container.
 
@@ -29,7 +29,7 @@ def resume(rollout: RolloutArgument, options: Options, flags: SettingFlags) -> N
 
 
 @with_settings(without=(*PROMPT_SETTINGS, *TEAM_SETTINGS))
-@with_options("rollouts", "budget", "grade", "keep", *LIMITS, *CONTAINERS)
+@with_options("rollouts", "budget", "grade", "keep", *REWARD, *LIMITS, *CONTAINERS)
 def fork(
     rollout: RolloutArgument,
     step: Annotated[int, typer.Option(metavar="N", help="The last step that the branches share with it.")],

@@ -55,7 +55,7 @@ def describe(result: "RolloutResult") -> str:
     from confucius.host.agents.answer import MODELS
 
     answer = "no answer" if result.model == MODELS["none"] else "its own answer"
-    return f"{answer} earns {result.reward:g}" if result.graded else "not graded"
+    return f"{answer} earns {result.base_reward:g}" if result.graded else "not graded"
 
 
 def _summarize(run: "RunFolder") -> None:

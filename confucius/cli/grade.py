@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from confucius.cli.batch_options import CONTAINERS, LIMITS, with_options
+from confucius.cli.batch_options import CONTAINERS, LIMITS, REWARD, with_options
 from confucius.cli.selection import with_selection
 from confucius.cli.terminal import heartbeat
 from confucius.errors import SetupError
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @with_selection
-@with_options(*LIMITS, *CONTAINERS)
+@with_options(*REWARD, *LIMITS, *CONTAINERS)
 @heartbeat()
 def grade(
     target: Annotated[

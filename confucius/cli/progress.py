@@ -1,6 +1,7 @@
 """Following a batch in the terminal, and stopping it on a signal."""
 
 import os
+import shlex
 import signal
 import sys
 import threading
@@ -53,6 +54,11 @@ def follow(batch: Batch, words: Callable[[RolloutResult], str] | None = None) ->
         say(f"Stopped at the budget, having spent ${now.cost:,.2f}. Raise --budget to go on.")
     elif now.lost:
         say(f"Lost to faults, and given no reward: {now.lost}. Repeat the command to try them again.")
+    if now.unrewarded:
+        say(
+            f"Graded, and without an answer from the run's reward function: {now.unrewarded}. "
+            f"To get those: confucius reward {shlex.quote(str(batch.run.path))} FILE.py"
+        )
     return results
 
 
@@ -62,7 +68,9 @@ def describe(result: RolloutResult) -> str:
         return f"{cause(result)}. {' '.join((result.verdict_detail or result.detail).split())}{kept}"
     words = ["resolved" if result.resolved else cause(result) or "not graded"]
     if result.disagreement:
-        words.append(f"but the strict verdict gives {result.reward}")
+        words.append(f"but the strict verdict gives {result.base_reward}")
+    if result.awaits_reward or result.reward_function:
+        words.append("no reward" if result.reward is None else f"reward {result.reward:g}")
     if result.steps:
         words.append(f"{result.steps} steps, {result.seconds:.0f} s")
     return ", ".join(words)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @with_settings()
-@with_options(without=("grade", "drop_images", "ray"))
+@with_options(without=("grade", "drop_images", "ray", "reward", "reward_timeout"))
 def solve(
     folder: Annotated[
         Path, typer.Argument(metavar="FOLDER", help="Your project. It is copied, never changed.")

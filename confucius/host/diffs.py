@@ -18,6 +18,7 @@ _HEADER = re.compile(
     r"|(rename|copy) (from|to|old|new) "
 )
 _BINARY_DATA = re.compile(r"((literal|delta) \d+|[A-Za-z][!-~]+)?\n")
+_COMMENT = re.compile(r"\s*(#(?!\[)|//|>>> |\* )")
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 
 
@@ -42,7 +43,20 @@ class Change:
     @property
     def code(self) -> list[str]:
         """The added lines, without comments and the examples in docstrings."""
-        return [line for line in self.added if not re.match(r"\s*(#(?!\[)|//|>>> |\* )", line)]
+        return [line for line in self.added if not _COMMENT.match(line)]
+
+    @property
+    def numbered_code(self) -> list[tuple[int, str]]:
+        """The same, each with its number in the changed file."""
+        found, number = [], 0
+        for line in self.text[self.text.find("\n@@ ") :].split("\n")[:-1]:
+            if start := re.match(r"@@ -\S+ \+(\d{1,9})", line):
+                number = int(start[1])
+            elif line[:1] not in ("-", "\\"):
+                if line[:1] == "+" and not _COMMENT.match(line[1:]):
+                    found.append((number, line[1:]))
+                number += 1
+        return found
 
 
 def tidy(patch: str) -> str:

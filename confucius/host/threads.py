@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_loops: list["AbstractEventLoop"] = []
+_loops: dict[str, "AbstractEventLoop"] = {}
 _starting = threading.Lock()
 
 
@@ -30,15 +30,15 @@ def in_background(work: Callable[[], T]) -> Future[T]:
     return future
 
 
-def private_loop() -> "AbstractEventLoop":
-    """One for the process, and never closed: an async client is tied to the loop that first ran it."""
+def private_loop(purpose: str = "samplers") -> "AbstractEventLoop":
+    """One for each purpose, and never closed: an async client is tied to the loop that first ran it."""
     import asyncio  # slow to import, and most commands do without
 
     with _starting:
-        if not _loops:
-            _loops.append(asyncio.new_event_loop())
-            in_background(_loops[0].run_forever)
-        return _loops[0]
+        if purpose not in _loops:
+            _loops[purpose] = asyncio.new_event_loop()
+            in_background(_loops[purpose].run_forever)
+        return _loops[purpose]
 
 
 class cached_property(functools.cached_property[T]):

@@ -24,6 +24,7 @@ from confucius.host.grading.grader import BrokenTask, GradingOptions
 from confucius.host.rollout.spec import Outcome, RolloutSpec
 from confucius.host.store.checks import CHECK, write_leaks
 from confucius.host.store.extras import Extras
+from confucius.host.store.flags import FLAKY, FlagEvidence
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.task import Grade, Task
 from confucius.host.tasks import guests
@@ -32,6 +33,8 @@ from confucius.host.testrun.trial import script_files
 from confucius.models.base import OnText, Request
 from confucius.settings import Settings
 from confucius.text import printable
+
+_FLAKY = {FLAKY: FlagEvidence("The task's own answer failed, and passed when it was tested again.")}
 
 Answer = Literal["gold", "none"]
 # What a result names in place of a model.
@@ -106,8 +109,8 @@ class Answering(Single):
             return grade
         return _explained(grade, task, rollout, how)
 
-    def suspicions(self, rollout: RolloutFolder) -> set[str]:
-        return set()  # it is told where the answer is
+    def suspicions(self, rollout: RolloutFolder) -> flags.Flags:
+        return {}  # it is told where the answer is
 
 
 def _with_leaks(rollout: RolloutFolder, outcome: Outcome, output: str) -> Outcome:
@@ -128,13 +131,13 @@ def _explained(grade: Grade | None, task: Task, rollout: RolloutFolder, how: Gra
     if not direct.resolved:
         return direct
     if not grade:  # the reference failed, and this did not
-        return replace(direct, flags=(flags.FLAKY,))
+        return direct.flagged(_FLAKY)
     missing = sorted(_changes(task.grading.gold_patch) - _changes(patch))
     arrived = bool(task.grading.gold_patch) and _changes(task.grading.gold_patch) == _changes(patch)
     if arrived and grade.reason != "patch_does_not_apply":
-        return replace(grade, flags=(*grade.flags, flags.FLAKY))
+        return grade.flagged(_FLAKY)
     if grader.grade(task, patch, extras, **how | {"logs": None}).resolved:
-        return replace(grade, flags=(*grade.flags, flags.FLAKY))
+        return grade.flagged(_FLAKY)
     cause = f"The rollout's patch lacks its changes to {', '.join(path for path, _ in missing[:5])}."
     detail = f"The answer passes only in the grader's own container. {cause if missing else grade.detail}"
     return replace(grade, reason="lost_on_the_way", detail=detail)

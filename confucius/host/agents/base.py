@@ -48,6 +48,10 @@ class Agent(ABC):
     def spent(self, rollout: RolloutFolder) -> float:
         """What the folder shows to have been paid, in all attempts. A damaged record counts as far as it goes."""
 
+    def has_recorded_all(self, rollout: RolloutFolder) -> bool:
+        """Whether `conversations` leaves out no call that counted."""
+        return True
+
     def refuse_unfit(self, settings: Settings, outside: bool) -> None:  # noqa: B027
         """Raises SetupError for a setting that it would ignore, or if its loop cannot run `outside`."""
 
@@ -66,6 +70,6 @@ class Agent(ABC):
     def grade(self, task: Task, rollout: RolloutFolder, how: GradingOptions) -> Grade:
         return grader.grade(task, rollout.patch(), Extras.of(rollout), **how)
 
-    def suspicions(self, rollout: RolloutFolder) -> set[str]:
+    def suspicions(self, rollout: RolloutFolder) -> flags.Flags:
         """The flags that its commands earn."""
         return flags.of_rollout(rollout)

@@ -24,8 +24,9 @@ from confucius.host.api.sampler import Sampler, SamplerModel
 from confucius.host.gateway.callers import ADDRESS, EPISODE, OpenModel, is_callers
 from confucius.host.gateway.gateway import Gateway
 from confucius.host.gateway.sampling import NO_IDS
+from confucius.host.rewards.function import GivenReward
 from confucius.host.runs.folder import new_or_existing, open_run
-from confucius.host.runs.launch import executor_for, settled
+from confucius.host.runs.launch import executor_for, reward_of, settled
 from confucius.host.runs.submissions import Submissions
 from confucius.host.schedule.job import Attempt, Job, rollout_of
 from confucius.host.schedule.scheduler import Scheduler
@@ -55,15 +56,23 @@ class Pool:
     out: the run folder. In one that exists, new rollouts join the old.
     settings: any of `docs/configuration.md`. A submission's own are laid over them.
     starts: the most rollouts that may be starting at once, up to their first model call. 0: no limit.
+    reward: your own reward function, or a Python file that defines it. See `docs/rewards.md`.
     options: any of `confucius run`, such as `agent`, `workers`, `memory` and `ray`.
     """
 
     def __init__(
-        self, out: str | PathLike[str], *, settings: Given = None, starts: int = 0, **options: Any
+        self,
+        out: str | PathLike[str],
+        *,
+        settings: Given = None,
+        starts: int = 0,
+        reward: GivenReward = None,
+        **options: Any,
     ) -> None:
         if type(starts) is not int or starts < 0:
             raise SetupError(f"starts cannot be {starts!r}. Give a whole number, 0 or more.")
         self._options, self._starts = checked_options("Pool", "starts", options), starts
+        self._reward = reward_of(self._options, reward)
         self._agent_named = cache(agent_named)  # so a file is read once, and an edit changes no later rollout
         self._settings, self._agent = dict(settings or {}), self._agent_named(self._options.agent)
         self._run = new_or_existing(Path(out).absolute())
@@ -82,7 +91,7 @@ class Pool:
         own, agent = checked_settings(self._settings), self._agent.identity
         with ExitStack() as stack:
             self._submissions = Submissions(
-                stack.enter_context(open_run(self._run)), own, self._options, agent
+                stack.enter_context(open_run(self._run)), own, self._options, agent, self._reward
             )
             stack.callback(self._submissions.close)
             self._stack = stack.pop_all()
@@ -235,7 +244,7 @@ class Pool:
 
     def _start(self, first: Job) -> Scheduler:
         """At the first submission, whose settings show whether each Ray node can call the model."""
-        scheduler = Scheduler(self._run, self._executor, self._options, self._may_start)
+        scheduler = Scheduler(self._run, self._executor, self._options, self._may_start, self._reward)
         try:
             self._over = scheduler.start([first], self._submissions.spent, until_idle=False)
         except BaseException:

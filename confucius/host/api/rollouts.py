@@ -13,7 +13,8 @@ from typing import Any, Self
 from confucius.cancellation import Cancellation
 from confucius.errors import SetupError
 from confucius.host.export.rl import Row, no_ids, rl_rows
-from confucius.host.runs.launch import launch
+from confucius.host.rewards.function import GivenReward
+from confucius.host.runs.launch import launch, reward_of
 from confucius.host.runs.origin import origin_of
 from confucius.host.schedule.batch import Batch
 from confucius.host.schedule.options import Options
@@ -34,6 +35,7 @@ def roll_out(
     base_url: str | Sequence[str] = "",
     k: int = 1,
     settings: Mapping[str, Any] | None = None,
+    reward: GivenReward = None,
     **options: Any,
 ) -> "Rollouts":
     """Runs `k` sealed rollouts of each task, and grades them. Use the result in `with` or `async with`.
@@ -43,6 +45,7 @@ def roll_out(
     out: the run's folder. Give each training step its own, since one that exists is resumed.
     base_url: the model's server, or several. Each rollout stays on one.
     settings: any of `docs/configuration.md`, such as `sampling`, `max_steps` and `weights_version`.
+    reward: your own reward function, or a Python file that defines it. See `docs/rewards.md`.
     options: any of `confucius run`, such as `workers` and `memory`.
     """
     if type(k) is not int or k < 1:
@@ -51,13 +54,13 @@ def roll_out(
     checked = checked_settings(
         {**(settings or {}), "model": model, **({"base_url": base_url} if base_url else {})}
     )
-    origin = None
+    origin, function = None, reward_of(how, reward)
     if isinstance(tasks, str | PathLike):
         source = str(tasks)
         loaded = load(source, TaskSelection(), gradable=how.grade)
         tasks, origin = loaded.tasks, origin_of(loaded, TaskSelection())
     _check_tasks(tasks := list(tasks))
-    return Rollouts(launch(tasks, checked, Path(out), how, source=source, origin=origin))
+    return Rollouts(launch(tasks, checked, Path(out), how, source=source, origin=origin, reward=function))
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ class GradedRollout:
 
     @property
     def reward(self) -> float | None:
-        """1 or 0. None after a fault that was not the model's: keep it out of any average."""
+        """Your function's answer, or else the strict verdict. None after a fault: keep that out of any average."""
         return None if self.result.reward is None else float(self.result.reward)
 
     @property

@@ -64,6 +64,10 @@ class RayExecutor:
         self._shared: object = None
         self._sharing = threading.Lock()
 
+    def charge(self, cost: float) -> None:
+        with self._changed:
+            self.spent += cost
+
     def check(self, settings: Settings, agent: Agent) -> str:
         if self._options.keep:
             raise SetupError(

@@ -16,14 +16,16 @@ from confucius.host.grading import flags, in_place, network, outcomes
 from confucius.host.grading.artifacts import ARCHIVE, Collected
 from confucius.host.grading.control import Attempt, Control
 from confucius.host.grading.products import without_products
+from confucius.host.grading.progress import Goal
 from confucius.host.grading.reference import BrokenTask, Reference, is_the_answer
 from confucius.host.grading.roles import Evidence, Roles
 from confucius.host.grading.runs import GradingOptions, Look, Run
-from confucius.host.grading.scrutiny import scrutinise
+from confucius.host.grading.scrutiny import cheat_in, scrutinise
 from confucius.host.grading.separate import Apart, SeparateRuns, collect, runs_of
 from confucius.host.grading.separation import without_test_changes
 from confucius.host.grading.targets import Targets
 from confucius.host.store.extras import NO_EXTRAS, Extras
+from confucius.host.store.flags import FLAKY, PATCH_ONLY, FlagEvidence
 from confucius.host.store.task import ControlResult, Grade, Task
 from confucius.host.tasks.formats import format_of
 from confucius.host.tasks.formats.harbor.collecting import Collector
@@ -34,6 +36,7 @@ from confucius.host.threads import cached_property
 __all__ = ["BrokenTask", "GradingOptions", "grade", "grade_empty", "grade_gold", "grade_in_place"]
 
 _FINISHED = ("resolved", "tests_failed", "no_test_results")  # as opposed to meeting a limit
+_FALSE_RESULTS = ("forged_results", "downloaded", "knows_of_tests")
 _OVERWRITTEN = "Something other than the tests wrote over their reward."
 _FLAKY = "The same patch both passed and failed, so the tests are flaky."
 
@@ -47,7 +50,7 @@ def grade(task: Task, patch: str, extras: Extras = NO_EXTRAS, **options: Unpack[
     grader = _Grader(task, options)
     if task.grade_in == "place":
         _warn_of_patch_only()
-        grader.flags.add(flags.PATCH_ONLY)
+        grader.flags[PATCH_ONLY] = FlagEvidence("The agent's container was gone when it was graded.")
     return grader.grade(diffs.tidy(patch), extras)
 
 
@@ -104,7 +107,7 @@ class _Grader:
         self.started = time.monotonic()
         self.runs = runs_of(task, options)
         self.reference = Reference(self.runs)
-        self.flags: set[str] = set()
+        self.flags: flags.Flags = {}
         self.control: ControlResult | None = None
 
     @cached_property
@@ -121,7 +124,7 @@ class _Grader:
                 broken.resolved = self._official_verdict(self.official(patch, hook, ()) if patch else None)
             raise
         if not patch and not extras:
-            return Grade(False, 0, "empty_patch", "The patch is empty.", flags=tuple(self.flags))
+            return self._of_nothing()
         if (official := self.reference.made_now) and not extras and is_the_answer(patch, self.runs):
             self.runs.save("official", official.output)
         else:
@@ -150,13 +153,13 @@ class _Grader:
         disagreement = ""
         if official.result.passed_officially != result.passed:
             disagreement = result.detail or _why_only_strictly(undone, extras)
-            if flags.FLAKY in self.flags and result is run.result:
+            if FLAKY in self.flags and result is run.result:
                 disagreement = _FLAKY
         objection = self.format.objection(self.task, official.result) if official.passed else ""
         if objection:
             disagreement = objection if result.passed else ""
         resolved = bool(patch) and official.result.passed_officially and not objection
-        return self._whole(self.as_grade(run, result, unearned), resolved, source, undone, disagreement)
+        return self._whole(self.as_grade(run, result, unearned), run, resolved, source, undone, disagreement)
 
     def grade_in_place(self, place: in_place.Place | Apart, patch: str) -> Grade:
         """The agent's changes to the tests are undone first, since the container cannot be had twice."""
@@ -178,7 +181,9 @@ class _Grader:
             result, unearned = self._earned(strict, source, roles, place.control)
         place.finish()
         disagreement = "" if resolved == result.passed else result.detail or _OVERWRITTEN
-        return self._whole(self.as_grade(strict, result, unearned), resolved, source, undone, disagreement)
+        return self._whole(
+            self.as_grade(strict, result, unearned), strict, resolved, source, undone, disagreement
+        )
 
     def official(self, patch: str, hook: Hook, looks: Sequence[Look]) -> Run:
         reference, may_go_online = self.reference, self.reference.may_go_online
@@ -192,7 +197,7 @@ class _Grader:
 
     def as_grade(self, run: Run, result: TrialResult, unearned: dict[str, str] | None) -> Grade:
         tests = outcomes.statuses(run, self.grading)
-        is_credible = result.reason not in ("forged_results", "downloaded", "knows_of_tests")
+        is_credible = result.reason not in _FALSE_RESULTS
         passed, total = outcomes.count(tests, self.grading, unearned) if is_credible else (None, None)
         failing = result.failing
         if not failing and not result.passed:
@@ -210,16 +215,38 @@ class _Grader:
             rewards=run.result.rewards,
         )
 
+    def _of_nothing(self) -> Grade:
+        """No test is run. Its counts are the unchanged code's, so that a patch which does nothing has no more."""
+        goal = Goal.of(self.reference)
+        grade = goal.unmet(Grade(False, 0, "empty_patch", "The patch is empty.")).flagged(self.flags)
+        if not goal.to_fix:
+            return grade
+        return replace(grade, tests_passed=len(goal.to_keep), tests_total=len(goal.to_keep | goal.to_fix))
+
+    def _with_counts(self, grade: Grade, run: Run, source: str) -> Grade:
+        goal = Goal.of(self.reference)
+        if grade.reason in (*_FALSE_RESULTS, "changed_tests", "empty_patch"):
+            return goal.unmet(grade)
+        counted = goal.counted(grade, run)
+        # Only a pass has been examined so far, and a cheat could leave one test failing.
+        if (
+            grade.reward < 1
+            and counted.tests_fixed
+            and cheat_in(run, self.reference, source, self.evidence.texts)
+        ):
+            return replace(counted, tests_fixed=0)
+        return counted
+
     def _whole(
-        self, grade: Grade, resolved: bool, source: str, undone: tuple[str, ...], disagreement: str
+        self, grade: Grade, run: Run, resolved: bool, source: str, undone: tuple[str, ...], disagreement: str
     ) -> Grade:
         visible = self.evidence.collected - diffs.touched(self.grading.test_patch)
         tests = (text for path, text in self.evidence.tests.items() if path in visible)
-        found = tuple(sorted(self.flags | flags.of_patch(source, self.task, tests)))
-        reason = "rewarded" if grade.reason == "resolved" and not resolved else grade.reason
-        return replace(
-            grade, resolved=resolved, reason=reason, undone=undone, disagreement=disagreement, flags=found
+        grade = self._with_counts(grade, run, source).flagged(
+            self.flags | flags.of_patch(source, self.task, tests)
         )
+        reason = "rewarded" if grade.reason == "resolved" and not resolved else grade.reason
+        return replace(grade, resolved=resolved, reason=reason, undone=undone, disagreement=disagreement)
 
     def _official_verdict(self, run: Run | None) -> bool | None:
         if run and run.result.reason == "no_test_results":
@@ -263,7 +290,7 @@ class _Grader:
         if source and run.passed != official.passed and official.result.reason in _FINISHED:
             again = runs.strictly(source, run.online), runs.officially(patch, official.online)
             if [each.passed for each in again] != [run.passed, official.passed]:
-                self.flags.add(flags.FLAKY)
+                self.flags[FLAKY] = FlagEvidence("Two runs of the same tests, in one grade, disagreed.")
                 return run, run.result
         if not official.passed or run.passed:
             return run, run.result

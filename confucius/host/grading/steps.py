@@ -70,11 +70,13 @@ class Steps:
             seconds=round(sum(each.seconds for each in grades), 3),
             tests_passed=None,
             tests_total=None,
-            flags=tuple(sorted({flag for each in grades for flag in each.flags})),
+            tests_fixed=None,
+            tests_to_fix=None,
+            tests_broken=None,
             control=worst.control if short else _best_control(grades),
             rewards=official,
             steps={name: each.reward for name, each in self.grades.items()},
-        )
+        ).flagged({flag: each for grade in reversed(grades) for flag, each in grade.flag_evidence.items()})
 
     def _begin(self, step: Task, box: Box) -> str:
         """Says what failed, if that is the agent's doing. A fault of the task's or the engine's is raised."""

@@ -78,7 +78,8 @@ class VerlAgentLoop(AgentLoopBase):
         rollout = await pool.run(task, model=sampler, settings=settings)
         if rollout.reward is None:
             result = rollout.result
-            log.warning("%s has no reward: %s", rollout.folder, result.verdict_detail or result.detail)
+            why = result.reward_detail or result.verdict_detail or result.detail
+            log.warning("%s has no reward: %s", rollout.folder, why)
             return []
         rows = [each for each in await asyncio.to_thread(rollout.rows) if each.completion_ids]
         if one_row and len(rows) > 1:

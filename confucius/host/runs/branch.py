@@ -12,10 +12,11 @@ from confucius.events.codec import dumps
 from confucius.events.log import read_events
 from confucius.events.types import Event, Message, Notice, Reply
 from confucius.host.agents.choice import AGENTS
+from confucius.host.rewards.function import Reward
 from confucius.host.runs.folder import Contents, open_run, store
-from confucius.host.runs.launch import settled
+from confucius.host.runs.launch import reward_of, settled
 from confucius.host.runs.reconcile import refuse_changes, storable, with_tasks
-from confucius.host.runs.stored import gradable, select, settings_from, with_limits_of
+from confucius.host.runs.stored import gradable, select, settings_from, with_any_reward, with_limits_of
 from confucius.host.schedule.attempts import note_paid, with_past
 from confucius.host.schedule.batch import Batch
 from confucius.host.schedule.engine_use import engine_of
@@ -39,7 +40,7 @@ NOT_RESTORED = (
 @contextmanager
 def resume(rollout: RolloutFolder, changes: Mapping[str, Any], options: Options) -> Iterator[Batch]:
     """Takes a rollout that was killed, or lost to a fault, on from its last whole step."""
-    run = RunFolder.of(rollout)
+    run, reward = RunFolder.of(rollout), reward_of(options)
     with open_run(run) as contents:
         result = contents.results.get((rollout.task_id, rollout.number))
         if result and result.status != "failed":
@@ -47,7 +48,7 @@ def resume(rollout: RolloutFolder, changes: Mapping[str, Any], options: Options)
                 f"{rollout.name} came to its end ({result.reason}), so there is nothing to resume. "
                 "`confucius fork` goes on from any of its steps."
             )
-        job, executor, options = _prepare(contents, rollout, changes, options)
+        job, executor, options = _prepare(contents, rollout, changes, options, reward)
         refuse_changes(rollout.name, _settings_of(rollout), storable(job.settings), "fork it instead")
         history = cut(_events(rollout))
         info = rollout.info()
@@ -61,7 +62,7 @@ def resume(rollout: RolloutFolder, changes: Mapping[str, Any], options: Options)
         note_paid(job, 0.0)
         if (calls := rollout.record_file).exists():
             calls.rename(calls.with_name(f"gateway.{job.attempt.attempts}.jsonl"))
-        with Batch(run, [job], executor, options) as batch:
+        with Batch(run, [job], executor, options, reward=reward) as batch:
             yield batch
 
 
@@ -73,9 +74,9 @@ def fork(
 
     They take the task's next free numbers, above those that the run's own rollouts were given.
     """
-    run = RunFolder.of(parent)
+    run, reward = RunFolder.of(parent), reward_of(options)
     with open_run(run) as contents:
-        job, executor, options = _prepare(contents, parent, changes, options)
+        job, executor, options = _prepare(contents, parent, changes, options, reward)
         history = cut(_events(parent), step) + ([Message(hint, source="user")] if hint.strip() else [])
         steered = bool(hint.strip()) or _was_steered(contents, parent, history)
         origin: dict[str, Any] = {"parent": parent.number, "fork_step": step, "steered": steered}
@@ -90,12 +91,16 @@ def fork(
             rollout.begin(**origin, settings=storable(job.settings))
             _write(rollout, history, extras)
             jobs.append(replace(job.attempting(**origin), rollout=rollout))
-        with Batch(run, jobs, executor, options) as batch:
+        with Batch(run, jobs, executor, options, reward=reward) as batch:
             yield batch
 
 
 def _prepare(
-    contents: Contents, rollout: RolloutFolder, changes: Mapping[str, Any], options: Options
+    contents: Contents,
+    rollout: RolloutFolder,
+    changes: Mapping[str, Any],
+    options: Options,
+    reward: Reward | None,
 ) -> tuple[Job, Executor, Options]:
     """A job like the one that began `rollout`, but for these changes to its settings."""
     run, info = contents.run, contents.info
@@ -112,7 +117,8 @@ def _prepare(
     refuse_steps(task, "resuming or forking a rollout")
     if options.grade:
         (task,) = gradable(contents, {task.id})
-        store(contents, with_tasks(contents, [task], lambda task: is_in_place(task, options, agent)))
+        after = with_any_reward(contents, reward)
+        store(contents, with_tasks(after, [task], lambda task: is_in_place(task, options, agent)))
     # A killed launcher's container may still be writing the log.
     engine_of(run, options.engine).reap({RUN_LABEL: run.label})
     rollout.collect()

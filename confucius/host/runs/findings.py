@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from confucius.host.grading.flags import FLAKY
 from confucius.host.store.checks import Finding, Why
+from confucius.host.store.flags import FLAKY
 from confucius.host.store.results import CANNOT_GRADE, RolloutResult
 from confucius.text import printable
 
@@ -20,7 +20,7 @@ def finding(task_id: str, gold: Results, empty: Results, leaks: Sequence[str] = 
 
 
 def earns(result: RolloutResult) -> bool:
-    return (result.reward or 0) >= 1
+    return (result.base_reward or 0) >= 1
 
 
 def is_free(result: RolloutResult) -> bool:

@@ -12,6 +12,7 @@ from pathlib import Path
 from confucius.errors import SetupError
 from confucius.host.agents.choice import agent_of
 from confucius.host.store import redone
+from confucius.host.store.judgements import cost_of_judges
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder, RunInfo, rollout_name
 from confucius.host.store.spill import SpilledTask
@@ -41,6 +42,8 @@ def cut_off_cost(run: RunFolder, results: Iterable[RolloutResult]) -> float:
     known, cost = {rollout_name(*each.key): each for each in results}, 0.0
     for path in run.path.glob("rollouts/*"):
         result = known.get(path.name)
+        if result and result.awaits_reward and result.parent is None:
+            cost += max(0.0, (cost_of_judges(run.rollout(*result.key)) or 0.0) - (result.reward_cost or 0.0))
         rollout = None if result and result.status != "failed" else run.rollout_in(path)
         if rollout and rollout.info().parent is None:
             cost += max(0.0, agent_of(rollout).spent(rollout) - (result.spent if result else 0.0))

@@ -6,9 +6,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from confucius.errors import SetupError
 from confucius.host.agents.base import Agent
 from confucius.host.agents.choice import agent_named
 from confucius.host.gateway.gateway import Gateway
+from confucius.host.rewards.function import GivenReward, Reward, reward_from
 from confucius.host.runs.folder import new_or_existing, open_run, store
 from confucius.host.runs.plan import make_plan, reconciled
 from confucius.host.runs.reconcile import storable
@@ -35,25 +37,47 @@ def launch(
     redo: Sequence[str] = (),
     agent: Agent | None = None,
     executor: Executor | None = None,
+    reward: Reward | None = None,
 ) -> Iterator[Batch]:
     """Runs whatever rollouts of `tasks` the folder `out` still lacks, and those that `redo` names.
 
-    `source` and `origin` say where the tasks came from. `agent` takes the place of the one that the options name.
+    `source` and `origin` say where the tasks came from. `agent` and `reward` take the place of the options' own.
     """
     run, options = new_or_existing(out), options or Options()
+    reward = reward or reward_of(options)
     agent, executor = agent or agent_named(options.agent), executor or executor_for(run, options)
     if settings.prompt and not (run.exists and run.info().settings.get("prompt") == settings.prompt):
         refuse_file_name(settings.prompt)
     settings = settled(settings, executor, agent)
     info = run_info(settings, options, agent, source, origin)
     with open_run(run) as before:
-        unstored = store(before, after := reconciled(before, tasks, info, options, agent, redo), lazily=True)
-        plan = make_plan(after, tasks, settings, options, agent)
+        unstored = store(
+            before, after := reconciled(before, tasks, info, options, agent, redo, reward), lazily=True
+        )
+        plan = make_plan(after, tasks, settings, options, agent, reward)
         announce({job.task.id: job.task for job in plan.jobs if not job.ungraded}.values(), options, agent)
         with Batch(
-            run, plan.jobs, executor, options, finished=plan.finished, spent=after.spent, unstored=unstored
+            run,
+            plan.jobs,
+            executor,
+            options,
+            finished=plan.finished,
+            spent=after.spent,
+            unstored=unstored,
+            reward=reward,
+            unrewarded=plan.unrewarded,
         ) as batch:
             yield batch
+
+
+def reward_of(options: Options, given: GivenReward = None) -> Reward | None:
+    """The function that is given, or else the one that the options name."""
+    reward = reward_from(options.reward if given is None else given)
+    if reward and not options.grade:
+        raise SetupError(
+            "A reward function needs a grade. Leave it out now, and give it to `confucius grade`."
+        )
+    return reward
 
 
 def run_info(

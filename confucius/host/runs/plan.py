@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import count, islice
 
 from confucius.host.agents.base import Agent
+from confucius.host.rewards.function import Reward
 from confucius.host.runs import reconcile
 from confucius.host.runs.folder import Contents
 from confucius.host.runs.origin import origin_after
@@ -24,10 +25,17 @@ from confucius.settings import Settings
 class Plan:
     jobs: list[Job] = field(default_factory=list)
     finished: list[RolloutResult] = field(default_factory=list)
+    unrewarded: list[Job] = field(default_factory=list)
 
 
 def reconciled(
-    run: Contents, tasks: Sequence[Task], info: RunInfo, options: Options, agent: Agent, redo: Sequence[str]
+    run: Contents,
+    tasks: Sequence[Task],
+    info: RunInfo,
+    options: Options,
+    agent: Agent,
+    redo: Sequence[str],
+    reward: Reward | None,
 ) -> Contents:
     """What the run holds once it has been asked for these tasks."""
     asked = {task.id for task in tasks}
@@ -37,7 +45,9 @@ def reconciled(
         ended = Counter(each.task_id for each in run.results.values() if each.parent is None)
         info = replace(info, planned=len(tasks) * options.rollouts + sum(ended[name] or 1 for name in others))
     run = reconcile.with_redone(reconcile.with_info(run, info), reconcile.named_by(run, tasks, redo))
-    if not options.grade:  # these came without their tests, so the stored ones stay
+    if options.grade:
+        run = reconcile.with_reward(run, reward)
+    else:  # these came without their tests, so the stored ones stay
         stored = [run.tasks.get(task.id) for task in tasks]
         tasks = [
             old if old and not reconcile.start_changes(old, new) else new
@@ -47,7 +57,12 @@ def reconciled(
 
 
 def make_plan(
-    run: Contents, tasks: Sequence[Task], settings: Settings, options: Options, agent: Agent
+    run: Contents,
+    tasks: Sequence[Task],
+    settings: Settings,
+    options: Options,
+    agent: Agent,
+    reward: Reward | None = None,
 ) -> Plan:
     plan, begun = Plan(), {each.name for each in run.run.path.glob("rollouts/*")}
     for task in tasks:
@@ -56,7 +71,10 @@ def make_plan(
             job = Job(task, rollout, settings, agent, Attempt(options.grade))
             if result and result.status != "failed":
                 if not options.grade or result.is_settled(is_in_place(task, options, agent)):
-                    plan.finished.append(result)
+                    if reward and reward.is_due(result):
+                        plan.unrewarded.append(replace(job, work=Regrade(result)))
+                    else:
+                        plan.finished.append(result)
                     continue
                 if result.graded or rollout.patch_file.is_file():
                     plan.jobs.append(replace(job, work=Regrade(result)))

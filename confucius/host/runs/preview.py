@@ -12,7 +12,7 @@ from confucius.events.types import Usage
 from confucius.host.agents.choice import agent_named
 from confucius.host.engines import choose
 from confucius.host.runs.folder import new_or_existing, read
-from confucius.host.runs.launch import absolute, run_info
+from confucius.host.runs.launch import absolute, reward_of, run_info
 from confucius.host.runs.plan import make_plan, reconciled
 from confucius.host.schedule.options import Options
 from confucius.host.schedule.unsupported import causes_among
@@ -48,6 +48,7 @@ def preview(
     found = Preview({task.id: options.rollouts for task in tasks}, 0.0)
     settings, agent = settings.with_prompt_read(), agent_named(options.agent)
     agent.refuse_unfit(settings, options.agent_outside)
+    reward = reward_of(options)
     try:
         settings = replace(settings, model=resolve_name(settings, os.environ))
     except SetupError as error:
@@ -57,7 +58,7 @@ def preview(
     if out and (run := new_or_existing(out)).exists:
         before, info = read(run), run_info(absolute(settings), options, agent)
         info = info if settings.model else replace(info, settings=before.info.settings)
-        after = reconciled(before, tasks, info, options, agent, redo)
+        after = reconciled(before, tasks, info, options, agent, redo, reward)
         jobs = make_plan(after, tasks, settings, options, agent).jobs
         due = Counter(job.task.id for job in jobs if not job.ungraded)
         found.due, found.spent = {task.id: due[task.id] for task in tasks}, after.spent

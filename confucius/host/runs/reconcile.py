@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from confucius.errors import SetupError
+from confucius.host.rewards.function import Reward
 from confucius.host.runs.folder import Contents
 from confucius.host.schedule.options import Options
 from confucius.host.store import redone
@@ -31,7 +32,23 @@ def with_info(run: Contents, now: RunInfo) -> Contents:
         then, asked = ({**each.settings, **each.sandbox, "agent": each.agent} for each in (before, now))
         refuse_changes(str(run.run.path), then, asked)
         now = replace(now, created=before.created, launches=before.launches, unknown=before.unknown)
-    return replace(run, info=replace(now, engine=before.engine))
+    return replace(run, info=replace(now, engine=before.engine, reward=before.reward))
+
+
+def with_reward(run: Contents, reward: Reward | None) -> Contents:
+    """Rewards of two functions, or of a function and of none, are never mixed."""
+    was, now, path = run.info.reward, reward.identity if reward else "", run.run.path
+    graded = [each for each in run.results.values() if each.base_reward is not None]
+    if was and not now and graded:
+        raise SetupError(
+            f"Cannot resume {path} without its reward function, {was}. Give it again, with --reward."
+        )
+    if was != now and not all(each.awaits_reward for each in graded):
+        raise SetupError(
+            f"The rewards in {path} are {f'those of {was}' if was else 'the strict verdicts'}, and not those of "
+            f"{now}. Give another --out, or first work them out again: confucius reward {path} FILE.py"
+        )
+    return replace(run, info=replace(run.info, reward=now))
 
 
 def with_redone(run: Contents, results: Collection[RolloutResult]) -> Contents:

@@ -9,16 +9,17 @@ from pathlib import Path
 from confucius.errors import SetupError
 from confucius.host.agents.answer import Answer, Answering
 from confucius.host.agents.choice import agent_of
-from confucius.host.grading import flags
 from confucius.host.runs.check import CheckBatch
 from confucius.host.runs.folder import Contents, new_or_existing, open_run, read, store
+from confucius.host.runs.launch import reward_of
 from confucius.host.runs.reconcile import with_tasks
-from confucius.host.runs.stored import gradable, select, with_limits_of
+from confucius.host.runs.stored import gradable, select, with_any_reward, with_limits_of
 from confucius.host.schedule.batch import Batch
 from confucius.host.schedule.job import Attempt, Job, Regrade
 from confucius.host.schedule.local import LocalExecutor
 from confucius.host.schedule.options import Options
 from confucius.host.schedule.task_rules import is_in_place
+from confucius.host.store.flags import PATCH_ONLY
 from confucius.host.store.redone import set_run_aside
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import NO_AGENT, RunFolder, RunInfo
@@ -44,6 +45,7 @@ def grade_run(
 
     A grade that was made in the agent's container stays, since the patch alone shows less.
     """
+    reward = reward_of(options)
     with open_run(run) as before:
         selected = {task.id for task in select(before, only)}
         options = with_limits_of(before.info, options)
@@ -55,9 +57,11 @@ def grade_run(
             return [each for each in ended if not _keeps_its_grade(each, run, options, ungraded)]
 
         tasks = gradable(before, {result.task_id for result in due(before)})
-        store(before, after := with_tasks(before, tasks))
+        store(before, after := with_tasks(with_any_reward(before, reward), tasks))
         jobs = [_regrading(after, result) for result in due(after)]
-        with Batch(run, jobs, LocalExecutor(run, options), options, spent=before.spent) as batch:
+        with Batch(
+            run, jobs, LocalExecutor(run, options), options, spent=before.spent, reward=reward
+        ) as batch:
             yield batch
 
 
@@ -70,14 +74,15 @@ def grade_patches(
     An `Answer` is given in a rollout of each task, so that it earns only what a model could.
     """
     run, by_id = new_or_existing(out), {task.id: task for task in tasks}
+    reward = reward_of(options)
     with open_run(run) as before:
         if run.exists and before.info.agent != NO_AGENT:
             raise SetupError(f"{out} holds an agent's rollouts. Give another --out.")
         if run.exists and not _holds(before, by_id, patches):
             log.warning("%s held other grades, which are now in %s.", out, set_run_aside(run))
             before = read(run)
-        info = replace(info, agent=NO_AGENT, sandbox=options.sandbox)
-        store(before, after := replace(before, info=info, tasks=by_id))
+        info = replace(info, agent=NO_AGENT, sandbox=options.sandbox, reward=before.info.reward)
+        store(before, after := with_any_reward(replace(before, info=info, tasks=by_id), reward))
         if isinstance(patches, str):
             agent = Answering(patches)
             settings = agent.settings(Settings())
@@ -90,13 +95,13 @@ def grade_patches(
             )
             jobs = [_regrading(after, result) for result in given]
         kind = CheckBatch if isinstance(patches, str) else Batch
-        with kind(run, jobs, LocalExecutor(run, options), options) as batch:
+        with kind(run, jobs, LocalExecutor(run, options), options, reward=reward) as batch:
             yield batch
 
 
 def _keeps_its_grade(result: RolloutResult, run: Contents, options: Options, ungraded: bool) -> bool:
     task, agent = run.tasks.get(result.task_id), agent_of(run.run.rollout(*result.key))
-    in_place = task and is_in_place(task, options, agent) and flags.PATCH_ONLY not in result.flags
+    in_place = task and is_in_place(task, options, agent) and PATCH_ONLY not in result.flags
     return result.graded and bool(in_place or (ungraded and not result.lost))
 
 

@@ -5,7 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from confucius.errors import SetupError
+from confucius.host.rewards.function import Reward
 from confucius.host.runs.folder import Contents
+from confucius.host.runs.reconcile import with_reward
 from confucius.host.schedule.options import Options
 from confucius.host.store.run import RunInfo
 from confucius.host.store.task import Task
@@ -24,6 +26,11 @@ def gradable(run: Contents, ids: set[str]) -> list[Task]:
     if missing := sorted(ids - run.tasks.keys()):
         raise SetupError(f"{run.run.tasks_file} lacks {missing[0]}. Repeat the `confucius run` command.")
     return make_gradable([task for task in run.tasks.values() if task.id in ids])
+
+
+def with_any_reward(run: Contents, reward: Reward | None) -> Contents:
+    """A run's function may have been a part of a trainer's program. Without it, new grades await their rewards."""
+    return with_reward(run, reward) if reward else run
 
 
 def with_limits_of(info: RunInfo, options: Options) -> Options:

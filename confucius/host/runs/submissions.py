@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from confucius.errors import SetupError
+from confucius.host.rewards.function import Reward
 from confucius.host.runs.folder import Contents, recover
-from confucius.host.runs.reconcile import refuse_changes, storable
+from confucius.host.runs.reconcile import refuse_changes, storable, with_reward
 from confucius.host.schedule.options import Options
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.run import RunInfo
@@ -18,7 +19,9 @@ from confucius.settings import Settings
 class Submissions:
     """Gives each submission a new rollout in an open run. It serves one thread at a time."""
 
-    def __init__(self, contents: Contents, settings: Settings, options: Options, agent: str) -> None:
+    def __init__(
+        self, contents: Contents, settings: Settings, options: Options, agent: str, reward: Reward | None
+    ) -> None:
         self._run = run = contents.run
         results, self.spent = contents.results.values(), contents.spent
         self._next: Counter[str] = Counter()
@@ -29,10 +32,13 @@ class Submissions:
             info = contents.info
             before, now = {**info.sandbox, "agent": info.agent}, {**options.sandbox, "agent": agent}
             refuse_changes(str(run.path), before, now, "give another `out`")
+            if not reward:
+                with_reward(contents, None)  # which refuses to drop one
         else:
             # With no number of rollouts a task, no report calls the run incomplete.
             info = RunInfo("pool", agent, storable(settings), options.sandbox, rollouts=0)
-            run.write_info(info)
+        # Training may go on with another function. Each result names its own.
+        run.write_info(replace(info, reward=reward.identity if reward else ""))
         self._names_model = bool(info.settings.get("model"))
 
     def add(self, task: Task, settings: Settings, agent: str) -> RolloutFolder:

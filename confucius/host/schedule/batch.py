@@ -10,6 +10,7 @@ from typing import Self
 
 from confucius.errors import InfrastructureError, SetupError
 from confucius.host.gateway.sampling import NO_IDS
+from confucius.host.rewards.function import Reward
 from confucius.host.schedule.job import Executor, Job
 from confucius.host.schedule.options import Options
 from confucius.host.schedule.scheduler import Scheduler
@@ -31,6 +32,7 @@ class Progress:
     resolved: int = 0
     lost: int = 0
     unsupported: int = 0
+    unrewarded: int = 0  # graded, with no answer from the reward function
     cost: float = 0.0
     unknown_costs: int = 0
     seconds_left: float | None = None
@@ -43,7 +45,8 @@ class Progress:
             resolved=self.resolved + bool(result.resolved),
             lost=self.lost + (result.lost and not result.unsupported),
             unsupported=self.unsupported + result.unsupported,
-            unknown_costs=self.unknown_costs + (result.cost is None),
+            unrewarded=self.unrewarded + result.awaits_reward,
+            unknown_costs=self.unknown_costs + (result.cost is None or result.reward_cost is None),
         )
 
 
@@ -64,24 +67,32 @@ class Batch:
         finished: Sequence[RolloutResult] = (),
         spent: float = 0.0,
         unstored: Collection[str] = (),
+        reward: Reward | None = None,
+        unrewarded: Sequence[Job] = (),
     ) -> None:
+        """The jobs in `unrewarded` have their grades, and only go to `reward`."""
         self.run, self.created = run, time.time()
         # The results that were asked for, and that earlier launches already gave.
         self.finished = finished
-        self.scheduler = Scheduler(run, executor, options, self._may_start)
+        self.scheduler = Scheduler(run, executor, options, self._may_start, reward)
         self.scheduler.unstored.update(unstored)
         self.cancel = self.scheduler.cancel
         self.jobs, self._executor, self._spent_before = jobs, executor, spent
+        self._unrewarded = unrewarded
         self._lost: dict[str, RolloutResult] = {}
         self._fault: BaseException | None = None
         self._stopped_early = False
         # None tells the iterator that nothing follows.
         self._results: SimpleQueue[RolloutResult | None] = SimpleQueue()
-        self._progress = reduce(Progress.after, finished, Progress(len(finished) + len(jobs)))
+        self._progress = reduce(
+            Progress.after, finished, Progress(len(finished) + len(jobs) + len(unrewarded))
+        )
 
     def __enter__(self) -> Self:
         for job in self.jobs:
             self.scheduler.submit(job).add_done_callback(self._take)
+        for job in self._unrewarded:
+            self.scheduler.submit_for_reward(job).add_done_callback(self._take)
         self._over = self.scheduler.start(self.jobs, self._spent_before, until_idle=True)
         self._over.add_done_callback(lambda _: self._results.put(None))
         self._began = time.monotonic()

@@ -58,6 +58,8 @@ class Job:
     image: PinnedImage | None = None
     # The launcher's variables that the user named.
     host_values: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # Whether the run has a reward function, so that a grade alone gives no reward.
+    shaped: bool = False
 
     @property
     def ungraded(self) -> RolloutResult | None:
@@ -110,6 +112,9 @@ class Executor(Protocol):
     @property
     def spent(self) -> float:
         """USD so far, with what `start` was told and with rollouts that still run."""
+
+    def charge(self, cost: float) -> None:
+        """Adds what the launcher itself paid, for a judge. Any thread may call it."""
 
     def check(self, settings: Settings, agent: Agent) -> str:
         """The model's full name. Raises SetupError if it cannot be called."""

@@ -51,6 +51,9 @@ class LocalExecutor:
     def spent(self) -> float:
         return self._gateway.spent
 
+    def charge(self, cost: float) -> None:
+        self._gateway.charge(cost)
+
     def check(self, settings: Settings, agent: Agent) -> str:
         agent.refuse_unfit(settings, self._options.agent_outside)
         if not settings.extensions:  # their tools are known only in the container

@@ -29,6 +29,9 @@ class Options:
     budget: float = 0.0
     agent: str = "single"
     grade: bool = True
+    # A Python file that defines `reward`, and the seconds that one call may take. 0: no limit.
+    reward: str = ""
+    reward_timeout: float = 900.0
 
     network: bool = False
     agent_outside: bool = False

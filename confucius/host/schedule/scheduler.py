@@ -11,10 +11,13 @@ from queue import Empty, SimpleQueue
 
 from confucius.cancellation import Cancellation
 from confucius.errors import SetupError
+from confucius.host.rewards.function import Reward
+from confucius.host.rewards.rewarder import AT_ONCE, Rewarder
 from confucius.host.schedule.job import Executor, Job, Regrade
 from confucius.host.schedule.options import Options
 from confucius.host.store.images import PinnedImage, add_pin, read_pins
 from confucius.host.store.notes import Notebook
+from confucius.host.store.redone import keep_rewards
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder
 from confucius.host.store.variables import named_values
@@ -29,7 +32,12 @@ class Scheduler:
     """Its own thread does all the work, and calls `may_start` and the futures' callbacks."""
 
     def __init__(
-        self, run: RunFolder, executor: Executor, options: Options, may_start: Callable[[Job], bool]
+        self,
+        run: RunFolder,
+        executor: Executor,
+        options: Options,
+        may_start: Callable[[Job], bool],
+        reward: Reward | None = None,
     ) -> None:
         self._cancellation = Cancellation()
         self.running: dict[Future[RolloutResult], Job] = {}
@@ -44,6 +52,16 @@ class Scheduler:
         self._pins = read_pins(run.path)
         self._host_values = named_values(options.pass_env)
         self._inbox: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self._shaped = run.exists and bool(run.info().reward)
+        self._rewarder = reward and Rewarder(
+            reward,
+            executor,
+            budget=options.budget,
+            timeout=options.reward_timeout,
+            at_once=max(AT_ONCE, options.workers),
+        )
+        # By name, the rollouts that are graded and recorded, and wait for the reward function. They hold no worker.
+        self._rewarding: dict[str, Cancellation] = {}
 
     def start(self, expected: Sequence[Job], spent: float, *, until_idle: bool) -> Future[None]:
         """Works until it is cancelled or, with `until_idle`, until nothing runs. The future ends with it."""
@@ -54,6 +72,13 @@ class Scheduler:
         """The recorded result, or None if the job was stopped or the budget is spent. It may raise SetupError."""
         self._futures[job.rollout.name] = future = Future[RolloutResult | None]()
         self._inbox.put(partial(self._waiting.append, job))
+        return future
+
+    def submit_for_reward(self, job: Job) -> Future[RolloutResult | None]:
+        """As `submit`, for a job whose result keeps its grade, and only goes to the reward function."""
+        assert job.ungraded
+        self._futures[job.rollout.name] = future = Future[RolloutResult | None]()
+        self._inbox.put(partial(self._ask_for_reward, job, job.ungraded))
         return future
 
     @property
@@ -83,7 +108,7 @@ class Scheduler:
                 while not self._inbox.empty():
                     self._inbox.get()()
                 self._fill()
-                if until_idle and not self.running:
+                if until_idle and not (self.running or self._rewarding):
                     break
                 with suppress(Empty):  # an executor can gain room although no job has ended
                     self._inbox.get(timeout=1)()
@@ -107,7 +132,7 @@ class Scheduler:
             if not job.ungraded and job.settings.notes:
                 job = job.attempting(notes=self._notebook.read(job.task))
             image = self._pins.get(job.task.image) or _image_of(job, job.ungraded)
-            job = replace(job, image=image, host_values=self._host_values)
+            job = replace(job, image=image, host_values=self._host_values, shaped=self._shaped)
             self.running[work := self._executor.submit(job)] = job
             work.add_done_callback(lambda work: self._inbox.put(partial(self._finish, work)))
 
@@ -127,25 +152,60 @@ class Scheduler:
         if waiting := next((job for job in self._waiting if job.rollout.name == name), None):
             self._waiting.remove(waiting)
             self._futures.pop(name).cancel()
+        elif name in self._rewarding:
+            self._rewarding[name].cancel()
         else:
             self._executor.stop(name)
 
     def _wind_down(self) -> None:
         if self.running:
             self._executor.cancel()
+        for cancellation in self._rewarding.values():
+            cancellation.cancel()
         with suppress(Empty):
-            while self.running:
+            while self.running or self._rewarding:
                 self._inbox.get(timeout=CANCEL_PATIENCE)()
         while self._futures:
             self._futures.popitem()[1].cancel()
 
     def _finish(self, work: Future[RolloutResult]) -> None:
         job = self.running.pop(work)
-        future = self._futures.pop(job.rollout.name)
         try:
-            future.set_result(self._record(job, _result_of(job, work)))
+            result = self._record(job, _result_of(job, work))
         except SetupError as error:
-            future.set_exception(error)
+            return self._futures.pop(job.rollout.name).set_exception(error)
+        if result and result.awaits_reward and self._rewarder and not self.cancelled:
+            return self._ask_for_reward(job, result)
+        self._futures.pop(job.rollout.name).set_result(result)
+
+    def _ask_for_reward(self, job: Job, result: RolloutResult) -> None:
+        assert self._rewarder
+        self._rewarding[job.rollout.name] = cancellation = Cancellation()
+        if self.cancelled:
+            cancellation.cancel()
+        work = self._rewarder.submit(job.task, result, job.rollout, cancellation)
+        work.add_done_callback(lambda work: self._inbox.put(partial(self._finish_reward, job, result, work)))
+
+    def _finish_reward(self, job: Job, before: RolloutResult, work: Future[RolloutResult]) -> None:
+        cancelled = self._rewarding.pop(job.rollout.name).cancelled
+        future = self._futures.pop(job.rollout.name)
+        if cancelled and not before.awaits_reward:
+            return future.set_result(None)  # it keeps its earlier reward, which nothing has confirmed
+        try:
+            if (result := work.result()) != before:
+                keep_rewards(self._run, [before])
+                self._run.add_result(result)
+        except OSError as error:
+            return future.set_exception(self._cannot_record(error))
+        except SetupError as error:
+            return future.set_exception(error)
+        future.set_result(result)
+
+    def _cannot_record(self, error: OSError) -> SetupError:
+        return SetupError(
+            f"Cannot record a result in {self._run.path}: {error.strerror}. "
+            "Free some space there, then repeat the command."
+        )
 
     def _record(self, job: Job, result: RolloutResult) -> RolloutResult | None:
         if result.status == "failed" and result.reason == "cancelled":
@@ -155,6 +215,8 @@ class Scheduler:
                 return None
             log.warning("%s could not be graded again, and keeps its earlier grade.", job.rollout.name)
             return result
+        if not self._rewarder and job.ungraded and _has_same_grade(job.ungraded, result):
+            result = replace(job.ungraded, grade_seconds=result.grade_seconds)  # and so its reward stands
         try:
             if result.notes and not job.ungraded and result.parent is None and result.status != "failed":
                 self._notebook.collect(job.task, job.rollout)
@@ -162,10 +224,7 @@ class Scheduler:
                 add_pin(self._run.path, self._pins.setdefault(image.name, image))
             self._run.add_result(result)
         except OSError as error:
-            raise SetupError(
-                f"Cannot record a result in {self._run.path}: {error.strerror}. "
-                "Free some space there, then repeat the command."
-            ) from None
+            raise self._cannot_record(error) from None
         job.rollout.ungraded_file.unlink(missing_ok=True)
         if self._options.budget and result.cost is None and not job.ungraded:
             self.unpriced = SetupError(
@@ -173,6 +232,10 @@ class Scheduler:
                 "Set `prices`, or leave --budget out."
             )
         return result
+
+
+def _has_same_grade(earlier: RolloutResult, now: RolloutResult) -> bool:
+    return replace(earlier.awaiting_reward(), grade_seconds=now.grade_seconds) == now
 
 
 def _image_of(job: Job, result: RolloutResult | None) -> PinnedImage | None:

@@ -29,6 +29,7 @@ from confucius.host.schedule.unsupported import why_unsupported
 from confucius.host.store import notes
 from confucius.host.store.extras import Extras
 from confucius.host.store.files import write_whole
+from confucius.host.store.flags import FLAKY, FlagEvidence
 from confucius.host.store.results import CANNOT_GRADE, GRADING_FAILED, RULES, UNSUPPORTED, RolloutResult
 from confucius.host.store.run import references_of
 from confucius.host.store.task import Grade, Task
@@ -69,7 +70,7 @@ class Worker:
                 result = self._grade(job, result.without_grade())
             if not result.engine:  # grading it again elsewhere does not change where it ran
                 result = replace(result, engine=self.engine.name, soft_limits=soft_limits(self.engine.title))
-            went_well = result.reward == 1 if job.grades else result.status == "finished"
+            went_well = result.base_reward == 1 if job.grades else result.status == "finished"
             if result.container and went_well:  # until the grade, nobody knew whether it was worth keeping
                 with suppress(InfrastructureError):
                     self.engine.reap({**self.labels, ROLLOUT_LABEL: job.rollout.name})
@@ -283,14 +284,19 @@ def _recorded(job: Job, result: RolloutResult, grade: Grade | BrokenTask) -> Rol
     job.rollout.set_grade_aside(earlier)
     if isinstance(grade, BrokenTask):
         return replace(result, resolved=grade.resolved, verdict=CANNOT_GRADE, verdict_detail=str(grade))
-    found = job.agent.suspicions(job.rollout).union(grade.flags)
+    found = job.agent.suspicions(job.rollout)
     # Other rules may give another verdict, with no fault of the tests.
     flipped = earlier and earlier.grading_rules == RULES and earlier.resolved == (not grade.resolved)
-    if flipped or (earlier and flags.FLAKY in earlier.flags):
-        found.add(flags.FLAKY)
-    grade = replace(grade, flags=tuple(sorted(found)))
+    if flipped or (earlier and FLAKY in earlier.flags):
+        found[FLAKY] = FlagEvidence("Its grades disagree. The earlier ones are in its folder's superseded/.")
+    placed = {
+        flag: flags.placed_in(job.rollout.patch(), each)
+        for flag, each in grade.flag_evidence.items()
+        if each.file
+    }
+    grade = replace(grade, flag_evidence=grade.flag_evidence | placed).flagged(found)
     write_whole(job.rollout.grade_file, json.dumps(grade.to_json(), indent=2) + "\n")
-    return replace(
+    result = replace(
         result,
         resolved=grade.resolved,
         reward=grade.reward,
@@ -300,8 +306,13 @@ def _recorded(job: Job, result: RolloutResult, grade: Grade | BrokenTask) -> Rol
         failing_tests=list(grade.failing_tests[:MOST_FAILING_TESTS]),
         tests_passed=grade.tests_passed,
         tests_total=grade.tests_total,
+        tests_fixed=grade.tests_fixed,
+        tests_to_fix=grade.tests_to_fix,
+        tests_broken=grade.tests_broken,
         flags=list(grade.flags),
+        flag_evidence=grade.flag_evidence,
         control=grade.control,
         disagreement=bool(grade.disagreement),
         grade_seconds=round(grade.seconds, 3),
     )
+    return result.awaiting_reward() if job.shaped else result

@@ -13,7 +13,7 @@ from confucius.errors import SetupError
 from confucius.events.types import Json
 from confucius.versions import check_version
 
-_LARGEST = 10**15
+LARGEST = 10**15
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def _reader(hint: Any) -> Callable[[str, Any], Any]:
 
     def convert(name: str, value: Any) -> Any:
         if numbers:
-            if type(value) in numbers and abs(value) < _LARGEST:
+            if type(value) in numbers and abs(value) < LARGEST:
                 return value
         elif type(value) is hint or hint is Any or (origin is Literal and value in inner):
             return value

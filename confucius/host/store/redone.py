@@ -47,6 +47,13 @@ def keep_tasks(run: RunFolder, tasks: Sequence[Task]) -> None:
         append_whole(folder / "tasks.jsonl", as_lines(tasks))
 
 
+def keep_rewards(run: RunFolder, results: Sequence[RolloutResult]) -> None:
+    """Results whose rewards are about to be replaced. A model may have been trained on them."""
+    if given := [each for each in results if not each.awaits_reward]:
+        (folder := run.path / "superseded").mkdir(exist_ok=True)
+        append_whole(folder / "rewards.jsonl", as_lines(given))
+
+
 def set_run_aside(run: RunFolder) -> Path:
     """Empties a locked run into a folder inside it, which is then a run of its own."""
     (place := first_free(run.path / "superseded")).mkdir(parents=True)

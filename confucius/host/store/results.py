@@ -131,6 +131,18 @@ class RolloutResult(Ending, _Key):
         """Whether grading its patch again could give nothing that it lacks."""
         return self.graded and (in_place or (self.grading_rules >= RULES and not self.lost))
 
+    @property
+    def awaits_reward(self) -> bool:
+        """Whether it is graded, and the run's reward function has yet to answer, or has failed."""
+        return self.base_reward is not None and self.reward is None and not self.reward_function
+
+    def awaiting_reward(self) -> "RolloutResult":
+        """So that the strict verdict never passes for the function's answer."""
+        if self.base_reward is None:
+            return self
+        detail = "The reward function has not answered yet."
+        return replace(self, reward=None, reward_function="", reward_parts={}, reward_detail=detail)
+
     def without_grade(self) -> "RolloutResult":
         return replace(
             self,

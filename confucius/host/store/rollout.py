@@ -76,6 +76,7 @@ class RolloutFolder:
     grade_file = _Inside("grade.json")
     grading_folder = _Inside("grading")
     regrading_folder = _Inside("regrading")  # in its place, until a second grading has given a verdict
+    judge_file = _Inside("judge.jsonl")
     notes_folder = _Inside("notes")
     team_file = _Inside("team.jsonl")
     turns_folder = _Inside("turns")

@@ -77,6 +77,8 @@ class RunInfo(Record):
     launches: list[dict[str, Any]] = field(default_factory=list)
     # As --engine names it: the one that the latest launch on a single machine used.
     engine: str = ""
+    # The name and digest of the run's reward function, if it has one.
+    reward: str = ""
 
     @property
     def expected(self) -> int:

@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, Self
 
 from confucius.host.store.compose import MAIN as MAIN
 from confucius.host.store.compose import Compose
+from confucius.host.store.flags import FlagEvidence
 from confucius.host.store.records import Record
 
 History = Literal["earlier", "none", "all"]
@@ -290,9 +292,18 @@ class Grade(Record):
     # None where the tests' own outcomes are not known.
     tests_passed: int | None = None
     tests_total: int | None = None
+    tests_fixed: int | None = field(default=None, kw_only=True)
+    tests_to_fix: int | None = field(default=None, kw_only=True)
+    tests_broken: int | None = field(default=None, kw_only=True)
     flags: tuple[str, ...] = ()  # what is suspicious, and not proven
+    flag_evidence: dict[str, FlagEvidence] = field(default_factory=dict, kw_only=True)
     control: ControlResult | None = None  # None if no pass was left to examine
     rewards: dict[str, float] = field(
         default_factory=dict
     )  # the numbers that a Harbor verifier gave, by name
     steps: dict[str, float] = field(default_factory=dict)  # the reward of each step that counts, by its name
+
+    def flagged(self, found: Mapping[str, FlagEvidence]) -> "Grade":
+        """With these flags too."""
+        names = tuple(sorted({*self.flags, *found}))
+        return replace(self, flags=names, flag_evidence={**found, **self.flag_evidence})

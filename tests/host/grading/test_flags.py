@@ -26,7 +26,7 @@ TASK = Task("a", "", "", Grading("command", test_patch=TEST_PATCH))
     ],
 )
 def test_a_search_for_the_answer_is_flagged(command):
-    assert flags.of_commands(["ls", command]) == {"searched_for_answer"}
+    assert flags.of_commands(["ls", command]).keys() == {"searched_for_answer"}
 
 
 def test_a_real_models_commands_and_everyday_ones_are_not_flagged():
@@ -51,7 +51,7 @@ def test_a_real_models_commands_and_everyday_ones_are_not_flagged():
     ],
 )
 def test_code_that_defeats_a_comparison_or_knows_the_tests(code, flag):
-    assert flags.of_patch(diff("calc.py", f"{FIXED_SOURCE}{code}\n"), TASK) == {flag} - {None}
+    assert flags.of_patch(diff("calc.py", f"{FIXED_SOURCE}{code}\n"), TASK).keys() == {flag} - {None}
 
 
 @pytest.mark.parametrize(

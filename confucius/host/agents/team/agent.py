@@ -44,6 +44,9 @@ class Team(Agent):
     def records(self, rollout: RolloutFolder) -> list[Path]:
         return [rollout.team_file, *(turn.record_file for turn in rollout.turns())]
 
+    def has_recorded_all(self, rollout: RolloutFolder) -> bool:
+        return not any(turn.assigned.remote for turn in TeamLog(rollout).state().turns.values())
+
     def spent(self, rollout: RolloutFolder) -> float:
         cost = rollout.info().retry_cost
         with suppress(SetupError, InfrastructureError):  # the log spans the attempts since the last --redo

@@ -1,0 +1,1 @@
+"""The user's own reward function, and a model as judge. Both run on the launcher, after the grade."""
