@@ -318,3 +318,33 @@ def test_a_verifiers_image_and_a_tasks_steps_reach_the_nodes(trial, request):
     assert rewards(trial.out) == {f"{name}.0": 0.5 for name in names}
     assert [line["steps"] for _, line in sorted(results(trial.out).items())] == [4, 2]
     assert (trial.out / f"rollouts/{trial.prefix}-tests-dockerfile.0/grading/artifacts.tar").is_file()
+
+
+@pytest.mark.release
+def test_a_reward_function_runs_on_the_launcher_and_its_judge_is_paid_from_the_budget(trial):
+    """No node can read the file. The launcher is first killed between a grade and its reward."""
+    (file := trial.folder / "judged.py").write_text(
+        "import os, time, confucius\n"
+        "prices = {'input': 0, 'output': 1e6}\n"
+        "judge = confucius.Judge('Is it good?', model=os.environ['CONFUCIUS_MODEL'], settings={'prices': prices})\n"
+        "def reward(rollout):\n"
+        "    time.sleep(0 if os.path.exists(__file__ + '.go') else 600)\n"
+        "    return {'tests': rollout.result.base_reward, 'judge': judge(rollout), 'steps': -len(rollout.steps)}\n"
+    )
+    run, name = RunFolder(trial.out), f"{trial.prefix}.0"
+    flags = [
+        rows(trial.folder, trial.prefix),
+        replay(trial.folder, FIX_COMMAND),
+        f"--reward={file}",
+        "--budget=1",
+    ]
+    with serve("anthropic", [{"text": "Half good.\nSCORE: 0.5"}]) as server:
+        with trial.launched(*flags, server=server) as launcher:
+            (graded,) = wait_until(run.results, launcher)
+        assert (graded.base_reward, graded.reward) == (1, None)
+        file.with_suffix(".py.go").touch()
+        trial.run(*flags, server=server)
+        assert rewards(trial.out) == {name: -0.5} and results(trial.out)[name]["reward_cost"] > 1
+        assert "Stopped at the budget" in trial.run(*flags, "--rollouts=2", server=server)
+        trial.run(*flags, "--rollouts=2", "--budget=1000", server=server)
+    assert list(rewards(trial.out).values()) == [-0.5, -0.5] and len(server.requests) == 2

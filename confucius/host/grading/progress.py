@@ -25,7 +25,7 @@ class Goal:
             kept = (name for name in grading.pass_to_pass if theirs[name] == "PASSED")
             return cls(reference, frozenset(grading.fail_to_pass), frozenset(kept))
         # A verifier that gives the reward may count its tests in any way.
-        if not reference.run.statuses or reference.runs.format.tests_folder:
+        if not reference.run.statuses or reference.run.result.reward is not None:
             return cls(reference, frozenset(), frozenset())
         before = outcomes.statuses(reference.baseline, grading)
         if not reference.has_answer:
