@@ -24,6 +24,7 @@ from confucius.cli import (
     setup,
     solve,
     team,
+    tune,
     view,
     watch,
 )
@@ -43,6 +44,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "search": search.search,
     "best": best.best,
     "ablate": ablate.ablate,
+    "tune": tune.tune,
     "view": view.view,
     "watch": watch.watch,
     "attach": attach.attach,

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -29,5 +30,8 @@ def code(
 ) -> None:
     """Talk to the agent about the current repository."""
     from confucius.agent.code.start import converse
+    from confucius.host.tuning.unread import refuse_unread
 
-    converse(flags.load(agents_md=True), dict(os.environ), asking=not yes, resume=resume)
+    settings = flags.load(agents_md=True)
+    refuse_unread(map(Path, filter(None, (flags.config, *settings.extensions))))
+    converse(settings, dict(os.environ), asking=not yes, resume=resume)

@@ -56,7 +56,9 @@ def _follow(batch: "Batch") -> None:
 
     def standing() -> str:
         now = batch.progress
-        return f"{batch.run.path.name}: {now.done}/{now.total} done, {status(now).removeprefix('0 running, ')}"
+        return (
+            f"{batch.run.path.name}: {now.done}/{now.total} done, {status(now).removeprefix('0 running, ')}"
+        )
 
     with cancelling_on_signals(batch) as caught, heartbeat(standing):
         for result in batch:

@@ -31,6 +31,7 @@ _OUT_OF_PROCESSES = ("can't start new thread", "Resource temporarily unavailable
 
 
 CANCELLED = Ending("failed", "cancelled", "The rollout was cancelled.")
+_KEPT_WAITING = Ending("failed", "infrastructure", "Most of the time limit went on waiting for the provider.")
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def judge(
     if session.fault and ending != CANCELLED:
         return failure(session.fault)
     if ending.reason == "timeout" and 0 < session.settings.timeout < 2 * session.clock.silence():
-        return Ending("failed", "infrastructure", "Most of the time limit went on waiting for the provider.")
+        return _KEPT_WAITING
     # Losing the patch must not be a way round a zero. But an outside fault explains a lost patch too.
     own_exit = ended.code in (0, 1, 75) and not (ended.stopped or ended.signalled)
     if patch_problem and (ending.status != "failed" or (own_exit and session.acted)):
@@ -76,6 +77,13 @@ def judge(
     if obstructed and ending.status == "failed" and own_exit and session.acted:
         return Ending("limit", "damage", "The model's commands kept the agent from writing its files.")
     return ending
+
+
+def failed_from_inside(ending: Ending, ended: Exit, session: Session) -> bool:
+    """Whether the agent's process, or a request that it made, is all that went wrong."""
+    if ending.status != "failed" or ending in (CANCELLED, _KEPT_WAITING) or ended.signalled:
+        return False
+    return not session.fault or session.fault.code == "rejected"
 
 
 def _after_clean_exit(session: Session, claimed: End | None, decided: End | None) -> Ending:

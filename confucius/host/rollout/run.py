@@ -18,7 +18,7 @@ from confucius.host.gateway.front import Front
 from confucius.host.gateway.gateway import Gateway, OnCall, Session
 from confucius.host.gateway.record import Totals
 from confucius.host.gateway.server import Serve, listening, serve_stdio
-from confucius.host.rollout.ending import CANCELLED, Exit, failure, judge
+from confucius.host.rollout.ending import CANCELLED, Exit, failed_from_inside, failure, judge
 from confucius.host.rollout.spec import Outcome, RolloutSpec, Turn
 from confucius.host.rollout.start import at_start
 from confucius.host.rollout.step_log import StepLog
@@ -67,6 +67,7 @@ def run_rollout(
         else None,
         container=rollout.kept,
         steered=bool(rollout.session and rollout.session.steered),
+        from_inside=ending is rollout.own_failure,
     )
 
 
@@ -77,6 +78,7 @@ class _Rollout:
         self.folder = RolloutFolder(spec.out)
         self.session: Session | None = None
         self.kept: str | None = None
+        self.own_failure: Ending | None = None
         self._exit: Future[int] | None = None
 
     def run(self, gateway: Gateway, on_call: OnCall | None) -> Ending:
@@ -312,6 +314,7 @@ class _Rollout:
         claimed = None if self.folder.events_file in problems else self.folder.claimed_end()
         decided = self.front.end if self.front else None
         ending = judge(ended, session, claimed, patch_problem, obstructed, decided)
+        self.own_failure = ending if failed_from_inside(ending, ended, session) else None
         if ending.status != "failed" and self.folder.patch_file in problems:
             self.folder.patch_file.write_bytes(b"")
         return ending

@@ -89,3 +89,5 @@ class Outcome(Ending):
     steered: bool = False
     # The part of the cost that earlier attempts paid, for work that this one kept. Only a team keeps any.
     carried: float = 0.0
+    # Whether it failed by the agent's own process or request, and not by the provider or the engine.
+    from_inside: bool = False

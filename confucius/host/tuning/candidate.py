@@ -66,7 +66,7 @@ class Candidate:
     def texts(self) -> Iterator[str]:
         yield self.extension
         for value in self.settings.values():
-            yield from map(str, value.values() if isinstance(value, dict) else [value])
+            yield from map(str, (*value, *value.values()) if isinstance(value, dict) else [value])
 
     def applied_to(self, baseline: Settings, folder: Path) -> Settings:
         """`folder` is where its extension is stored."""
@@ -82,7 +82,9 @@ def tunable_in(settings: Settings) -> dict[str, Any]:
 def as_toml(values: Mapping[str, Any]) -> str:
     document = tomlkit.document()
     # Tables go last, or the keys that follow one would be its own.
-    for key, value in sorted({"version": CONFIG_VERSION, **values}.items(), key=lambda each: type(each[1]) is dict):
+    for key, value in sorted(
+        {"version": CONFIG_VERSION, **values}.items(), key=lambda each: type(each[1]) is dict
+    ):
         long = isinstance(value, str) and "\n" in value.strip() and "\r" not in value and value[0] != "\n"
         try:
             document[key] = tomlkit.string(value, multiline=True) if long else value
@@ -95,7 +97,9 @@ def diff(old: Mapping[str, str], new: Mapping[str, str]) -> str:
     """Between two sets of files, in git's form."""
     text = ""
     for name in sorted({*old, *new}):
-        sides = (f"{side}/{name}" if name in files else "/dev/null" for side, files in (("a", old), ("b", new)))
+        sides = (
+            f"{side}/{name}" if name in files else "/dev/null" for side, files in (("a", old), ("b", new))
+        )
         before, after = (diffs.lines_of(files.get(name, "")) for files in (old, new))
         if hunks := "".join(difflib.unified_diff(before, after, *sides)):
             text += f"diff --git a/{name} b/{name}\n" + f"{_REGULAR[0]}\n" * (name not in old) + hunks
@@ -117,7 +121,10 @@ def from_patch(patch: str) -> Candidate:
         raise Rejected(f"There is no {CONFIG}.")
     code = files.get(EXTENSION, "").rstrip()
     candidate = Candidate(settings=_settings(files[CONFIG]), extension=code and f"{code}\n")
-    if any(each == "\0" or "\ud800" <= each <= "\udfff" for each in "".join([*files.values(), *candidate.texts()])):
+    if any(
+        each == "\0" or "\ud800" <= each <= "\udfff"
+        for each in "".join([*files.values(), *candidate.texts()])
+    ):
         raise Rejected("It holds a NUL, or text that is not UTF-8.")
     return candidate
 

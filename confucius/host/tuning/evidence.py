@@ -24,7 +24,9 @@ def write_summary(folder: Path, state: State) -> None:
     _write(folder / "summary.txt", "\n\n".join([candidates_table(state), *ideas]) + "\n")
 
 
-def write_candidate(folder: Path, candidate: Candidate, state: State, run: RunFolder, secrets: Finder) -> None:
+def write_candidate(
+    folder: Path, candidate: Candidate, state: State, run: RunFolder, secrets: Finder
+) -> None:
     """`run` is its run of the training tasks, if it has one. A candidate that has been judged does not change."""
     if (own := folder / candidate.name).exists():
         return

@@ -24,7 +24,9 @@ def tuners_image(engine: Engine, base: str, tasks: Sequence[Task], mirror: str) 
     _pull(engine, base, mirror)
     source = engine.required(base).id
     if any(found and found.id == source for found in map(engine.image, {task.image for task in tasks})):
-        raise SetupError(f"--tuner-image {base} is a task's image, which may hold its answer. Name a plain one.")
+        raise SetupError(
+            f"--tuner-image {base} is a task's image, which may hold its answer. Name a plain one."
+        )
     if not engine.present(name := f"confucius-tuner:{digest(source, WORK)}"):
         with engine.box(source) as box:
             if (done := box.exec(f"mkdir -m 777 {WORK}", user="0")).exit_code != 0:
@@ -44,10 +46,12 @@ def depths(engine: Engine, tasks: Sequence[Task], repo: str, workspace: Path, mi
         build_image(engine, own[0])
         _pull(engine, image, mirror)
         # A commit that the image lacks fails its own task, with the cause.
-        steps = f'top=$(enclosing .)\nfor each in {shlex.join(commits)}; do\n'
+        steps = f"for each in {shlex.join(commits)}; do\n"
         steps += 'echo "depth $(in_tree rev-list --count "$each" -- 2>/dev/null || echo 0)"\ndone'
         with engine.box(image, mounts=bundle_mounts(workspace)) as box:
-            said = run_steps(box, TaskStart(), repo or repo_of(engine, own[0]), bundled_git(workspace), {}, steps)
+            said = run_steps(
+                box, TaskStart(), repo or repo_of(engine, own[0]), bundled_git(workspace), {}, steps
+            )
         counts = [int(line.split()[1]) for line in said.splitlines() if line.startswith("depth ")]
         by_commit = dict(zip(commits, counts, strict=True))
         found |= {task.id: by_commit[task.start.commit or "HEAD"] for task in own}

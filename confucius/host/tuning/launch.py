@@ -51,7 +51,9 @@ def tune(
     if not (out / STATE).exists() and (taken := [name for name in PARTS if (out / name).exists()]):
         raise SetupError(f"{out} is not a search, yet holds {taken[0]}. Give another --out.")
     if settings.notes:
-        raise SetupError("With `notes`, one task would help the next, and scores would mean little. Turn it off.")
+        raise SetupError(
+            "With `notes`, one task would help the next, and scores would mean little. Turn it off."
+        )
     if causes := causes_among(tasks, options, None):
         log.warning("%s", listing("What cannot be run is left out", causes))
     tasks = [task for task in tasks if task.id not in causes]

@@ -15,7 +15,8 @@ def render(state: State, folder: TuningFolder) -> str:
     blocks = [
         f"Tasks: {sizes}. The search stopped, since {state.stopped}.",
         candidates_table(state),
-        "These scores chose the finalist, so they flatter it. Only the held-out tasks tell." * bool(state.finalist),
+        "These scores chose the finalist, so they flatter it. Only the held-out tasks tell."
+        * bool(state.finalist),
         _comparison(state, finding) if (finding := state.finding) else "",
         diff(state.baseline.files, state.best.files).rstrip(),
         _costs(folder),
@@ -64,12 +65,16 @@ def _advice(state: State, folder: TuningFolder) -> str:
     config, name = folder.path / CONFIG, state.best.name
     unchanged = f"{config} holds the baseline's settings."
     if not state.finalist:
+        if state.baseline.scores["validation"].mean == 1:
+            return f"There is no room for a gain. Give harder tasks. {unchanged}"
         return (
             f"No candidate did better than the baseline. {unchanged} The held-out tasks are untouched, so you can "
             "go on with a larger --budget or more --rounds."
         )
     if not (finding := state.finding):
-        return f"The budget ran out in the final comparison. Raise --budget to finish it. For now, {unchanged}"
+        return (
+            f"The budget ran out in the final comparison. Raise --budget to finish it. For now, {unchanged}"
+        )
     if finding.better:
         return f"Recommended: {name} is better than the baseline. Use it with --config {shlex.quote(str(config))}"
     if any(each.scores["held-out"].worth_retrying for each in (state.baseline, state.best)):
@@ -84,4 +89,6 @@ def _advice(state: State, folder: TuningFolder) -> str:
 def _score(scores: Scores | None) -> str:
     if not scores:
         return "-"
-    return ("-" if scores.mean is None else f"{scores.mean:.1%}") + f" ({scores.lost} lost)" * bool(scores.lost)
+    return ("-" if scores.mean is None else f"{scores.mean:.1%}") + f" ({scores.lost} lost)" * bool(
+        scores.lost
+    )

@@ -26,10 +26,10 @@ from confucius.host.tuning.agents import CRASH, OnTrial, Tuner
 from confucius.host.tuning.candidate import EXTENSION, Candidate, Rejected, diff, from_patch
 from confucius.host.tuning.folder import TuningFolder, spent_by
 from confucius.host.tuning.images import WORK
+from confucius.host.tuning.leaks import particular, withheld
 from confucius.host.tuning.phrases import Finder, words_of
 from confucius.host.tuning.scores import Scores
 from confucius.host.tuning.search import OutOfBudget
-from confucius.host.tuning.secrets import particular, withheld
 from confucius.host.tuning.split import Part, Split
 from confucius.host.tuning.state import State
 from confucius.settings import Settings
@@ -76,8 +76,17 @@ class Rollouts:
         evidence.write_summary(self.folder.evidence, state)
         write_whole(start := self.folder.evidence / "start.diff", diff({}, best.files))
         statement = brief.task_for(best.name, self._allows_extension)
-        task = Task("tuner", statement, self.tuners_image, Grading(Own.kind), repo_path=WORK, start=TaskStart(history="all"))
-        kept = {key: getattr(self.options, key) for key in ("engine", "attempts", "retry_wait", "min_free_disk")}
+        task = Task(
+            "tuner",
+            statement,
+            self.tuners_image,
+            Grading(Own.kind),
+            repo_path=WORK,
+            start=TaskStart(history="all"),
+        )
+        kept = {
+            key: getattr(self.options, key) for key in ("engine", "attempts", "retry_wait", "min_free_disk")
+        }
         run, agent = self.folder.tuners_run(number), Tuner(self.folder.evidence, start)
         self._complete(run, [task], self.tuner, Options(grade=False, **kept), agent, limit)
         rollout, candidate = run.rollout(task.id, 0), Candidate()
@@ -96,27 +105,42 @@ class Rollouts:
     @cached_property
     def _allows_extension(self) -> bool:
         """It would still be running when the hidden tests came into its container."""
-        return not any(task.steps or is_in_place(task, self.options, Single()) for task in self.tasks.values())
+        return not any(
+            task.steps or is_in_place(task, self.options, Single()) for task in self.tasks.values()
+        )
 
     def _refuse_unfit(self, new: Candidate, state: State) -> None:
         if new.extension and not self._allows_extension:
             raise Rejected(f"It has an {EXTENSION}, which these tasks do not allow.")
         for each in state.candidates:
-            if (each.settings, each.extension) == (new.settings, new.extension) and each.verdict != "rejected":
+            if (each.settings, each.extension) == (
+                new.settings,
+                new.extension,
+            ) and each.verdict != "rejected":
                 raise Rejected(f"It is the same as {each.name}.")
         lines = {name: self.tasks[name].prompt.splitlines() for name in self.split["training"]}
         for run in (self.folder.run(each, "training") for each in state.candidates):
             for result in run.results():
                 if result.task_id in lines and (rollout := run.rollout(*result.key)).patch_file.exists():
-                    lines[result.task_id] += [line for each in diffs.split(rollout.patch()) for line in each.added]
+                    lines[result.task_id] += [
+                        line for each in diffs.split(rollout.patch()) for line in each.added
+                    ]
         finder, text = particular(lines), "\n".join(new.texts())
         inherited = " ".join(words_of("\n".join(state.best.texts())))
         for start, end in finder.spans(text):
             if " ".join(words_of(text[start:end])) not in inherited:
-                raise Rejected(f"It memorises a training task, whose statement or patch has {text[start:end]!r}.")
+                raise Rejected(
+                    f"It memorises a training task, whose statement or patch has {text[start:end]!r}."
+                )
 
     def _complete(
-        self, run: RunFolder, tasks: Sequence[Task], settings: Settings, options: Options, agent: Agent, limit: float
+        self,
+        run: RunFolder,
+        tasks: Sequence[Task],
+        settings: Settings,
+        options: Options,
+        agent: Agent,
+        limit: float,
     ) -> dict[str, list[RolloutResult]]:
         """Each task's results. Raises OutOfBudget if any is lacking."""
         budget = 0.0

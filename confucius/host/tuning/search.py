@@ -84,7 +84,9 @@ class Search:
             self._decide(new, True, f"It did better than {best.name} on the validation tasks.")
 
     def _decide(self, new: Candidate, kept: bool, why: str) -> None:
-        self._store(replace(self.state.candidates[new.number], verdict="kept" if kept else "dropped", why=why))
+        self._store(
+            replace(self.state.candidates[new.number], verdict="kept" if kept else "dropped", why=why)
+        )
 
     def _gain(self, new: Candidate, best: Candidate, part: Part) -> float:
         limit = min(self._limit(best), self._limit(self.state.candidates[new.number]))
@@ -92,7 +94,9 @@ class Search:
 
     def _limit(self, finalist: Candidate) -> float:
         """The budget, less what that finalist's comparison would cost."""
-        return self._budget - _MARGIN * self._size("held-out") * (_cost(self.state.baseline) + _cost(finalist))
+        return self._budget - _MARGIN * self._size("held-out") * (
+            _cost(self.state.baseline) + _cost(finalist)
+        )
 
     def _size(self, part: Part) -> int:
         return len(self.state.split[part]) * self.state.rollouts

@@ -93,8 +93,12 @@ def _alike(features: Sequence[set[Hashable]]) -> Iterator[tuple[int, int]]:
 
 def _places(tasks: Sequence[Task], depths: Mapping[str, int]) -> dict[str, float]:
     """From 0 to 1: by its age in its image's history, or else by its id's hash."""
-    places = {task.id: int.from_bytes(hashlib.sha256(task.id.encode()).digest()[:6]) / 2**48 for task in tasks}
-    dated = sorted((task.image, depths[task.id], places[task.id], task.id) for task in tasks if task.id in depths)
+    places = {
+        task.id: int.from_bytes(hashlib.sha256(task.id.encode()).digest()[:6]) / 2**48 for task in tasks
+    }
+    dated = sorted(
+        (task.image, depths[task.id], places[task.id], task.id) for task in tasks if task.id in depths
+    )
     for _, rows in groupby(dated, key=lambda row: row[0]):
         names = [row[-1] for row in rows]
         places |= {name: (rank + 0.5) / len(names) for rank, name in enumerate(names)}

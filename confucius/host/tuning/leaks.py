@@ -7,13 +7,11 @@ from pathlib import Path
 
 from confucius.host import diffs
 from confucius.host.store.task import Grading, Task
-from confucius.host.tuning.phrases import Finder, Phrase, phrases_of
+from confucius.host.tuning.phrases import Finder, phrases_of
 
-# A line with fewer letters, such as `return result`, is found in any code.
-_TELLING = 12
-# A wrong rejection costs a round, so it takes more.
+# Letters. A line with fewer may be an idiom, such as `import unittest`.
 _COPIED = 32
-_TEST_NAME = re.compile(r"\b[Tt]est(?:_|[A-Z])\w+")
+_TEST_NAME = re.compile(r"\b(?!TestCase\b)[Tt]est[_A-Z]\w+")
 _LARGEST_FILE = 1 << 20
 
 
@@ -22,13 +20,17 @@ def withheld(tasks: Sequence[Task], training: Collection[str]) -> Finder:
 
     A trace can show them, since one task's repository may hold the work of another.
     """
-    phrases, shown, unseen = set[Phrase](), set[Phrase](), set[Phrase]()
+    counts, names, shown = Counter[str](), set[str](), set[str]()
     for task in tasks:
-        for step in task.at_steps():
-            phrases |= _answers(step.grading)
-            said = phrases_of([*step.prompt.splitlines(), task.id], _TELLING)
-            (shown if task.id in training else unseen).update(said)
-    return Finder((phrases | unseen) - shown)
+        own, steps = set[str](), task.at_steps()
+        said = phrases_of([task.id, *(line for step in steps for line in step.prompt.splitlines())])
+        (shown if task.id in training else own).update(said)
+        for step in steps:
+            own |= _answers(step.grading)
+            names |= _test_names(step.grading)
+        counts.update(own)
+    telling = {each for each, count in counts.items() if count == 1 or len(each) >= _COPIED}
+    return Finder(telling - shown, names)
 
 
 def particular(texts: Mapping[str, Iterable[str]]) -> Finder:
@@ -37,14 +39,23 @@ def particular(texts: Mapping[str, Iterable[str]]) -> Finder:
     return Finder({phrase for phrase, count in counts.items() if 2 * count < len(texts)})
 
 
-def _answers(grading: Grading) -> set[Phrase]:
+def _answers(grading: Grading) -> set[str]:
     changes = [*diffs.split(grading.gold_patch), *diffs.split(grading.test_patch)]
     added = [*(line for change in changes for line in change.added), *_lines_in_folder(grading)]
     moved = [line for change in changes for line in change.removed]
-    tests = [*grading.fail_to_pass, *(each.rpartition("::")[2] for each in grading.fail_to_pass)]
-    new_files = [change.paths[-1] for change in diffs.split(grading.test_patch) if change.new]
-    names = {(name.lower(),) for name in _TEST_NAME.findall("\n".join([*added, *tests, *new_files]))}
-    return names | phrases_of(tests, _TELLING) | (phrases_of(added, _TELLING) - phrases_of(moved, _TELLING))
+    return phrases_of([*added, *_tests_to_fix(grading)]) - phrases_of(moved)
+
+
+def _test_names(grading: Grading) -> set[str]:
+    texts = [*_tests_to_fix(grading), *_lines_in_folder(grading)]
+    for change in diffs.split(grading.test_patch):
+        texts += [*change.added, *(change.paths if change.new else ())]
+    return {name.lower() for name in _TEST_NAME.findall("\n".join(texts))}
+
+
+def _tests_to_fix(grading: Grading) -> list[str]:
+    """Without their files, which the repository may have had all along."""
+    return [name.rpartition("::")[2] for name in grading.fail_to_pass]
 
 
 def _lines_in_folder(grading: Grading) -> Iterator[str]:
