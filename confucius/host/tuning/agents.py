@@ -18,12 +18,12 @@ EVIDENCE = "/evidence"
 class OnTrial(Single):
     """A failure of its own making is its zero. As a fault it would get another try, or be left out."""
 
-    has_extension: bool
+    has_code: bool  # an extension, or a finish check
 
     def run(self, spec: RolloutSpec, gateway: Gateway, cancellation: Cancellation) -> Outcome:
         outcome = super().run(spec, gateway, cancellation)
         # Code can fail in any way. Settings can only be refused.
-        if not (outcome.from_inside and (self.has_extension or outcome.reason == "setup")):
+        if not (outcome.from_inside and (self.has_code or outcome.reason == "setup")):
             return outcome
         folder = RolloutFolder(spec.out)
         folder.patch_file.write_bytes(b"")

@@ -70,7 +70,7 @@ def tune(
     with RunFolder(folder.path).lock():
         state = load(folder.path)
         # Until the tuner has read something, a mistake can be put right.
-        if state and folder.evidence.exists():
+        if state and (state.candidates[1:] or folder.evidence.exists()):
             refuse_changes(str(out), state.fixed, fixed)
         else:
             split = divide(tasks, images.depths(engine, tasks, settings.repo, workspace, options.mirror))

@@ -58,7 +58,8 @@ class Rollouts:
             run.path.mkdir(exist_ok=True)
             write_whole(run.path / PINS, as_lines(pins.values()))
         settings = candidate.applied_to(self.baseline, self.folder.home(candidate))
-        agent = OnTrial(bool(candidate.extension)) if candidate.number else Single()
+        has_code = bool(candidate.extension or settings.finish_check)
+        agent = OnTrial(has_code) if candidate.number else Single()
         tasks = [self.tasks[name] for name in self.split[part]]
         results = self._complete(run, tasks, settings, self.options, agent, limit)
         costs = [each.cost for own in results.values() for each in own if each.status != "failed"]
