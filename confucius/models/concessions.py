@@ -46,7 +46,7 @@ class Concessions:
     def over_pictures(self, sent: Request, failure: Exception) -> "Concessions | None":
         """One more, if the failure is about a picture. Providers report that in every kind of error."""
         fresh = pictures_in(sent) - self.taken
-        if fresh and re.search("image|picture|vision", str(failure).partition(" answered ")[2].lower()):
+        if fresh and re.search(r"image|picture|\bvision", str(failure).partition(" answered ")[2].lower()):
             return replace(self, refused=self.refused | fresh)
         return None
 
