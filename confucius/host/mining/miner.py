@@ -151,10 +151,10 @@ class Miner:
             if line := statements.quoted(parts.before(path), parts, needed):
                 raise PassedOver("leaks", f"{path} already quotes the fix: {line}")
         written = self._mined[commit.id].statement if commit.id in self._mined else ""
-        if self.source.model:  # which is paid only for a commit that has passed its first check
-            statement = written or "To be written."
-        else:
-            statement = statements.from_message(message, parts, needed)
+        draft = (
+            written or "To be written."
+        )  # a model is paid only for a commit that has passed its first check
+        statement = draft if self.source.model else statements.from_message(message, parts, needed)
         row = {
             ID: f"{self._newest.id}-{digest(commit.id)[:10]}",  # the commit's own hash would lead to the answer
             "problem_statement": statement,
