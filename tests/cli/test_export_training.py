@@ -305,6 +305,12 @@ def test_rows_carry_flags_and_rewards_and_flagged_rollouts_can_be_left_out(tmp_p
     assert facts("--unflagged") == clean
 
 
+def test_a_late_flag_or_part_is_written_early_for_readers_that_guess_types_from_the_start(tmp_path):
+    late = result("y", flags=["flaky"]), result("z", reward_parts={"tests": 1})
+    rows = exported(run_of(tmp_path, *map(result, "abc"), *late).path, "sft", tmp_path / "a.jsonl")
+    assert "".join(row["task_id"] for row in rows if not row["segment"]) == "ayzbc"
+
+
 def test_an_episodes_trajectory_claims_no_tokens_and_no_cost(tmp_path):
     def write(path):
         with Recording(path, [TASK], EPISODE) as calls:

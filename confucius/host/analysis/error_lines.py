@@ -14,6 +14,7 @@ _WIDTH = 240
 _WORDS = (
     *("error", "exception", "fail", "fatal", "panic", " fault", "abort", "killed", "timed out", "denied", "refused"),
     *("not found", "no such", "no module", "cannot", "can't", "could not", "unable", "undefined", "invalid", "err!"),
+    *("unrecognized", "unexpected", "missing", "not exist"),
 )  # fmt: skip
 # How programs speak, and source code mostly does not: `name: message`, or a word in capitals.
 _MESSAGE = re.compile(
@@ -31,7 +32,9 @@ _VARYING = (
     (re.compile(r"[\w.~@+-]*(?:[/\\][\w.~@+-]+)+/?|\b[\w-]+\.\w{1,5}(?=:\d|\(\d)"), "/"),
     # Hashes, addresses and random names.
     (
-        re.compile(r"\b(?:0x[\da-f]+|(?=[a-f-]*\d)[\da-f-]{7,}|tmp\w{6,}|[a-z]*\d+(?:[a-z]+\d+)+[a-z]*)\b", re.I),
+        re.compile(
+            r"\b(?:0x[\da-f]+|(?=[a-f-]*\d)[\da-f-]{7,}|tmp\w{6,}|[a-z]*\d+(?:[a-z]+\d+)+[a-z]*)\b", re.I
+        ),
         "0",
     ),
     # But not an error's code, such as E0425 or TS2304.

@@ -14,7 +14,6 @@ from confucius.host.analysis.shared import Shared, shared_by_failures
 from confucius.host.analysis.stats import Estimate, Summary, Tally, pass_at_1, summarize
 from confucius.host.analysis.trend import Point, trend
 from confucius.host.analysis.trend_chart import chart_rows
-from confucius.host.runs.folder import cut_off_cost
 from confucius.host.store.checks import CHECK
 from confucius.host.store.choices import read_choices
 from confucius.host.store.redone import first_results
@@ -143,18 +142,6 @@ class Report:
             shared=shared_by_failures(seen),
             unread=unread,
         )
-
-    @classmethod
-    def from_results(
-        cls, runs: Sequence[RunFolder], info: RunInfo, results: list[RolloutResult], signs: dict[str, int]
-    ) -> "Report":
-        """For a caller that reports again and again, and so has read these itself."""
-        name = f"{runs[0].path}" + (f" ({len(runs)} shards)" if runs[1:] else "")
-        summary = summarize(results, info)
-        cut_off = sum(cut_off_cost(run, results) for run in runs if not run.launcher_alive)
-        summary = replace(summary, cost=summary.cost + cut_off)
-        redone, best = Redone.of(runs, results, info), Best.of(runs, results, summary.selected_tasks)
-        return cls(name, info, summary, results, signs, redone, best, runs)
 
     def to_json(self) -> Json:
         return {

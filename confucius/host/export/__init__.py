@@ -85,7 +85,14 @@ def export(run: RunFolder, form: str, out: Path, selection: Selection | None = N
     out.parent.mkdir(parents=True, exist_ok=True)
     if form == "submission" and selection and selection.best:
         return write_submission(run, chosen, out, best=True)
-    return FORMATS[form](run, chosen, out)
+    return FORMATS[form](run, _each_shape_first(chosen) if form in _FOR_TRAINING else chosen, out)
+
+
+def _each_shape_first(results: list[RolloutResult]) -> list[RolloutResult]:
+    """Hugging Face's datasets takes a JSONL file's types from its start, and fails at a later first flag or part."""
+    firsts = {(bool(each.flags), *sorted(each.reward_parts)): each.key for each in reversed(results)}
+    early = set(firsts.values())
+    return sorted(results, key=lambda each: each.key not in early)
 
 
 def _is_part_of_a_run(out: Path) -> bool:

@@ -9,7 +9,7 @@ from confucius.host.analysis.measures import cost_of, seconds_of, steps_of, tota
 from confucius.host.analysis.provenance import provenance_facts
 from confucius.host.analysis.reader import RunReader
 from confucius.host.analysis.report import Report, remarks_on
-from confucius.host.analysis.stats import cause, task_tallies
+from confucius.host.analysis.stats import cause, outcome, task_tallies
 from confucius.host.analysis.trend import by_version, trend
 from confucius.host.store.checks import CHECK, read_findings
 from confucius.host.store.results import RolloutResult
@@ -78,12 +78,6 @@ def settings_of(info: RunInfo) -> dict[str, str]:
     return {
         key: "" if value in (None, [], {}) else without_logins(str(value)) for key, value in values.items()
     }
-
-
-def outcome(result: RolloutResult) -> str:
-    if result.graded:
-        return "resolved" if result.resolved else "unresolved"
-    return "no reward" if cause(result) else "not graded"
 
 
 def _finished_row(name: str, result: RolloutResult) -> Json:

@@ -12,11 +12,10 @@ from rich.text import Text
 
 from confucius.host.analysis.measures import cost_of, steps_of
 from confucius.host.analysis.report import format_cost, table
-from confucius.host.analysis.stats import cause
+from confucius.host.analysis.stats import cause, outcome
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder
 from confucius.host.viewer.monitor import Activity, Monitor, RunState
-from confucius.host.viewer.overview import outcome
 from confucius.text import one_line, printable
 
 # Seconds of silence after which a row is marked.
