@@ -203,7 +203,8 @@ class Miner:
         usable = self._checked(candidates, 1)
         if self.source.model:
             usable = [stated for each in usable if (stated := self._with_statement(each))]
-        usable = self._checked(usable, self.repeats)
+        if self.source.model or self.repeats > 1:
+            usable = self._checked(usable, self.repeats)
         self.folder.add_rows([each.row | {"FAIL_TO_PASS": self._fixed_tests(each)} for each in usable])
         for each in usable:
             self._note(each.commit, why="", detail="")

@@ -132,6 +132,16 @@ def test_a_new_module_is_named_only_if_the_tests_need_its_place(repository):
     assert mined(repository, files)[1] == ["calc_kit/rounding.py", "units/"]
 
 
+def test_a_cherry_pick_has_the_fingerprint_of_its_original(tmp_path):
+    moved = START | {"calc.py": "import os\n" + CALC}
+    other = FIX | {"calc.py": swap("a - b", "b + a")}
+    cases = [(FIX, START), (FIX | {"README.md": "News\n"}, moved), (other, START)]
+    first, picked, third = (
+        mined(Repository(tmp_path / str(number)), *case)[0].fingerprint for number, case in enumerate(cases)
+    )
+    assert first == picked != third
+
+
 def test_a_moved_submodule_gives_no_task_and_its_files_are_in_the_copy(repository, tmp_path):
     (inner := Repository(repository.path / "vendor/lib")).commit("One", {"lib.py": "1\n"})
     base = repository.commit("Start", START)
