@@ -11,16 +11,16 @@ from confucius.host.store.results import RolloutResult
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.task import Grade
 from confucius.host.viewer.team import read_team
-from confucius.host.viewer.transcript import DIFF_LIMIT, read_transcript
+from confucius.host.viewer.transcript import DIFF_LIMIT
 from confucius.text import without_escapes
 
 TEST_OUTPUT_LIMIT = 60_000
 
 
-def detail(rollout: RolloutFolder, result: RolloutResult | None, *, growing: bool) -> Json:
+def detail(rollout: RolloutFolder, result: RolloutResult | None, transcript: Json, *, growing: bool) -> Json:
     grade = _grade(rollout) if result and result.graded else None
     return {
-        "transcript": read_transcript(rollout.path, growing=growing),
+        "transcript": transcript,
         "team": read_team(rollout.path, growing=growing),
         "result": result and result.to_json(),
         "patch": None if growing else _read(rollout.patch_file, DIFF_LIMIT),

@@ -13,7 +13,7 @@ UNKNOWN = "unknown"
 def run_figures(report: Report) -> list[Json]:
     summary, best = report.summary, report.best
     selected = f"over all {summary.selected_tasks:,} selected tasks"
-    resolved = f"{summary.resolved:,} of {summary.graded:,} graded rollouts resolved"
+    resolved = f"{summary.resolved:,} of {summary.graded:,} graded resolved"
     figures = [
         _figure("Score", _shown(summary.score, ".1%"), selected, resolved),
         best
@@ -23,7 +23,11 @@ def run_figures(report: Report) -> list[Json]:
         _pass_at_1(summary),
         _reward(summary) if summary.shaped else None,
         _cost(summary),
-        _figure("Cache hits", _shown(summary.cache_hit_rate, ".1%"), f"tokens: {format_tokens(summary)}"),
+        _figure(
+            "Cache hits",
+            _shown(summary.cache_hit_rate, ".1%"),
+            *f"tokens: {format_tokens(summary)}".split(", "),
+        ),
         _length(summary),
     ]
     return [figure for figure in figures if figure]
@@ -36,7 +40,7 @@ def difference_figures(paired: Comparison) -> list[Json]:
         value, low, high = (
             format(each * scale, form) for each in (estimate.value, estimate.low, estimate.high)
         )
-        return _figure(label, value, f"95% interval {low} to {high}", unit=unit)
+        return _figure(label, value, f"95% CI {low} to {high}", unit=unit)
 
     return [
         difference("pass@1, B minus A", paired.pass_at_1, "+.1f", "points", 100),
@@ -51,19 +55,19 @@ def _pass_at_1(summary: Summary) -> Json:
         return _figure("pass@1", UNKNOWN, "nothing is graded")
     strict = summary.strict_pass_at_1 if summary.disagreements else None
     others = [f"strict {strict.value:.1%}"] if strict else []
-    others += [f"pass@{k} {rate:.1%}" for k, rate in summary.pass_at_k.items()]
-    interval = f"95% interval {estimate.low:.1%} to {estimate.high:.1%}"
+    others += [f"pass@{k} {rate:.1%}" for k, rate in summary.pass_at_k.items()][-1:]
+    interval = f"95% CI {estimate.low:.1%} to {estimate.high:.1%}"
     counted = f"over {summary.graded_tasks:,} graded tasks" + " and the unsupported" * bool(
         summary.unsupported
     )
-    figure = _figure("pass@1", f"{estimate.value:.1%}", interval, counted, ", ".join(others))
+    figure = _figure("pass@1", f"{estimate.value:.1%}", interval, counted, *others)
     return figure | {"estimate": asdict(estimate)}
 
 
 def _reward(summary: Summary) -> Json:
-    parts = ", ".join(f"{name} {value:.4g}" for name, value in summary.reward_parts.items())
+    parts = [f"{name} {value:.4g}" for name, value in summary.reward_parts.items()]
     base = f"base reward {_shown(summary.base_reward, '.4g')}"
-    return _figure("Mean reward", _shown(summary.reward, ".4g"), parts, base)
+    return _figure("Mean reward", _shown(summary.reward, ".4g"), *parts, base)
 
 
 def _cost(summary: Summary) -> Json:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
+from zlib import crc32
 
 from confucius.events.types import Json
 from confucius.host.analysis.measures import cost_of, seconds_of, steps_of, total_tokens_of
@@ -55,7 +56,7 @@ def listing(reader: RunReader, now: RunState) -> Json:
         _finished_row(name, result)
         | {
             "version": version_of.get(result.key, ""),
-            "signs": reader.failures.signs(result) if reader.failures.knows(result) else (),
+            "signs": reader.failures.signs(result) if _has_signs(reader, result) else (),
         }
         for name, result in now.results.items()
     ]
@@ -72,12 +73,18 @@ def settings_of(info: RunInfo) -> dict[str, str]:
     """As text, which is empty for what is not set."""
     values = {
         "agent": info.agent,
+        "reward": info.reward,
         **info.settings,
         **{f"sandbox.{key}": each for key, each in info.sandbox.items()},
     }
     return {
         key: "" if value in (None, [], {}) else without_logins(str(value)) for key, value in values.items()
     }
+
+
+def _has_signs(reader: RunReader, result: RolloutResult) -> bool:
+    """The report has read the others, as far as its time went. It leaves forks out, and they are few."""
+    return result.parent is not None or reader.failures.knows(result)
 
 
 def _finished_row(name: str, result: RolloutResult) -> Json:
@@ -88,6 +95,8 @@ def _finished_row(name: str, result: RolloutResult) -> Json:
         "repo": result.repo,
         "reward": result.reward,
         "base_reward": result.base_reward,
+        # The page asks for a rollout again when its row changes.
+        "reasons_digest": crc32(ascii((result.reward_parts, result.reward_detail)).encode()),
         "outcome": outcome(result),
         "cause": cause(result),
         "steps": steps_of(result),

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,11 @@ from confucius.host.viewer.comparison import comparison, differing_settings
 from confucius.host.viewer.detail import detail
 from confucius.host.viewer.monitor import Monitor, RunState
 from confucius.host.viewer.overview import listing, overview
+from confucius.host.viewer.transcript import TranscriptReader, read_transcript
 from confucius.text import printable
+
+# As many running rollouts as the page shows side by side.
+_MOST_FOLLOWED = 32
 
 
 class Source:
@@ -29,6 +34,7 @@ class Source:
         self.runs, self.only = runs, only
         self._monitors = [Monitor(run) for run in runs]
         self._readers = [RunReader(run) for run in runs]
+        self._follow = lru_cache(_MOST_FOLLOWED)(TranscriptReader)
         self._lock = threading.Lock()
         self._latest: list[RunState] = []
 
@@ -75,10 +81,17 @@ class Source:
             if str(number) != place:
                 continue
             if result := now.results.get(name):
-                return detail(run.rollout(*result.key), result, growing=False)
+                folder = run.rollout(*result.key)
+                return detail(folder, result, read_transcript(folder.path), growing=False)
             for each in now.active:
                 if each.rollout.name == name:
-                    return detail(each.rollout, None, growing=each.state == "running")
+                    growing = each.state == "running"
+                    return detail(
+                        each.rollout,
+                        None,
+                        self._follow(each.rollout.path).read(growing=growing),
+                        growing=growing,
+                    )
         return None
 
     def _narrowed(self, now: RunState) -> RunState:

@@ -1,6 +1,7 @@
 """An event log, arranged in steps for the page."""
 
 import json
+import threading
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from confucius.events.types import (
     Start,
     ToolCall,
 )
-from confucius.host.store.logs import LogReader
+from confucius.host.store.logs import LogReader, Restart
 from confucius.text import without_escapes
 
 TEXT_LIMIT = 200_000
@@ -27,27 +28,41 @@ DIFF_LIMIT = 2_000_000
 MOST_EVENTS = 100_000
 
 
+class TranscriptReader:
+    """Keep it while the log grows, and it reads only what is new. Threads may share it."""
+
+    def __init__(self, folder: Path) -> None:
+        self._log, self._transcript, self._lock = LogReader(folder), _Transcript(), threading.Lock()
+
+    def read(self, *, growing: bool) -> Json:
+        with self._lock:
+            for event in () if self._transcript.is_cut else self._log.read():
+                if isinstance(event, Restart):
+                    self._transcript = _Transcript()
+                elif not self._transcript.add(event):
+                    break
+            transcript = self._transcript.to_json()
+            problems = transcript["problems"] + self._log.problems(growing=growing)
+        if not (growing or problems or transcript["end"]):
+            problems.append("The log has no last event: the agent was stopped before it could write one.")
+        return {**transcript, "problems": problems}
+
+
 def read_transcript(folder: Path, *, growing: bool = False) -> Json:
-    log = LogReader(folder)
-    transcript = arrange(event for event in log.read() if isinstance(event, Event))
-    problems = transcript["problems"] + log.problems(growing=growing)
-    if not (growing or problems or transcript["end"]):
-        problems.append("The log has no last event: the agent was stopped before it could write one.")
-    return {**transcript, "problems": problems}
+    return TranscriptReader(folder).read(growing=growing)
 
 
 def arrange(events: Iterable[Event]) -> Json:
-    """Step 0 is what came before the first reply. Each step's `items` are in the order of the log."""
-    transcript, problems = _Transcript(), []
-    for count, event in enumerate(events):
-        if count == MOST_EVENTS:
-            problems.append(f"Only the log's first {MOST_EVENTS:,} events are shown.")
+    transcript = _Transcript()
+    for event in events:
+        if not transcript.add(event):
             break
-        transcript.add(event)
-    return {"start": transcript.start, "steps": transcript.steps, "end": transcript.end, "problems": problems}
+    return transcript.to_json()
 
 
 class _Transcript:
+    """Step 0 is what came before the first reply. Each step's `items` are in the order of the log."""
+
     def __init__(self) -> None:
         self.start: Json | None = None
         self.end: Json | None = None
@@ -55,8 +70,23 @@ class _Transcript:
         self._unanswered: dict[str, Json] = {}
         self._began: float | None = None
         self._spent: float | None = 0.0
+        self._events = 0
 
-    def add(self, event: Event) -> None:
+    @property
+    def is_cut(self) -> bool:
+        return self._events > MOST_EVENTS
+
+    def to_json(self) -> Json:
+        """A copy, which later events leave alone."""
+        steps = [step | {"items": list(map(dict, step["items"]))} for step in self.steps]
+        problems = [f"Only the log's first {MOST_EVENTS:,} events are shown."] if self.is_cut else []
+        return {"start": self.start, "steps": steps, "end": self.end, "problems": problems}
+
+    def add(self, event: Event) -> bool:
+        """False if there is no room for it."""
+        self._events += 1
+        if self.is_cut:
+            return False
         if self._began is None:
             self._began = event.time
         if isinstance(event, Reply | Compaction | Notice):
@@ -87,6 +117,7 @@ class _Transcript:
             case End():
                 self.end = {"status": event.status, "reason": event.reason, "detail": clip(event.detail)}
         self.steps[-1]["spent"] = self._spent
+        return True
 
     def _reply(self, reply: Reply, at: float) -> None:
         usage = reply.usage

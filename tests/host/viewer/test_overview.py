@@ -150,7 +150,7 @@ def test_a_comparison_opens_with_the_paired_interval_and_what_else_differs(page,
     low, high = re.search(
         r"\+12\.0 \[(\S+), (\S+)\]", confucius("report", *(each.path for each in runs)).stdout
     ).groups()
-    expect(figures.first).to_contain_text(f"95% interval {low} to {high}")
+    expect(figures.first).to_contain_text(f"95% CI {low} to {high}")
     expect(figures.first).to_be_in_viewport(ratio=1)
     expect(page.locator(".differing tr")).to_have_text(["AaBb", "max_steps50100"])
 
@@ -184,6 +184,7 @@ def test_what_nobody_knows_is_not_shown_as_zero(page, tmp_path):
         expect(page.locator(f"dt:text-is('{name}') + dd")).to_have_text("unknown")
 
 
+@pytest.mark.release
 def test_at_900_pixels_causes_signs_and_flags_are_whole_or_have_a_tooltip(page, tmp_path):
     more = {"status": "limit", "reason": "max_steps", "slips": 1, "notes": True, "weights_version": "7"}
     flags = ["searched_for_answer", "special_cased_tests"]
@@ -206,6 +207,7 @@ def test_at_900_pixels_causes_signs_and_flags_are_whole_or_have_a_tooltip(page, 
     expect(page.get_by_title("Flagged: searched for answer, special cased tests")).to_be_in_viewport(ratio=1)
 
 
+@pytest.mark.release
 def test_a_click_on_a_cause_brings_its_rollouts_into_view(page, tmp_path):
     results = [
         result(f"t{n // 2}", n % 2, n % 3 == 0, repo=f"r{n % 20}", status="limit", reason=f"reason{n % 14}")
@@ -220,6 +222,7 @@ def test_a_click_on_a_cause_brings_its_rollouts_into_view(page, tmp_path):
         expect(row).to_contain_text("limit: reason2")
 
 
+@pytest.mark.release
 def test_side_by_side_the_headings_stay_and_a_reward_is_beside_its_lack(page, tmp_path):
     run = make_run(tmp_path, [result("a", number, number < 4) for number in range(6)])
     for number in range(6):

@@ -36,7 +36,7 @@ def run(tmp_path):
 
 def test_the_overview_scores_sorts_and_filters_and_its_address_keeps_all_that(page, run):
     page.goto(as_file(run))
-    expect(page.locator(".figure").nth(1)).to_contain_text("pass@133.3%95% interval 6.1% to 79.2%")
+    expect(page.locator(".figure").nth(1)).to_contain_text("pass@133.3%95% CI 6.1% to 79.2%")
     expect(page.locator(".figure").nth(2)).to_contain_text(re.compile(r"\$3\.25.*unknown for 1 of 4"))
     expect(page.locator(".causes .bar")).to_have_text(
         ["tests failed1", "limit: max steps1", "no reward: infrastructure1"]
@@ -188,8 +188,9 @@ def test_a_live_run_refreshes_and_leaves_the_reader_in_place(page, tmp_path):
         expect(page.locator(".step").last).to_contain_text("all built")
         expect(step).to_contain_text("test_case_20 ")
         assert step.bounding_box()["y"] == pytest.approx(top, abs=2)
-        run.add_result(result("a"))
+        run.add_result(result("a", flags=["flaky"]))
         expect(page.locator(".title .badge")).to_have_text("resolved")
+        assert step.bounding_box()["y"] == pytest.approx(top, abs=2)
     expect(page.locator("#bar")).to_contain_text("The server does not answer")
 
 

@@ -121,6 +121,7 @@ def test_escape_ends_a_search_in_the_box_and_on_the_page(page, tmp_path):
         press(page, "u")
 
 
+@pytest.mark.release
 def test_find_shows_the_first_match_while_typing_and_escape_after_enter_stays_there(page, tmp_path):
     output = "".join(f"set_cookie {n}\n" if n == 140 else f"other {n}\n" for n in range(200))
     events = logs.long_log(20)[:-1]

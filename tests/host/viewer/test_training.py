@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from confucius.events.types import End, Reply
+from confucius.events.types import End, Reply, Result
 from confucius.host.analysis.report import Report
 from confucius.host.store.flags import MEANINGS, FlagEvidence
 from confucius.host.viewer.source import Source
@@ -19,6 +19,7 @@ from tests.support.training_run import COMMON_ERROR, HACK, HACK_FROM, add_versio
 pytestmark = pytest.mark.slow
 
 MARKUP = "<img src=x onerror=alert(1)>"
+MINUS = "\N{MINUS SIGN}"
 
 
 def chart(page, title):
@@ -71,7 +72,7 @@ def test_a_reward_shows_its_parts_its_base_and_the_judges_reasons(page, tmp_path
     ]
     page.goto(as_file(make_run(tmp_path, results)) + "#rollout=a.0&tab=tests")
     expect(page.locator(".terms")).to_have_text(
-        f"Reward-0.5=tests1+length-0.00004+{MARKUP}-1.5Base reward1Judges' costunknown"
+        f"Reward-0.5=tests1{MINUS}length0.00004{MINUS}{MARKUP}1.5Base reward1Judges' costunknown"
     )
     expect(page.locator(".reasons")).to_have_text(MARKUP)
     expect(page.get_by_role("tab", name="Tests")).to_have_text("Tests2 of 2 fixed, 0 broken")
@@ -100,7 +101,8 @@ def test_a_version_without_a_figure_is_a_gap_in_its_chart(page, tmp_path):
     expect(page.locator(".rows .name")).to_have_text(["t1"])
 
 
-@pytest.mark.parametrize("mode", ["served", pytest.param("file", marks=pytest.mark.release)])
+@pytest.mark.release
+@pytest.mark.parametrize("mode", ["served", "file"])
 def test_a_search_of_the_logs_leads_to_each_rollouts_step(page, tmp_path, mode):
     run = make_run(tmp_path, [result("a"), result("b", 0, False), result("c"), result("d")])
     output = "fine\n" * 90 + f"\x1b[31mDisk\x1b[0m (full) {MARKUP}\n" + "fine\n" * 90
@@ -141,21 +143,40 @@ def test_a_search_that_runs_out_of_time_goes_on_where_it_stopped(tmp_path):
     assert found == source.search(0, "git describe")["matches"] != []
 
 
-def test_a_refresh_reads_only_what_is_new(tmp_path):
-    def bytes_read():
-        before = int(Path("/proc/thread-self/io").read_text().split()[1])
-        source.index()
-        return int(Path("/proc/thread-self/io").read_text().split()[1]) - before
+def bytes_read(action):
+    def so_far():
+        return int(Path("/proc/thread-self/io").read_text().split()[1])
 
+    before = so_far()
+    action()
+    return so_far() - before
+
+
+def test_a_refresh_reads_only_what_is_new(tmp_path):
     def size():
         return sum(file.stat().st_size for file in tmp_path.rglob("*") if file.is_file())
 
     source = Source([run := write_training_run(tmp_path, 4, 20)])
     with run.lock():
-        assert bytes_read() > (before := size()) / 2
-        assert bytes_read() < run.results_file.stat().st_size / 5
+        assert bytes_read(source.index) > (before := size()) / 2
+        assert bytes_read(source.index) < run.results_file.stat().st_size / 5
         add_version(run, 5, 4)
-        assert bytes_read() < 2 * (size() - before)
+        assert bytes_read(source.index) < 2 * (size() - before)
+
+
+def test_a_running_rollouts_log_is_read_once_and_again_when_it_starts_afresh(tmp_path):
+    def steps():
+        return source.rollout("0/a.0")["transcript"]["steps"]
+
+    log = logs.running(run := make_run(tmp_path), "a", [*logs.long_log(100)[:-1], logs.call("make")])
+    with run.lock():
+        (source := Source([run])).index()
+        before = steps()
+        logs.append(log, Result("c", "bash", "built"))
+        assert bytes_read(steps) < log.stat().st_size / 10
+        assert steps()[101]["items"][0]["output"] == "built" and "output" not in before[101]["items"][0]
+        log.write_text(logs.as_lines(logs.long_log(2)))
+        assert len(steps()) == 3
 
 
 def test_a_new_reward_for_an_old_rollout_reaches_the_chart(tmp_path):

@@ -97,7 +97,7 @@ export function overviewPage(number, run, signal) {
       ),
       signs.length > 0 && panel("Unresolved rollouts that", h(".bars", signs)),
     ),
-    flags.length > 0 && panel("Flags, which are suspicious and prove nothing", h(".bars.flags", flags)),
+    flags.length > 0 && panel("Flags: suspicious, but not proven", h(".bars.flags", flags)),
     h(".pair", mixedTasks(number, run), repositories(run.repos)),
     h("details.panel.settings", h("summary", "Settings"), facts([...run.provenance, ...run.settings])),
     listing.element,
@@ -114,7 +114,8 @@ function sharedView(number, group, chooser) {
   const notes = [
     SHARED_KINDS[group.kind],
     `in ${plural(group.tasks, "task")}`,
-    !isFault && `${count(group.passed)} of ${count(group.passed_among)} resolved have it too`,
+    ["error", "patch"].includes(group.kind) &&
+      `${count(group.passed)} of ${count(group.passed_among)} resolved have it too`,
     group.alike > 0 && `${count(group.alike)} more in the same rollouts`,
     h("a", { href: link({ run: number, ...first }) }, first.rollout, first.step && `, step ${first.step}`),
   ];

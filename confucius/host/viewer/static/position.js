@@ -30,7 +30,11 @@ for (const name of ["pointerdown", "keydown", "hashchange"])
 /** Returns a function that puts it all back. `settle` runs before the panes get their scroll positions. */
 export function rememberPosition(root, mayFollow) {
   const { id, selectionStart, selectionEnd } = document.activeElement;
-  const scrolled = scrollY;
+  // What is above the table or the steps can grow, as when a verdict comes.
+  const bodyTop = () =>
+    (root.querySelector(".listing, .panels")?.getBoundingClientRect().top ?? Infinity) + scrollY;
+  const [scrolled, began] = [scrollY, bodyTop()];
+  const inBody = scrolled > 0 && began - scrolled < innerHeight / 2;
   const follows = mayFollow && following();
   const reopen = rememberFolds(root);
   const unfolded = [...root.querySelectorAll("details")].map((each) => each.open);
@@ -39,7 +43,7 @@ export function rememberPosition(root, mayFollow) {
     reopen();
     root.querySelectorAll("details").forEach((each, index) => (each.open = unfolded[index] ?? each.open));
     if ((pinned = follows)) pin();
-    else scrollTo(0, scrolled);
+    else scrollTo(0, scrolled + (inBody ? bodyTop() - began : 0));
     const focused = document.getElementById(id);
     focused?.focus({ preventScroll: true });
     focused?.setSelectionRange?.(selectionStart, selectionEnd);

@@ -16,8 +16,8 @@ export function rewardView(result) {
       ".terms",
       term(".total", "Reward", result.reward === null ? "none" : decimal(result.reward)),
       parts.map(([name, value], index) => [
-        h("span.muted", index ? "+" : "="),
-        term(".part", words(name), decimal(value)),
+        h("span.muted", !index ? "=" : value < 0 ? "−" : "+"),
+        term(".part", words(name), decimal(index ? Math.abs(value) : value)),
       ]),
       h(
         ".end",

@@ -55,7 +55,7 @@ export function rolloutPage(number, run, row, detail, signal) {
     h("button", { role: "tab", id: `tab-${tab.key}`, click: () => open(tab) }, tab.title),
   );
   const finder = h("span.end", steps.search);
-  const content = h("div");
+  const content = h(".panels");
   const scrolls = new Map();
   let opened;
 
@@ -204,6 +204,7 @@ const closingView = (row, { result }) =>
     badge(row.outcome),
     row.doing && h("code", row.doing),
     typeof row.reward === "number" && h("strong", `Reward ${decimal(row.reward)}`),
+    row.reward === null && row.base_reward !== null && h("strong", "No reward"),
     row.cause && h("span", words(row.cause)),
     testsSummary(result) && h("span.muted", `Tests: ${testsSummary(result)}`),
     marks(row),

@@ -39,6 +39,8 @@ function lineChart({ title, show, lines }, points, hover, choose) {
   const top = most > 0 || !bottom ? roundedUp(most) : 0;
   const across = (index) => index / (points.length - 1);
   const down = (value) => (top - value) / (top - bottom);
+  const middle = top && bottom ? 0 : (top + bottom) / 2;
+  const middleFits = Math.abs(down(middle) - 0.5) < 0.35;
   // A version without the figure is a gap. "h0" draws a dot, so one between two gaps still shows.
   const path = (values) =>
     values
@@ -68,7 +70,7 @@ function lineChart({ title, show, lines }, points, hover, choose) {
       "svg",
       { viewBox: "0 0 1000 100", preserveAspectRatio: "none", role: "img" },
       { "aria-label": `${title}: ${lines.map(story).join("; ")}` },
-      [top, 0, bottom].map((value) =>
+      [top, middle, bottom].map((value) =>
         svg("line", { x1: 0, x2: 1000, y1: down(value) * 100, y2: down(value) * 100 }),
       ),
       lines
@@ -95,13 +97,16 @@ function lineChart({ title, show, lines }, points, hover, choose) {
   const longest = Math.max(...points.map(({ version }) => version.length));
   const stride = Math.ceil(roundedUp(points.length / (longest > 4 ? 2 : 5), [1, 2, 5]));
   const tick = ({ version }, index) =>
-    index % stride === 0 && h("span", { style: { left: share(across(index)) } }, version);
+    ((points.length - 1 - index) % stride === 0 || (!index && (points.length - 1) % stride > stride * 0.7)) &&
+    h("span", { style: { left: share(across(index)) } }, version);
   const label = (value) => h("span", { style: { top: share(down(value)) } }, show(value).replace(".0%", "%"));
-  const zeroFits = down(0) > 0.15 && down(0) < 0.85;
   const element = h(
     "figure.trend",
     h("figcaption", h("h3", title), legend),
-    h(".levels", known.length > 0 && [label(top), zeroFits && label(0), label(bottom)]),
+    h(
+      ".levels",
+      known.length > 0 && [top, bottom, middle].filter((value) => value !== middle || middleFits).map(label),
+    ),
     plot,
     h(".ticks", points.map(tick)),
   );
