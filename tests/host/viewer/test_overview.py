@@ -169,6 +169,7 @@ def test_an_unfinished_run_leads_with_its_score_and_has_its_best_of_k(page, tmp_
         assert number in printed
 
 
+@pytest.mark.release
 def test_what_nobody_knows_is_not_shown_as_zero(page, tmp_path):
     given = [result(f"t{n}", reason="given", cost=None) for n in range(3)]
     known = [result(f"t{n}", steps=3, seconds=n, tokens=Usage(900 + n)) for n in range(3)]

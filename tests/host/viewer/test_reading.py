@@ -139,6 +139,7 @@ def test_find_shows_the_first_match_while_typing_and_escape_after_enter_stays_th
     expect(page.locator(".rows .row")).to_have_count(1)
 
 
+@pytest.mark.release
 def test_the_step_outlasts_a_reload_on_another_tab(page, tmp_path):
     opened(page, tmp_path, logs.long_log(30))
     page.locator(".outline .entry").nth(21).click()
@@ -148,6 +149,7 @@ def test_the_step_outlasts_a_reload_on_another_tab(page, tmp_path):
     expect(page.locator("[data-step='21'] .command")).to_be_in_viewport()
 
 
+@pytest.mark.release
 def test_an_inherited_step_names_its_parent_and_has_no_time_before_the_start(page, tmp_path):
     results = [result("a"), result("a", 1, parent=0, fork_step=1), result("a", 2, resumed_step=1)]
     run, past = make_run(tmp_path, results), logs.step("ls", time=time.time() - 18)

@@ -16,7 +16,7 @@ export function comparePage({ runs, comparison }, signal) {
   const side = (run, number) => ({
     key: "ab"[number],
     title: [runLetter(number), run.name],
-    width: "minmax(160px, 3fr)",
+    width: "minmax(250px, 3fr)",
     value: (flip) => (flip.tallies[number].resolved / flip.tallies[number].graded).toFixed(4),
     cell(flip) {
       const { resolved, graded } = flip.tallies[number];
@@ -32,7 +32,7 @@ export function comparePage({ runs, comparison }, signal) {
       {
         key: "change",
         title: "In B",
-        width: "110px",
+        width: "96px",
         numeric: true,
         cell: (flip) => (flip.change > 0 ? h("span.plus", "▲ better") : h("span.minus", "▼ worse")),
       },
