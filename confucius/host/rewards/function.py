@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import sys
 import traceback
+from codecs import BOM_UTF8
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -48,8 +49,8 @@ def reward_from(given: GivenReward) -> Reward | None:
             raise SetupError(
                 f"Cannot read {path}: {error.strerror}. Name a Python file that defines `reward`."
             ) from None
-        # The file may be renamed, and an editor may change its line ends.
-        identity = _identity("reward", source.replace(b"\r\n", b"\n"))
+        # The file may be renamed, and an editor may change its line ends or add a byte order mark.
+        identity = _identity("reward", source.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n"))
         return Reward(_checked(_defined_in(path, source, identity), f"`reward` in {path}"), identity, True)
     inner = given.func if isinstance(given, partial) else given
     named = inner if inspect.isroutine(inner) else type(inner)

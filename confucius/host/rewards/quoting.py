@@ -25,7 +25,7 @@ def quoted(**fields: object) -> str:
 
 def records(rollout: RewardInput) -> list[str]:
     """Every call and then the whole patch, as short lines. Nothing is cut out."""
-    lines = []
+    lines: list[str] = []
     for number, step in enumerate(rollout.steps, 1):
         for call in step.calls:
             if call.name.lower() not in _THOUGHTS:

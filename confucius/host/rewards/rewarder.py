@@ -122,7 +122,11 @@ def _awaited(awaitable: Awaitable[object], over: Cancellation) -> object:
             return None, error
 
     future = asyncio.run_coroutine_threadsafe(guarded(), private_loop("rewards"))
-    with over.calling(future.cancel):
+
+    def stop() -> None:
+        future.cancel()
+
+    with over.calling(stop):
         answer, error = future.result()
     if error:
         raise error

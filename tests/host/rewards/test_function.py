@@ -231,7 +231,7 @@ def test_a_run_never_mixes_functions_and_can_be_given_another(tmp_path, ran):
         assert command("reward", "run", "less.py").returncode == 0
         assert rewards() == {"right": 0.5, "wrong": -0.5}
     assert "without its reward function" in run().stderr
-    (tmp_path / "less.py").rename(tmp_path / "moved.py")
+    (tmp_path / "moved.py").write_text(LESS, encoding="utf-8-sig", newline="\r\n")
     assert "2 of 2 rollouts are done" in run("--reward", "moved.py").stdout
     (tmp_path / "moved.py").write_text(LESS.replace("0.25", "0.5"))
     assert "confucius reward run FILE.py" in run("--reward", "moved.py", "--rollouts", "2").stderr

@@ -13,6 +13,7 @@ from tests.support.records import exported
 from tests.support.runs import CHECKOUT
 from tests.support.servers import KEY, serve
 from tests.support.tasks import diff, eval_script, own_row, write_rows
+from tests.support.team import says
 
 pytestmark = pytest.mark.container
 
@@ -122,3 +123,16 @@ def test_a_grade_in_place_reaches_the_function(tmp_path):
     task = own_row("add", images.buggy(images.bare()), grade_in="place")
     with confucius.Pool(tmp_path / "run", reward=lambda r: r.result.base_reward + len(r.steps)) as pool:
         assert pool.submit(task, model=f"replay/{script}").result().reward == 3
+
+
+@pytest.mark.release
+def test_a_teams_steps_are_those_of_all_its_roles(tmp_path):
+    scripts = {"architect": [{"text": says(next="code")}], "coder": [FIX_COMMAND], "others": []}
+    for name, script in scripts.items():
+        (tmp_path / name).write_text(json.dumps(script))
+    roles = {name: f"replay/{tmp_path / name}" for name in ("architect", "coder")}
+    settings, seen = {"roles": roles, "coders": 1, "max_iterations": 1}, []
+    with confucius.Pool(tmp_path / "run", agent="team", settings=settings, reward=seen.append) as pool:
+        pool.submit(own_row("add", images.buggy(images.bare())), model=f"replay/{tmp_path}/others").result()
+    assert seen[0].commands == [FIX_COMMAND] and len(seen[0].steps) == seen[0].result.steps
+    assert {each.role for each in seen[0].steps} == {"architect", "coder", "verifier", "critic"}
