@@ -133,6 +133,6 @@ def test_a_shaped_reward_is_shown_with_its_parts_and_changes_no_pass_rate(tmp_pa
     ]
     shown = " ".join(confucius("report", make_run(tmp_path, results).path).stdout.split())
     assert "mean reward 1 tests 1.25 length -0.25 mean base reward 0.6667" in shown
-    assert "for judges $0.50 + unknown for 1 of 3" in shown and "gave no reward: 1" in shown
+    assert "for judges $0.50 + unknown for 1 of 3" in shown and "from the reward function: 1" in shown
     (report,) = json.loads(confucius("report", tmp_path, "--json").stdout)
     assert report["strict_pass_at_1"] == report["pass_at_1"]

@@ -284,7 +284,7 @@ def remarks_on(report: Report) -> list[str]:
         )
     if summary.unrewarded:
         remarks.append(
-            f"Graded rollouts that the reward function gave no reward: {summary.unrewarded}. "
+            f"Graded rollouts with no reward from the reward function: {summary.unrewarded}. "
             "`reward_detail` in results.jsonl says why."
         )
     if summary.disagreements:

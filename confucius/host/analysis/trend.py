@@ -10,7 +10,7 @@ from operator import itemgetter
 
 from confucius.host.analysis.measures import cost_of, mean, mean_parts, steps_of, tokens_of
 from confucius.host.store.flags import MEANINGS
-from confucius.host.store.results import RolloutResult
+from confucius.host.store.results import NOT_ANSWERED, RolloutResult
 
 Results = Sequence[RolloutResult]
 
@@ -76,7 +76,7 @@ class Point:
 
     def flat(self) -> dict[str, float]:
         """The figures that are known, as `reward`, `reward_parts/NAME`, `flags/NAME` and so on."""
-        numbers = {}
+        numbers: dict[str, float] = {}
         for name, value in vars(self).items():
             if isinstance(value, dict):
                 numbers |= {f"{name}/{key}": float(each) for key, each in value.items()}
@@ -99,7 +99,8 @@ def by_version(results: Results) -> dict[str, Results]:
     """
     own = [result for result in results if result.parent is None]
     # One that never began has no time, and takes that of the result recorded before it.
-    times = accumulate((result.started for result in own), lambda last, started: started or last)
+    starts = [result.started for result in own]
+    times = accumulate(starts, lambda last, started: started or last)
     timed = sorted(zip(times, own, strict=True), key=itemgetter(0))
     named = [(time, _first_version(result)) for time, result in timed if result.weights_version]
     found: dict[str, list[RolloutResult]] = {version: [] for _, version in named}
@@ -127,8 +128,8 @@ def _first_version(result: RolloutResult) -> str:
 
 
 def _faulted(result: RolloutResult) -> bool:
-    """The reward function's failure is a fault too."""
-    return result.lost or (result.graded and result.reward is None)
+    """The reward function's failure is a fault too, and the wait for its answer is none."""
+    return result.lost or (result.graded and result.reward is None and result.reward_detail != NOT_ANSWERED)
 
 
 def _groups(results: Results) -> list[list[float]]:

@@ -100,6 +100,8 @@ class Worker:
 
     def _attempt(self, job: Job) -> RolloutResult:
         grades: list[Grade | BrokenTask] = []
+        # For a rollout whose replies name none: an episode, or one that a fault ends early.
+        version = self.gateway.weights.state.version or job.settings.weights_version
         try:
             check_steps(job.task, self.options, job.agent)
             job = self._with_image(job)
@@ -118,9 +120,9 @@ class Worker:
         except DiskFull:
             raise
         except SetupError as error:
-            return job.result("failed", "setup", str(error))
+            return job.result("failed", "setup", str(error), weights_version=version)
         except InfrastructureError as error:
-            return job.result("failed", "infrastructure", str(error))
+            return job.result("failed", "infrastructure", str(error), weights_version=version)
         rollout, attempt = job.rollout, job.attempt
         result = job.result(
             outcome.status,
@@ -130,7 +132,7 @@ class Worker:
             steps=(attempt.history_steps or 0) + outcome.totals.steps,
             slips=outcome.totals.slips,
             servers=list(outcome.totals.servers),
-            weights_version=",".join(outcome.totals.weights) or job.settings.weights_version,
+            weights_version=",".join(outcome.totals.weights) or version,
             tokens=outcome.totals.usage,
             cost=outcome.totals.cost,
             retry_cost=max(0.0, attempt.retry_cost - outcome.carried),

@@ -17,6 +17,8 @@ GRADING_FAILED = "grading_failed"
 CANNOT_GRADE = "cannot_grade"
 # The reason of a rollout whose task cannot be run.
 UNSUPPORTED = "unsupported"
+# The `reward_detail` of a graded rollout until its reward is worked out.
+NOT_ANSWERED = "The reward function has not answered yet."
 # Raised when a patch may get another reward, so that resuming a run grades its patches again.
 RULES = 1
 
@@ -140,8 +142,7 @@ class RolloutResult(Ending, _Key):
         """So that the strict verdict never passes for the function's answer."""
         if self.base_reward is None:
             return self
-        detail = "The reward function has not answered yet."
-        return replace(self, reward=None, reward_function="", reward_parts={}, reward_detail=detail)
+        return replace(self, reward=None, reward_function="", reward_parts={}, reward_detail=NOT_ANSWERED)
 
     def without_grade(self) -> "RolloutResult":
         return replace(

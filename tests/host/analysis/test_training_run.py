@@ -96,6 +96,21 @@ def test_a_real_pool_leaves_the_same_story(tmp_path):
     assert [it["reward_parts"]["length"] for it in report["trend"]] == pytest.approx([-0.03] * 20)
 
 
+@pytest.mark.container
+@pytest.mark.release
+def test_episodes_and_early_faults_count_under_the_pools_latest_version(tmp_path):
+    row = own_row(image=images.buggy(images.bare()))
+    with package.Pool(tmp_path, attempts=1, settings={"weights_version": "first"}) as pool:
+        for version in (None, "second"):
+            pool.resume(version)
+            with pool.episode(row) as episode:
+                episode.grade()
+        pool.submit(row, model=Policy(lambda: 1 / 0).sampler()).result()
+        first, second = pool.metrics("first"), pool.metrics()
+    assert (first["rollouts"], first["faults"], second["rollouts"], second["faults"]) == (1, 0, 2, 0.5)
+    assert not {"cost", "output_tokens"} & second.keys()
+
+
 def bytes_read():
     return int(Path("/proc/thread-self/io").read_text().split()[1])
 

@@ -58,6 +58,11 @@ def test_parts_add_up_to_the_reward_though_some_rollouts_lack_one():
     assert (point.reward, point.reward_parts, point.faults) == (0.75, {"tests": 1, "judge": -0.25}, 1 / 3)
 
 
+def test_a_rollout_that_waits_for_its_judge_is_no_fault():
+    (point,) = trend([at("1", 1).awaiting_reward(), at("1", 2, reward=0)])
+    assert (point.faults, point.reward, point.base_reward) == (0, 0, 0.5)
+
+
 def test_hundreds_of_versions_fit_a_terminal_and_one_odd_version_still_shows(monkeypatch):
     monkeypatch.setenv("COLUMNS", "100")
     results = [
