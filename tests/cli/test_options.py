@@ -7,8 +7,11 @@ import pytest
 from confucius.events.log import read_events
 from confucius.events.types import Message, Result
 from tests.cli.batches import replay, results, rows, succeed
+from tests.cli.installed import installed
 from tests.support.images import FIX_COMMAND
 from tests.support.runs import confucius
+from tests.support.servers import Say, serve
+from tests.support.team import role_of, scripted_team
 from tests.support.toolbox import step
 
 pytestmark = [pytest.mark.container, pytest.mark.release]
@@ -64,6 +67,21 @@ def test_all_of_it_works_from_outside_the_container_and_in_a_fork(tmp_path):
         )
         assert "+new" in (out / "rollouts" / name / "patch.diff").read_text()
         assert (results(out)[name]["reason"], results(out)[name]["reward"]) == ("gave_up", reward)
+
+
+def test_in_a_team_every_role_is_briefed_and_only_the_wrong_coder_is_sent_back(tmp_path):
+    usual, out = scripted_team(), tmp_path / "run"
+    flags = ["--agent=team", "--coders=2", "--snapshot", "--finish-check=grep -q 'a + b' calc.py"]
+
+    def answer(seen):
+        return Say("I cannot.") if role_of(seen) == "coder" and seen.step > 1 else usual(seen)
+
+    with serve("anthropic", answer) as server:
+        installed("run", rows(tmp_path, "a"), "--out", out, "--max-send-backs=1", *flags, env=server.environ)
+    assert (
+        all("<environment>" in seen.text for seen in server.requests) and results(out)["a.0"]["reward"] == 1
+    )
+    assert [role_of(seen) for seen in server.requests if "This check failed" in seen.text] == ["coder"]
 
 
 @pytest.mark.parametrize(
