@@ -97,11 +97,10 @@ def diff(old: Mapping[str, str], new: Mapping[str, str]) -> str:
     """Between two sets of files, in git's form."""
     text = ""
     for name in sorted({*old, *new}):
-        sides = (
-            f"{side}/{name}" if name in files else "/dev/null" for side, files in (("a", old), ("b", new))
-        )
+        source = f"a/{name}" if name in old else "/dev/null"
+        target = f"b/{name}" if name in new else "/dev/null"
         before, after = (diffs.lines_of(files.get(name, "")) for files in (old, new))
-        if hunks := "".join(difflib.unified_diff(before, after, *sides)):
+        if hunks := "".join(difflib.unified_diff(before, after, source, target)):
             text += f"diff --git a/{name} b/{name}\n" + f"{_REGULAR[0]}\n" * (name not in old) + hunks
     return text
 

@@ -84,7 +84,7 @@ def _alike(features: Sequence[set[Hashable]]) -> Iterator[tuple[int, int]]:
         for feature in own:
             holders[feature].append(number)
     most = min(_MOST_ALIKE, len(features) // 2)
-    rare = [[feature for feature in own if len(holders[feature]) <= most] for own in features]
+    rare = [{feature for feature in own if len(holders[feature]) <= most} for own in features]
     for number, own in enumerate(rare):
         for other, shared in Counter(other for feature in own for other in holders[feature]).items():
             if other < number and 2 * shared >= len(own) + len(rare[other]) - shared:
