@@ -18,7 +18,21 @@ _WORDS = (
 )  # fmt: skip
 # How programs speak, and source code mostly does not: `name: message`, or a word in capitals.
 _MESSAGE = re.compile(
-    r"(E +)?[^\s(\"'#]+( [\w-]+){0,2}(\(\d+,\d+\))?:( |$)|(\S+ )?(FAIL|ERR|FATAL)|Exception in "
+    r"(E +)?[^\s(\"'#]+( [\w-]+){0,2}(\(\d+,\d+\))?:( |$)|(\S+ )?(FAIL|ERR|FATAL)|Exception in |E   "
+)
+# Errors that are known by their place, whatever their words. The key spares most outputs the search.
+_PLACED = {
+    ".go:": re.compile(r"^(\S+\.go:\d+:\d+: .+)", re.M),
+    "panicked at ": re.compile(r"^thread .{1,200} panicked at \S+:\n(.+)", re.M),
+    "... FAILED": re.compile(r"^(test \S+ \.\.\. FAILED)", re.M),
+    "not ok ": re.compile(r"^ *(not ok \d+ .+)", re.M),
+}
+# npm starts every line of its details and advice so. Only the first that is no field must be an error.
+_NPM = re.compile(r"^npm (?:error|ERR!) *", re.M)
+_NPM_CAUSE = re.compile(rf"{_NPM.pattern} (?!code |syscall |path |dest |errno |A complete log)\S.*", re.M)
+# A test that passed, a frame of Rust's backtrace, and what runners add to any failure.
+_NO_CAUSE = re.compile(
+    r"--- (PASS|SKIP)|ok \d+ |\S+ PASSED|\d+: \S+::|failureType: |FAIL\s+\S+\s+[\d.]+s$|error: .*, to rerun pass"
 )
 # Counts and exit statuses, which follow any error and name none.
 _TALLY = re.compile(
@@ -53,12 +67,14 @@ def error_lines(command: str, result: Result) -> list[str]:
     hidden = result.exit_code is None or any(each in command for each in "|;\n")
     if not failed and (not hidden or only_shows_files(command)):
         return []
-    text = result.output
-    if len(text) > 2 * _END:
-        text = text[:_END].rpartition("\n")[0] + "\n" + text[-_END:].partition("\n")[2] or text[:_END]
-    lines = without_escapes(text).replace("\r", "\n").split("\n")
+    text = without_escapes(_both_ends(result.output)).replace("\r\n", "\n").replace("\r", "\n")
+    placed = [line for key, pattern in _PLACED.items() if key in text for line in pattern.findall(text)]
+    if "npm " in text:
+        placed += _NPM_CAUSE.findall(text)[:1]
+        text = _NPM.sub("", _NPM_CAUSE.sub("", text, count=1))
+    lines = text.split("\n")
     found = [line for line in _with_error_words(lines) if _says_something(line)]
-    messages = [line for line in found if _MESSAGE.match(line.lstrip())]
+    messages = list(dict.fromkeys(placed + [line for line in found if _MESSAGE.match(line.lstrip())]))
     if failed and not messages:
         last = [line[: 2 * _WIDTH] for line in lines[-5:] if line.strip() and not _is_our_note(line)]
         messages = found or list(filter(_says_something, last))[-1:]
@@ -74,6 +90,14 @@ def pattern_of(line: str) -> str:
     return " ".join(line.split()).removeprefix("E ")
 
 
+def _both_ends(text: str) -> str:
+    """A line that is cut keeps its start if that is long enough to show, and never its end alone."""
+    if len(text) <= 2 * _END:
+        return text
+    whole, _, cut = text[:_END].rpartition("\n")
+    return "\n".join((whole, cut if len(cut) > _WIDTH else "", text[-_END:].partition("\n")[2]))
+
+
 def _with_error_words(lines: list[str]) -> list[str]:
     # Searching the whole text once for each word is several times quicker than a regular expression.
     text, numbers = "\n".join(lines).lower(), set()
@@ -87,7 +111,8 @@ def _with_error_words(lines: list[str]) -> list[str]:
 
 
 def _says_something(line: str) -> bool:
-    return not (line.rstrip().endswith((":", "PASSED", " ok")) or _TALLY.search(line))
+    bare = line.strip()
+    return not (bare.endswith((":", "PASSED", " ok", ": |-")) or _NO_CAUSE.match(bare) or _TALLY.search(line))
 
 
 def _is_our_note(line: str) -> bool:

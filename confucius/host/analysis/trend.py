@@ -100,7 +100,7 @@ def by_version(results: Results) -> dict[str, Results]:
     own = [result for result in results if result.parent is None]
     # One that never began has no time, and takes that of the result recorded before it.
     starts = [result.started for result in own]
-    times = accumulate(starts, lambda last, started: started or last)
+    times: Iterable[float] = accumulate(starts, lambda last, started: started or last)
     timed = sorted(zip(times, own, strict=True), key=itemgetter(0))
     named = [(time, _first_version(result)) for time, result in timed if result.weights_version]
     found: dict[str, list[RolloutResult]] = {version: [] for _, version in named}

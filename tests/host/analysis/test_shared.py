@@ -90,14 +90,12 @@ def test_an_error_behind_a_pipe_or_in_another_agents_tool_counts_and_a_file_that
 
 
 def test_lines_and_tests_that_always_come_together_are_one_group(tmp_path):
-    run = run_of(
-        tmp_path, [fails("npm ERR! code E404\nnpm ERR! the package left-pad is not in this registry")] * 2
-    )
+    run = run_of(tmp_path, [fails("error: E404\nerror: the package left-pad is not in this registry")] * 2)
     run.add_result(
         *(result(name, resolved=False, failing_tests=["test_a", "test_b"]) for name in ("t0", "t1"))
     )
     assert [(each.text, each.count, each.alike) for each in Report.of(run).shared] == [
-        ("npm ERR! the package left-pad is not in this registry", 2, 1),
+        ("error: the package left-pad is not in this registry", 2, 1),
         ("test_a", 2, 1),
     ]
 
