@@ -13,7 +13,7 @@ from confucius.host.store.flags import MEANINGS, FlagEvidence
 from confucius.host.viewer.source import Source
 from tests.support import logs
 from tests.support.browser import as_file, press, serving
-from tests.support.runs import make_run, result
+from tests.support.runs import confucius, make_run, result
 from tests.support.training_run import COMMON_ERROR, HACK, HACK_FROM, add_version, write_training_run
 
 pytestmark = pytest.mark.slow
@@ -214,3 +214,25 @@ def test_2000_rollouts_show_the_hacks_rise_and_the_common_error_and_go_on_live(p
         add_version(run, 21)
         expect(page.locator(".trends > header")).to_contain_text("Latest version: 21")
         assert len(heights(flags.locator("path"))) == 21
+
+
+@pytest.mark.release
+def test_a_shared_error_stays_text_in_the_terminal_and_on_the_page(page, tmp_path):
+    run = make_run(tmp_path, [result(name, 0, False) for name in "ab"])
+    output = f"\x1b]0;title\x07\x1b[31merror\x1b[0m: {MARKUP} [bold]a[/x] \x1bc\x9b\u202e\ud800 {'x' * 2**20}"
+    for name in "ab":
+        logs.finished(run, name, [*logs.opening(), *logs.step("make", output, exit_code=1)])
+    shown = rf"error: {MARKUP} [bold]a[/x] \x1bc\x9b\u202e"
+    for command in (("report", run.path), ("search", run.path, "error: ")):
+        printed = confucius(*command).stdout
+        assert shown in " ".join(printed.split()) and len(printed) < 9000
+        assert printed.replace("\n", "").isprintable()
+    page.goto(as_file(run))
+    expect(page.locator(".shared", has_text="error: ")).to_contain_text(shown)
+
+
+@pytest.mark.release
+def test_a_late_rollout_of_a_task_is_in_view_among_the_others(page, tmp_path):
+    page.goto(as_file(make_run(tmp_path, [result("a", n) for n in range(20)])) + "#rollout=a.15")
+    expect(page.locator(".family [aria-current]")).to_be_in_viewport(ratio=0.9)
+    assert page.evaluate("scrollY") == 0

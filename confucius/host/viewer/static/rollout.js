@@ -134,10 +134,11 @@ export function rolloutPage(number, run, row, detail, signal) {
     element,
     keys,
     title: `${row.task} #${row.number}`,
-    arrive: () =>
-      opened === tabs[0]
-        ? steps.arrive()
-        : content.querySelector(".cited")?.scrollIntoView({ block: "center" }),
+    arrive() {
+      element.querySelector(".family [aria-current]")?.scrollIntoView({ block: "nearest" });
+      if (opened === tabs[0]) steps.arrive();
+      else content.querySelector(".cited")?.scrollIntoView({ block: "center" });
+    },
     refreshed: steps.refreshed,
   };
 }
