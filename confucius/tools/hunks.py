@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from confucius.text import one_line, well_formed
 from confucius.tools.base import ToolError
@@ -72,8 +73,11 @@ def applied(text: str, hunks: list[Hunk]) -> tuple[str, list[str]]:
     lines, done = list(map(bare, source)), 0
     made: list[str] = []
     places = []
-    for number, hunk in enumerate(hunks, 1):
-        start, remark = _place(lines, hunk, done, f"Hunk {number} of {len(hunks)}")
+    for number, (before, hunk) in enumerate(pairwise([Hunk(), *hunks]), 1):
+        name = f"Hunk {number} of {len(hunks)}"
+        if hunk.anchors and hunk.anchors[-1] not in before.anchors:
+            _check_order(lines, hunk, done, name)
+        start, remark = _place(lines, hunk, done, name)
         made += source[done:start]
         places.append(f"line {len(made) + 1}{remark}")
         done = start
@@ -86,6 +90,15 @@ def applied(text: str, hunks: list[Hunk]) -> tuple[str, list[str]]:
                 done += 1
     result = "".join(made + source[done:])
     return bare(result) if lacks_last_end else result, places
+
+
+def _check_order(lines: list[str], hunk: Hunk, first: int, name: str) -> None:
+    """A hunk that belongs above the one before it must not land on like lines further down."""
+    found = _anchor_lines(lines, hunk.anchors[-1])
+    if hunk.old and found and found[-1] < first:
+        places = _matches(lines, hunk.old, found[-1])[0]
+        if places and places[0] < first:
+            raise _out_of_order(name, places[0])
 
 
 def _place(lines: list[str], hunk: Hunk, first: int, name: str) -> tuple[int, str]:
@@ -107,10 +120,7 @@ def _place(lines: list[str], hunk: Hunk, first: int, name: str) -> tuple[int, st
         return _place(lines, hunk, first, name)
     if not places:
         if earlier := _matches(lines, hunk.old, 0)[0]:
-            raise ToolError(
-                f"{name} fits only at line {earlier[-1] + 1}, which is above its @@ line or the end of the hunk "
-                "before it. Nothing was changed. Give the hunks in the file's order, without overlap."
-            )
+            raise _out_of_order(name, earlier[-1])
         similar = nearest("\n".join(lines), "\n".join(hunk.old))
         raise ToolError(f"{name} does not match the file. Nothing was changed.{similar}")
     if hunk.at_end:
@@ -129,12 +139,16 @@ def _past_anchors(lines: list[str], anchors: list[str], start: int) -> tuple[int
     """The line after the last anchor, and any anchor that the file lacks. An earlier hunk may have passed one."""
     lost = ""
     for anchor in anchors:
-        begins = re.compile(re.escape(anchor.rstrip(":(){ ")) + r"(?!\w)")
-        found = [number for number, line in enumerate(lines) if line.strip() == anchor]
-        found = found or [number for number, line in enumerate(lines) if begins.match(line.strip())]
+        found = _anchor_lines(lines, anchor)
         start = next((number + 1 for number in found if number >= start), start)
         lost = lost if found else anchor
     return start, lost
+
+
+def _anchor_lines(lines: list[str], anchor: str) -> list[int]:
+    begins = re.compile(re.escape(anchor.rstrip(":(){ ")) + r"(?!\w)")
+    found = [number for number, line in enumerate(lines) if line.strip() == anchor]
+    return found or [number for number, line in enumerate(lines) if begins.match(line.strip())]
 
 
 def _matches(lines: list[str], old: list[str], start: int) -> tuple[list[int], str]:
@@ -149,6 +163,13 @@ def _matches(lines: list[str], old: list[str], start: int) -> tuple[list[int], s
 def _diff_lines(diff: str) -> list[str]:
     body = _CLOSING.sub("", _OPENING.sub("", diff.replace("\r\n", "\n"))).strip("\n")
     return body.split("\n") if body else []
+
+
+def _out_of_order(name: str, place: int) -> ToolError:
+    return ToolError(
+        f"{name} fits at line {place + 1}, which is above its @@ line or the end of the hunk before it. "
+        "Nothing was changed. Give the hunks in the file's order, without overlap."
+    )
 
 
 def _bad_line(line: str, rule: str) -> ToolError:
