@@ -136,8 +136,9 @@ class LocalWorkbench:
 
     def objection(self, answer: str) -> str:
         self._start()
-        checks = (self._run_finish_check, partial(self._ask_hooks, "before_finish", answer))
-        return "\n\n".join(text for output, text in map(self._perform, checks) if output.is_error)
+        checked = self._perform(self._run_finish_check)
+        asked = self._perform(partial(self._ask_hooks, "before_finish", answer))
+        return "\n\n".join(text for output, text in (checked, asked) if output.is_error)
 
     def record(self, step: int, final: bool = False) -> Changes:
         with self._lock:
