@@ -4,8 +4,10 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from confucius.text import decode, one_line, without_escapes
+from confucius.text import one_line, without_escapes
+from confucius.tools.base import ToolError
 from confucius.tools.machine import Machine
+from confucius.tools.textfile import TextFile
 
 MAX_INSTRUCTIONS = 32_000  # characters
 MAX_NAMES = 40
@@ -27,12 +29,12 @@ done
 
 
 def instructions(root: Path) -> str:
-    """The repository's AGENTS.md, as a part of the system prompt."""
+    """The repository's AGENTS.md, as the editor would show it. No content of a task's file may fail the run."""
     file = root / "AGENTS.md"
-    with suppress(OSError):
+    with suppress(OSError, ToolError):
         # A link out of a stranger's repository could send any of the user's files to the model.
         if file.is_file() and file.resolve().is_relative_to(root.resolve()):
-            text = decode(file.read_bytes(), str(file)).replace("\r\n", "\n").replace("\0", "").strip()
+            text = TextFile.read(file).text.replace("\r\n", "\n").replace("\0", "").strip()
             if len(text) > MAX_INSTRUCTIONS:
                 text = f"{text[:MAX_INSTRUCTIONS]}\n[The rest is in {file}.]"
             return text and (

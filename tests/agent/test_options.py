@@ -8,6 +8,7 @@ from confucius.agent import prompts
 from confucius.errors import SetupError
 from confucius.events.branch import cut
 from confucius.events.types import Changes, Compaction, Message, Notice, Reply, Result, ToolCall
+from confucius.host.agents.choice import agent_named
 from confucius.settings import Settings, parse
 from confucius.tools.catalog import load_tools
 from tests.support.local import Scripted, make_repo, solve
@@ -112,6 +113,8 @@ def test_the_prompt_takes_added_text_agents_md_descriptions_and_a_snapshot_only_
         ("echo words >../private; ln -s ../private AGENTS.md", False),
         ("ln -s AGENTS.md AGENTS.md", False),
         ("mkdir AGENTS.md", False),
+        (r"printf 'words \342\200\235 \377' >AGENTS.md", True),
+        (r"printf 'words \0\201' >AGENTS.md", False),
         ("yes words | head -100000 >AGENTS.md", True),
     ],
 )
@@ -120,6 +123,25 @@ def test_agents_md_is_read_only_from_inside_the_repository_and_within_a_size(tmp
     ran = solve(tmp_path, Scripted(), agents_md=True)
     assert ran.exit_code == 0 and ("words" in ran.events[0].system) == is_read
     assert len(ran.events[0].system) < 35_000
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"extra_tools": ["give_up"]},
+        {"tool_descriptions": {"bash": "Runs it."}},
+        {"prompt_extra": "Be brief."},
+        {"agents_md": True},
+        {"snapshot": True},
+        {"finish_check": "make"},
+        {"finish_review": True},
+        {"max_send_backs": 1},
+        {"extensions": ["mine.py"]},
+    ],
+)
+def test_another_agents_program_refuses_what_it_would_ignore(given):
+    with pytest.raises(SetupError, match=f"would ignore the setting {next(iter(given))}"):
+        agent_named("codex").refuse_unfit(Settings(**given), outside=False)
 
 
 def test_a_wrong_tool_name_or_description_is_refused():

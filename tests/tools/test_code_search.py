@@ -228,7 +228,7 @@ def test_odd_files_and_names(box):
 
 def test_mistakes_name_their_fix(box):
     assert "`symbol`" in box.refuses("code_search", action="uses")
-    assert "one name" in box.refuses("code_search", action="uses", symbol="def total")
+    assert "run grep in bash" in box.refuses("code_search", action="uses", symbol="def total")
     assert "`path` of a file" in box.refuses("code_search", action="outline")
     assert "no file or folder" in box.refuses("code_search", action="outline", path="none.py")
     assert "binary" in box.refuses("code_search", action="outline", path="blob.bin")

@@ -59,7 +59,8 @@ def test_a_program_that_works_in_silence_is_not_taken_for_quiet(box):
 
 
 def test_a_wait_ends_at_its_timeout(box):
-    assert "did not show within 0.1 s" in start(box, "sleep 600", until="never", timeout=0.1)
+    said = start(box, "sleep 600", until="never", timeout=0.1)
+    assert "did not show within 0.1 s" in said and "not a regular expression" in said
 
 
 def test_a_chatty_program_runs_on_while_nobody_reads(box):
