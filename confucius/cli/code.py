@@ -33,5 +33,5 @@ def code(
     from confucius.host.tuning.unread import refuse_unread
 
     settings = flags.load(agents_md=True)
-    refuse_unread(map(Path, filter(None, (flags.config, *settings.extensions))))
+    refuse_unread([*flags.files(settings), *map(Path, settings.extensions)])
     converse(settings, dict(os.environ), asking=not yes, resume=resume)

@@ -133,6 +133,10 @@ class SettingFlags:
             given = given_values(Path(given["bundle"], "config.toml"), os.environ, self.values)
         return Settings(**defaults | given)
 
+    def files(self, loaded: Settings) -> list[Path]:
+        """The config file that `load` took these settings from, if it looked for one."""
+        return [self.config] if self.config else [Path(loaded.bundle, "config.toml")] * bool(loaded.bundle)
+
     def given(self) -> dict[str, Any]:
         """Only what the flags and their config file set, to lay over a stored run's settings."""
         return given_values(self._config(), None, self.values)

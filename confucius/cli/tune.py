@@ -44,11 +44,16 @@ def tune(
     """
     from confucius.host.tasks.loading import load
     from confucius.host.tuning import launch
+    from confucius.host.tuning.unread import is_unread
 
     settings, tasks = flags.load(), load(source, selection).tasks
     refuse_repo_as_filter(settings.repo, tasks)
     how = {"source": source, "tuner": tuner, "tuner_image": tuner_image}
-    say("\n" + launch.tune(tasks, settings, out, options, rounds=rounds, follow=_follow, **how))
+    unread = any(map(is_unread, flags.files(settings)))
+    report = launch.tune(
+        tasks, settings, out, options, rounds=rounds, unread_check=unread, follow=_follow, **how
+    )
+    say(f"\n{report}")
 
 
 def _follow(batch: "Batch") -> None:

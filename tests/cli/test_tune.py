@@ -8,6 +8,7 @@ import pytest
 
 from confucius.host.store.run import RunFolder
 from confucius.host.tuning.folder import TuningFolder, spent_by
+from confucius.host.tuning.unread import MARK
 from tests.cli.batches import rewards, succeed, wait_until
 from tests.support import images
 from tests.support.runs import confucius, start_confucius
@@ -193,6 +194,23 @@ def test_an_extension_runs_only_in_containers_and_its_crash_is_its_zero(tmp_path
     assert rewards(tmp_path / "use") == {"oak.0": 1}
     assert "outside a container" in confucius("code", "--config", out / "config.toml").stderr
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.container
+@pytest.mark.release
+def test_a_second_search_does_not_pass_a_tuners_check_off_as_read(tmp_path, served):
+    served(["true"])
+    (first := tmp_path / "config.toml").write_text(f"{MARK}\nfinish_check = 'true'\n")
+    done = confucius(*command(plain_rows(tmp_path), tmp_path / "out", "--config", first, "--budget", 0.001))
+    assert "is too small" in done.stderr
+    second = tmp_path / "out/candidates/baseline/config.toml"
+    assert "outside a container" in confucius("code", "--config", second).stderr
+
+
+def test_a_tuners_check_is_kept_from_the_host_as_a_bundles_config_too(tmp_path, monkeypatch):
+    (tmp_path / "config.toml").write_text(f"{MARK}\nfinish_check = 'true'\n")
+    monkeypatch.setenv("CONFUCIUS_BUNDLE", str(tmp_path))
+    assert "outside a container" in confucius("code").stderr
 
 
 @pytest.mark.parametrize(

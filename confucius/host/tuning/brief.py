@@ -53,9 +53,10 @@ machine.root is the repository. machine.shell.run(command, timeout) runs in the 
 '''
 
 
-def task_for(best: str, extension: bool) -> str:
-    settings = "\n".join(f"- {key}: {meaning}" for key, meaning in TUNABLE.items())
+def task_for(best: str, allows_code: bool) -> str:
+    keys = [key for key in TUNABLE if allows_code or key != "finish_check"]
+    settings = "\n".join(f"- {key}: {TUNABLE[key]}" for key in keys)
     text = _TASK.format(
         evidence=EVIDENCE, withheld=WITHHELD, work=WORK, best=best, config=CONFIG, settings=settings
     )
-    return text + _EXTENSION.format(name=EXTENSION) * extension
+    return text + _EXTENSION.format(name=EXTENSION) * allows_code

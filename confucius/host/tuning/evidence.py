@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from confucius.events.readable import Narrator
-from confucius.events.types import Start
-from confucius.host.store.logs import LogReader, Restart
+from confucius.events.types import Event, Notice, Start
+from confucius.host.rollout import step_log
+from confucius.host.store.logs import LogReader
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder
 from confucius.host.tuning.agents import CRASH
@@ -45,13 +46,18 @@ def _files(candidate: Candidate, state: State, run: RunFolder, secrets: Finder) 
         if result.task_id not in aliases or result.parent is not None or result.base_reward is None:
             continue
         log = LogReader(run.rollout(*result.key).path).read(_LARGEST_LOG)
-        events = [each for each in log if not isinstance(each, Restart)]
+        events = [each for each in log if isinstance(each, Event) and not _is_about_a_step(each)]
         if events and isinstance(start := events[0], Start) and start.tools:
             tools = [f"Tool {tool.name}: {tool.description}" for tool in start.tools]
             yield "agent.txt", secrets.replaced("\n\n".join([start.system, *tools]), WITHHELD)
         trace = _heading(result) + "".join(map(Narrator(), events))
         kind = "passed" if result.base_reward >= 1 else "failed"
         yield f"{kind}/{aliases[result.task_id]}.{result.rollout}.txt", secrets.replaced(trace, WITHHELD)
+
+
+def _is_about_a_step(event: Event) -> bool:
+    """In a task of several steps, these notices say what each step's hidden tests found."""
+    return isinstance(event, Notice) and event.kind == step_log.KIND
 
 
 def _heading(result: RolloutResult) -> str:

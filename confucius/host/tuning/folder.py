@@ -27,6 +27,8 @@ PARTS = (CONFIG, "report.txt", "candidates", "runs", "evidence", "run.json")
 @dataclass(frozen=True)
 class TuningFolder:
     path: Path  # absolute, since configs name their extensions by it
+    # Whether the baseline's finish check is an earlier tuner's, which nobody has read.
+    unread_check: bool = False
 
     @property
     def evidence(self) -> Path:
@@ -57,7 +59,8 @@ class TuningFolder:
     def config(self, candidate: Candidate, baseline: Settings) -> str:
         settings = candidate.applied_to(baseline, self.home(candidate))
         text = as_toml(replace(settings, base_url=without_logins(settings.base_url)).changed())
-        return f"{MARK}\n" * (settings.finish_check != baseline.finish_check) + text
+        is_unread = self.unread_check or settings.finish_check != baseline.finish_check
+        return f"{MARK}\n" * (is_unread and bool(settings.finish_check)) + text
 
 
 def spent_by(run: RunFolder) -> float:

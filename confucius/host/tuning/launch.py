@@ -44,10 +44,11 @@ def tune(
     tuner: str,
     tuner_image: str,
     rounds: int,
+    unread_check: bool,
     follow: Callable[[Batch], object],
 ) -> str:
     """Gives the report."""
-    folder = TuningFolder(out.resolve())
+    folder = TuningFolder(out.resolve(), unread_check)
     if not (out / STATE).exists() and (taken := [name for name in PARTS if (out / name).exists()]):
         raise SetupError(f"{out} is not a search, yet holds {taken[0]}. Give another --out.")
     if settings.notes:

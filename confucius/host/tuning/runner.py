@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
+from confucius.errors import SetupError
 from confucius.host import diffs
 from confucius.host.agents.base import Agent
 from confucius.host.agents.single import Single
@@ -34,6 +35,7 @@ from confucius.host.tuning.split import Part, Split
 from confucius.host.tuning.state import State
 from confucius.settings import Settings
 from confucius.text import one_line
+from confucius.tools.catalog import check_tool_names
 
 
 @dataclass
@@ -76,7 +78,7 @@ class Rollouts:
             evidence.write_candidate(self.folder.evidence, each, state, run, self._withheld)
         evidence.write_summary(self.folder.evidence, state)
         write_whole(start := self.folder.evidence / "start.diff", diff({}, best.files))
-        statement = brief.task_for(best.name, self._allows_extension)
+        statement = brief.task_for(best.name, self._allows_code)
         task = Task(
             "tuner",
             statement,
@@ -94,7 +96,7 @@ class Rollouts:
         said = [call.reply.text for call in read_calls(rollout.record_file) if call.request.purpose == "step"]
         try:
             candidate = from_patch(rollout.patch())
-            self._refuse_unfit(candidate, state)
+            self.refuse_unfit(candidate, state)
         except Rejected as why:
             candidate = replace(candidate, verdict="rejected", why=one_line(str(why), 400))
         return replace(candidate, number=number, parent=best.number, idea=one_line("".join(said[-1:]), 600))
@@ -104,20 +106,26 @@ class Rollouts:
         return withheld(list(self.tasks.values()), set(self.split["training"]))
 
     @cached_property
-    def _allows_extension(self) -> bool:
-        """It would still be running when the hidden tests came into its container."""
+    def _allows_code(self) -> bool:
+        """An extension, or a job of a finish check, would still be running when the hidden tests came into its container."""
         return not any(
             task.steps or is_in_place(task, self.options, Single()) for task in self.tasks.values()
         )
 
-    def _refuse_unfit(self, new: Candidate, state: State) -> None:
-        if new.extension and not self._allows_extension:
-            raise Rejected(f"It has an {EXTENSION}, which these tasks do not allow.")
+    def refuse_unfit(self, new: Candidate, state: State) -> None:
+        """Raises Rejected for a proposal that is not to be run."""
+        settings = new.applied_to(self.baseline, self.folder.home(new))
+        has_own_check = settings.finish_check not in ("", self.baseline.finish_check)
+        if (new.extension or has_own_check) and not self._allows_code:
+            raise Rejected(f"It has an {EXTENSION} or a new finish_check, which these tasks do not allow.")
+        if not settings.extensions:  # their tools are known only in the container
+            try:
+                check_tool_names(settings)
+            except SetupError as error:
+                raise Rejected(str(error)) from None
         for each in state.candidates:
-            if (each.settings, each.extension) == (
-                new.settings,
-                new.extension,
-            ) and each.verdict != "rejected":
+            is_same = (each.settings, each.extension) == (new.settings, new.extension)
+            if is_same and each.verdict != "rejected":
                 raise Rejected(f"It is the same as {each.name}.")
         lines = {name: self.tasks[name].prompt.splitlines() for name in self.split["training"]}
         for run in (self.folder.run(each, "training") for each in state.candidates):
