@@ -1,5 +1,6 @@
 """The search: propose a change to the best so far, keep it if it does better, and test the last one kept."""
 
+import logging
 import math
 from dataclasses import replace
 from typing import Protocol
@@ -9,6 +10,9 @@ from confucius.host.tuning.candidate import Candidate
 from confucius.host.tuning.scores import Scores, least_gains
 from confucius.host.tuning.split import Part
 from confucius.host.tuning.state import State
+from confucius.text import printable
+
+log = logging.getLogger(__name__)
 
 # Rollouts on other tasks can cost more than those so far.
 _MARGIN = 1.25
@@ -113,6 +117,8 @@ class Search:
     def _store(self, candidate: Candidate) -> None:
         known, at = self.state.candidates, candidate.number
         self._save(replace(self.state, candidates=(*known[:at], candidate, *known[at + 1 :])))
+        if candidate.verdict and not (at < len(known) and known[at].verdict):
+            log.info("%s is %s. %s", candidate.name, candidate.verdict, printable(candidate.why))
 
     def _save(self, state: State) -> None:
         self.state = state

@@ -85,6 +85,13 @@ def test_most_searches_claim_a_real_gain():
     assert claims(50, effect=0.35)[1] >= 40
 
 
+def test_each_verdict_is_said_once_as_it_is_reached(caplog):
+    with caplog.at_level("INFO", "confucius"):
+        state = Simulation(1, effect=0.3).search(rounds=3)
+    assert state.finding and len(caplog.messages) == 3
+    assert caplog.messages == [f"{each.name} is {each.verdict}. {each.why}" for each in state.candidates[1:]]
+
+
 def test_lost_rollouts_are_no_zeros_and_cannot_make_a_gain():
     baseline = Scores({f"t{n}": [float(n >= 10)] for n in range(20)} | {"broken": [None]})
     finalist = Scores({f"t{n}": [1.0 if n < 10 else None] for n in range(20)} | {"broken": [None]})
