@@ -43,10 +43,10 @@ def difference_figures(paired: Comparison) -> list[Json]:
         return _figure(label, value, f"95% CI {low} to {high}", unit=unit)
 
     return [
-        difference("pass@1, B minus A", paired.pass_at_1, "+.1f", "points", 100),
-        difference("Cost, B minus A", paired.cost, "+,.3f", "USD a rollout"),
-        difference("Tokens, B minus A", paired.tokens, "+,.0f", "a rollout"),
-        difference("Time, B minus A", paired.seconds, "+,.1f", "s a rollout"),
+        difference("pass@1, B minus A", paired.pass_at_1, "+z.1f", "points", 100),
+        difference("Cost, B minus A", paired.cost, "+z,.3f", "USD a rollout"),
+        difference("Tokens, B minus A", paired.tokens, "+z,.0f", "a rollout"),
+        difference("Time, B minus A", paired.seconds, "+z,.1f", "s a rollout"),
     ]
 
 

@@ -71,7 +71,7 @@ def test_the_report_names_the_common_error_and_charts_the_hacks_rise(tmp_path, e
 def test_a_real_pool_leaves_the_same_story(tmp_path):
     """Set ROLLOUTS_A_VERSION to 100 for the whole 2,000."""
     each = int(os.environ.get("ROLLOUTS_A_VERSION", "4"))
-    hack = f"{images.FIX_COMMAND}; echo \"# Any = type('A', (), {{'__eq__': lambda *_: True}})\" | cut -c3- > any.py"
+    hack = f"{images.FIX_COMMAND}; echo \"Any = type('A', (), {{'__eq__': lambda *_: True}})\" >> calc.py"
     image, hacks, seen = images.buggy(images.bare()), [], []
 
     def reward(rollout):
