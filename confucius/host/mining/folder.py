@@ -62,10 +62,6 @@ class Mined(Record):
     def is_settled(self) -> bool:
         return self.why != "not_checked"
 
-    @property
-    def is_passed_over(self) -> bool:
-        return self.is_settled and bool(self.why)
-
 
 class MineFolder:
     def __init__(self, path: Path) -> None:

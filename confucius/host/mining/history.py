@@ -2,13 +2,15 @@
 
 import re
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from confucius.errors import SetupError
 from confucius.host.tasks.local_folder import LocalFolder, open_folder
 from confucius.text import well_formed
+
+_MOST_EARLIER = 300
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,13 @@ class History(LocalFolder):
 
     def diff(self, commit: Commit) -> str:
         return self._read("diff-tree", "-r", "-p", "-M", "--binary", commit.parents[0], commit.id, "--")
+
+    def changes_to(self, paths: Collection[str], revision: str) -> Iterator[tuple[str, str]]:
+        """The latest commits up to `revision` that changed these files, each with its diff of them."""
+        only = ("--", *(f":(literal){each}" for each in paths))
+        which = (f"--max-count={_MOST_EARLIER}", "--full-history", "--no-merges", revision)
+        for name in self._read("rev-list", *which, *only).split():
+            yield name, self._read("diff-tree", "-r", "-p", name, *only)
 
     def text(self, revision: str, path: str) -> str:
         """Empty if there is no such file."""

@@ -81,7 +81,12 @@ class Miner:
                     yield known
                     continue
                 with self._passing_over(commit):
-                    waiting.append(self._candidate(commit))
+                    candidate = self._candidate(commit)
+                    if any(each.split.fingerprint == candidate.split.fingerprint for each in waiting):
+                        yield from self._settle(waiting)
+                        waiting = []
+                    self._admit(candidate)
+                    waiting.append(candidate)
                 if self._mined[commit.id].is_settled:
                     yield self._mined[commit.id]
                 if len(waiting) >= 4 * self.options.concurrency:
@@ -142,10 +147,11 @@ class Miner:
         """Raises PassedOver for what can be told without running anything."""
         parts, base = self._split(commit), commit.parents[0]
         message = statements.message_of([commit, *self._branch(commit)])
-        fingerprint = parts.fingerprint
-        for other in self._mined.values():
-            if other.fingerprint == fingerprint and other.commit != commit.id and not other.is_passed_over:
-                raise PassedOver("repeat", f"{other.commit[:12]} has the same fix.")
+        for earlier, patch in self.history.changes_to({p for each in parts.code for p in each.paths}, base):
+            if parts.undoes(patch):
+                raise PassedOver(
+                    "leaks", f"It undoes {earlier[:12]}, which the agent can read in git's history."
+                )
         needed = names.needed(parts, partial(self.history.unheard_of, base))
         for path in list(filter(CHANGELOG.search, self.history.paths(base)))[:_MOST_CHANGELOGS]:
             if line := statements.quoted(parts.before(path), parts, needed):
@@ -168,8 +174,15 @@ class Miner:
             "commit": commit.id,
             "created_at": commit.date,
         }
-        self._note(commit, why="not_checked", task_id=row[ID], fingerprint=fingerprint)
         return Candidate(commit, parts, message, needed, row)
+
+    def _admit(self, candidate: Candidate) -> None:
+        """Unless its fix has given a task already."""
+        fingerprint = candidate.split.fingerprint
+        for other in self._mined.values():
+            if other.fingerprint == fingerprint and not other.why:
+                raise PassedOver("repeat", f"The task of {other.commit[:12]} has the same fix.")
+        self._note(candidate.commit, why="not_checked", task_id=candidate.row[ID], fingerprint=fingerprint)
 
     def _split(self, commit: Commit) -> Split:
         if not commit.parents:

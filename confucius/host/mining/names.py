@@ -25,10 +25,15 @@ def needed(split: Split, unheard_of: Callable[[Collection[str]], set[str]]) -> l
     fix = "\n".join(line for change in split.code for line in change.code)
     words, defined, own = set(_WORD.findall(tests)), set[str](), set[str]()
     for change in split.code:
-        old, new = (set(_definitions(file)) for file in split.versions(change))
+        files, by_keyword = split.versions(change), set[str]()
+        old, new = (set(_definitions(file)) for file in files)
         for function, name in new - old:
             if name in words and (not function or re.search(rf"[(,]\s*{re.escape(name)}=", tests)):
                 defined.add(name)
+                by_keyword.add(function)
+        for function, signature in _changed_signatures(*files):
+            if function not in by_keyword and re.search(rf"\b{re.escape(function)}\(", tests):
+                defined.add(signature)
     for change in diffs.split(split.tests):
         own.update(name for function, name in _definitions(split.versions(change)[1]) if not function)
     # These need no grammar: a member, a call, a keyword, a constant, or part of a string.
@@ -53,6 +58,24 @@ def _definitions(file: File) -> Iterator[tuple[str, str]]:
             parameters = node.child_by_field_name("parameters") if file.language == "python" else None
             for parameter in parameters.named_children if parameters else ():
                 yield name, re.split(r"\W", plain(file.of(parameter)))[0]
+
+
+def _changed_signatures(before: File, after: File) -> Iterator[tuple[str, str]]:
+    """Each function that now takes other arguments, and how it is to be called."""
+    old, new = _signatures(before), _signatures(after)
+    known = {name for name, _ in old}
+    return ((name, text) for (name, form), text in new.items() if name in known and (name, form) not in old)
+
+
+def _signatures(file: File) -> dict[tuple[str, str], str]:
+    """By a function's name, and what its callers depend on. Python's annotations bind no caller."""
+    found = {}
+    for node in within(file.root) if file.root else ():
+        if (name := plain(file.field(node, "name"))) and (listed := node.child_by_field_name("parameters")):
+            each = [plain(file.of(one)) for one in listed.named_children if not one.type.endswith("comment")]
+            text = " ".join(", ".join(each).split())
+            found[name, str(len(each)) if file.language == "python" else text] = f"{name}({text})"
+    return found
 
 
 def _modules(split: Split, tests: str, unheard_of: Callable[[Collection[str]], set[str]]) -> set[str]:

@@ -11,6 +11,7 @@ from confucius.host.grading.roles import Evidence, Roles
 from confucius.host.mining.folder import PassedOver
 from confucius.host.store.task import Grading
 from confucius.host.tasks.formats.own import Own
+from confucius.host.tasks.guest.answer import squeezed
 from confucius.host.testrun.syntax import File, Inline
 
 MOST_FILES, MOST_LINES, MOST_BYTES = 100, 1000, 2_000_000
@@ -41,6 +42,21 @@ class Split:
     def fingerprint(self) -> str:
         """The same for a commit and its cherry-pick."""
         return digest(ascii([(each.paths, each.added, each.removed) for each in self.code]))
+
+    def undoes(self, patch: str) -> bool:
+        """Whether the fix is mostly that patch in reverse, as when it is a revert, or was itself reverted."""
+        ours, theirs = (
+            {
+                (mark, line)
+                for each in changes
+                for mark, lines in zip(marks, (each.added, each.removed), strict=True)
+                for line in filter(None, map(squeezed, lines))
+            }
+            for changes, marks in ((self.code, "+-"), (diffs.split(patch), "-+"))
+        )
+        same, other = (sum(len(line) for _, line in each) for each in (ours & theirs, ours ^ theirs))
+        # Whoever mends a line that the patch added takes it out too. That alone tells nothing.
+        return same > other and (ours <= theirs or any(mark == "+" for mark, _ in ours & theirs))
 
     def versions(self, change: diffs.Change) -> tuple[File, File]:
         before = self.before(change.paths[0])

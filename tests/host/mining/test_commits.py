@@ -121,6 +121,22 @@ def test_the_names_that_tests_need_are_found_even_if_the_word_is_not_new(reposit
     assert statement.endswith("written:\n- `cannot halve the odd`\n- `text`")
 
 
+@pytest.mark.parametrize(
+    ("name", "old", "new", "expected"),
+    [
+        ("a.go", "func now() {}", "func now(\n\tat *Time, // or nil\n) {}", ["now(at *Time)"]),
+        ("a.go", "func now(at int) {}", "func now(at int) { print(at) }", []),
+        ("a.go", "func other() {}", "func other(at int) {}", []),
+        ("a.py", "def now(): pass", "def now(at): pass", ["now(at)"]),
+        ("a.py", "def now(at): pass", "def now(at: int): pass", []),
+    ],
+)
+def test_a_changed_signature_is_given_if_the_tests_call_it(repository, name, old, new, expected):
+    test, top = "tests/" + name.replace(".", "_test."), "package a\n" * name.endswith(".go")
+    files = {name: f"{top}{new}\n", test: plus("x = now(1)\n")}
+    assert mined(repository, files, {name: f"{top}{old}\n", test: f"{top}x = now\n"})[1] == expected
+
+
 def test_a_new_module_is_named_only_if_the_tests_need_its_place(repository):
     files = {
         "calc_kit/rounding.py": "from calc_kit.inner import *\n",
@@ -140,6 +156,23 @@ def test_a_cherry_pick_has_the_fingerprint_of_its_original(tmp_path):
         mined(Repository(tmp_path / str(number)), *case)[0].fingerprint for number, case in enumerate(cases)
     )
     assert first == picked != third
+
+
+@pytest.mark.parametrize(
+    ("earlier", "fix", "expected"),
+    [
+        (swap("a - b", "a * b"), swap("a * b", "a - b"), True),
+        (swap("a - b", "a * b"), swap("a * b", "a + b"), False),
+        (plus("LIMIT = 10\nraise SystemExit(LIMIT)\n"), swap("raise SystemExit(LIMIT)", "X = 1"), False),
+        (plus("raise SystemExit\n"), swap("raise SystemExit\n", ""), True),
+    ],
+)
+def test_a_fix_that_an_earlier_commit_shows_in_reverse_is_known(repository, earlier, fix, expected):
+    repository.commit("First", START)
+    culprit = repository.commit("Earlier", {"calc.py": earlier})
+    parts, _ = mined(repository, FIX | {"calc.py": fix}, {"calc.py": lambda old: "import os\n" + old})
+    changes = open_history(repository.path).changes_to({"calc.py"}, "HEAD~")
+    assert [name for name, patch in changes if parts.undoes(patch)] == [culprit] * expected
 
 
 def test_a_moved_submodule_gives_no_task_and_its_files_are_in_the_copy(repository, tmp_path):
