@@ -114,6 +114,29 @@ def test_each_commit_gets_a_task_or_a_reason_and_a_kill_loses_nothing(project, t
     )
 
 
+def test_a_fix_that_was_taken_back_and_made_again_gives_one_task_the_first(project, tmp_path):
+    """The second time, the history has the answer, though no earlier file is the same as the fixed one."""
+    first = project.commit("add() subtracts its arguments", ADD)
+    project.git("revert", "--no-edit", first)
+    project.commit("Say what it is", {"src/calc.py": plus("\n\nNAME = 'calc'\n")})
+    again = project.commit("add() subtracts once more", ADD)
+    installed(*command(project, "--repeats=1"))
+    found = whys(tmp_path / "out")
+    assert (found[first], found[again]) == ("", "leaks")
+
+
+def test_a_fix_is_a_repeat_only_of_one_that_gave_a_task(project, tmp_path):
+    start, branches = project.git("rev-parse", "HEAD"), {}
+    for name, files in (("one", ADD), ("two", ADD), ("untested", ADD | {TESTS: plus("# To do\n")})):
+        project.git("checkout", "-qb", name, start)
+        branches[name] = project.commit(f"add() subtracts, on the branch {name}", files)
+    project.git("merge", "-q", "--no-edit", "-s", "ours", "one", "two")
+    installed(*command(project, "--repeats=1"))
+    found = whys(tmp_path / "out")
+    assert found[branches["untested"]] == "passes_already"
+    assert {found[branches["one"]], found[branches["two"]]} == {"", "repeat"}
+
+
 def test_nothing_of_the_newest_commit_reaches_a_rollout(project, tmp_path):
     project.commit("add() subtracts its arguments", ADD)
     setup = f"""mkdir -p {SITE}/old && cp src/calc.py {SITE} && cp -r tests {SITE}/old
@@ -168,26 +191,3 @@ def test_a_model_writes_the_statements_and_one_that_leaks_is_left_out(project, t
     [row] = lines(tmp_path / "out/tasks.jsonl")
     assert row["problem_statement"] == "Add halve(), so that halve(8) is 4." and "statements cost" in shown
     assert whys(tmp_path / "out")[leaky] == "leaks"
-
-
-def test_a_fix_that_was_taken_back_and_made_again_gives_one_task_the_first(project, tmp_path):
-    """The second time, the history has the answer, though no earlier file is the same as the fixed one."""
-    first = project.commit("add() subtracts its arguments", ADD)
-    project.git("revert", "--no-edit", first)
-    project.commit("Say what it is", {"src/calc.py": plus("\n\nNAME = 'calc'\n")})
-    again = project.commit("add() subtracts once more", ADD)
-    installed(*command(project, "--repeats=1"))
-    found = whys(tmp_path / "out")
-    assert (found[first], found[again]) == ("", "leaks")
-
-
-def test_a_fix_is_a_repeat_only_of_one_that_gave_a_task(project, tmp_path):
-    start, branches = project.git("rev-parse", "HEAD"), {}
-    for name, files in (("one", ADD), ("two", ADD), ("untested", ADD | {TESTS: plus("# To do\n")})):
-        project.git("checkout", "-qb", name, start)
-        branches[name] = project.commit(f"add() subtracts, on the branch {name}", files)
-    project.git("merge", "-q", "--no-edit", "-s", "ours", "one", "two")
-    installed(*command(project, "--repeats=1"))
-    found = whys(tmp_path / "out")
-    assert found[branches["untested"]] == "passes_already"
-    assert {found[branches["one"]], found[branches["two"]]} == {"", "repeat"}
