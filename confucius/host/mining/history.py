@@ -1,5 +1,6 @@
 """The commits of a user's repository. It is only read, and its uncommitted work counts for nothing."""
 
+import os
 import re
 import shutil
 from collections.abc import Collection, Iterator
@@ -75,6 +76,9 @@ class History(LocalFolder):
         fetch = ("fetch", "-q", "--update-shallow", "--update-head-ok", "--no-write-fetch-head")
         self._read(f"--git-dir={target}/.git", *fetch, self.path.as_uri(), f"{self.head}:refs/heads/main")
         self._in_copy(target, "reset", "-q", "--hard")
+        # tidy.sh looks at what is newer than this file, and BusyBox's find compares whole seconds.
+        begun = (mark := target / ".git/HEAD").stat().st_mtime - 1
+        os.utime(mark, (begun, begun))
         listed = self._read("ls-tree", "-rz", self.head)
         modules = re.findall(r"(?:^|\0)160000 commit \w+\t([^\0]+)", listed)
         for name in self.files() if modules else ():

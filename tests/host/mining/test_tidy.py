@@ -15,7 +15,8 @@ SETUP = r"""mkdir -p /opt/gone/tests /opt/kept node_modules/other
 printf '\0/repo/src/my calc.go\0' >/opt/gone/go-cache; printf '\0rustc\0/repo\0' >/opt/gone/rlib
 printf '\0calc.c\0' >calc; cp 'tests/a b.sh' /opt/gone/tests
 printf '\0/repo/node_modules/other\0calc.cc\0' >/opt/kept/addon; printf '\0calc.c\0' >node_modules/other/addon
-echo /repo >/opt/kept/editable.pth; echo other >'/opt/kept/a b.sh'; cp LICENSE /opt/kept"""
+echo /repo >/opt/kept/editable.pth; echo other >'/opt/kept/a b.sh'; cp LICENSE /opt/kept
+touch -r /.confucius/folder/LICENSE /opt/gone/rlib  # as if made in the second of the copy"""
 
 
 @pytest.mark.container
