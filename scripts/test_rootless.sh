@@ -10,7 +10,7 @@ cd "$(dirname "$0")/.."
 tester=confucius-test
 engines=/opt/confucius-engines
 [ "$(id -u)" = 0 ] && command -v micromamba >/dev/null || {
-    echo "The tests of Apptainer and Podman need root and micromamba. See docs/engines.md to run them by hand." >&2
+    echo "The tests of Apptainer and Podman need root and micromamba. See docs/tested.md to run them by hand." >&2
     [ -z "${CI:-}" ]
     exit
 }

@@ -1,1 +1,1 @@
-"""Checks the training exports against a real model. `docs/training.md` has the command."""
+"""Checks the training exports against a real model. `docs/tested.md` has the command."""

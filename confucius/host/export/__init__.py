@@ -37,7 +37,7 @@ _OF_CALLS = (*_FOR_TRAINING, "atif")
 
 @dataclass(frozen=True)
 class Selection:
-    """Which rollouts to export. `docs/training.md` explains each."""
+    """Which rollouts to export. `confucius export --help` explains each."""
 
     only: Only = ()
     rollout: int | None = None
