@@ -177,7 +177,10 @@ _ANSWERS = [
 def test_whatever_the_server_answers_a_run_ends_within_its_bound(
     tmp_path_factory, answers, endless, provider, settings
 ):
-    """The last few answers repeat for ever. docs/models.md explains the bound."""
+    """The last few answers repeat for ever. docs/models.md gives the bound.
+
+    At worst, one step sends its prompt six times, with 22 requests for summaries in between.
+    """
     steps, tries = settings["max_steps"], settings["retries"] + 2
     bound = (steps * (MOST_OVERFLOWS + 4 + 3 * MOST_OVERFLOWS) + 1) * tries
 

@@ -1,4 +1,7 @@
-"""The search: propose a change to the best so far, keep it if it does better, and test the last one kept."""
+"""The search: propose a change to the best so far, keep it if it does better, and test the last one kept.
+
+The `gepa` library is not used: its scores cannot mark a rollout that a fault lost, and its state is a pickle.
+"""
 
 import logging
 import math
