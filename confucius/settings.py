@@ -29,7 +29,7 @@ class _Default(float):
 
 @dataclass(frozen=True)
 class Settings:
-    """`docs/configuration.md` explains each. For a limit, 0 means none."""
+    """`docs/reference.md` explains each. For a limit, 0 means none."""
 
     # The model
     model: str = ""

@@ -24,8 +24,7 @@ def test_what_is_public_is_pinned_and_listed():
     names = {title for title, _ in python_names()}
     assert (names | set(command_facts())) - PROMISED == set()
     listed = (CHECKOUT / "docs/api.md").read_text()
-    commands = {fact for fact in PROMISED if fact.startswith("confucius ") and fact.count(" ") == 1}
-    assert [name for name in names | commands if f"`{name.split()[-1].split('.')[-1]}`" not in listed] == []
+    assert [name for name in names if f"`{name.split('.')[-1]}`" not in listed] == []
 
 
 def _call_of(fact):

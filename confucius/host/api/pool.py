@@ -54,7 +54,7 @@ class Pool:
     Close it, or use it in `with` or `async with`. Closing cancels the rollouts that are left.
 
     out: the run folder. In one that exists, new rollouts join the old.
-    settings: any of `docs/configuration.md`. A submission's own are laid over them.
+    settings: any of `docs/reference.md`. A submission's own are laid over them.
     starts: the most rollouts that may be starting at once, up to their first model call. 0: no limit.
     reward: your own reward function, or a Python file that defines it. See `docs/rewards.md`.
     options: any of `confucius run`, such as `agent`, `workers`, `memory` and `ray`.

@@ -44,7 +44,7 @@ def roll_out(
     model: `<provider>/<name>`. Only `vllm` and `sglang` give token ids.
     out: the run's folder. Give each training step its own, since one that exists is resumed.
     base_url: the model's server, or several. Each rollout stays on one.
-    settings: any of `docs/configuration.md`, such as `sampling`, `max_steps` and `weights_version`.
+    settings: any of `docs/reference.md`, such as `sampling`, `max_steps` and `weights_version`.
     reward: your own reward function, or a Python file that defines it. See `docs/rewards.md`.
     options: any of `confucius run`, such as `workers` and `memory`.
     """

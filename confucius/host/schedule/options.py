@@ -20,7 +20,7 @@ _CHOICES = {
 
 @dataclass(frozen=True)
 class Options:
-    """`docs/batches.md` explains each."""
+    """`docs/reference.md` explains each."""
 
     rollouts: int = 1
     # 0: as many as the machine has cores.
