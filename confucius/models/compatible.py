@@ -115,6 +115,11 @@ class Ollama(Compatible):
         if not self._length:
             self._ask_length()
             self._check_fit(request, history)
+        if not (self._length or self.settings.context_limit):
+            raise SetupError(
+                f"Ollama does not say how long a prompt {self.model} takes, and would cut a longer one silently. "
+                "Upgrade Ollama, or set context_limit below its OLLAMA_CONTEXT_LENGTH."
+            )
         return reply
 
     def _ask_length(self) -> None:

@@ -176,6 +176,14 @@ def test_ollama_is_not_left_to_drop_the_start_of_a_prompt():
     assert len(server.requests) == 2
 
 
+def test_an_ollama_that_does_not_tell_its_length_needs_a_context_limit():
+    with serve("ollama", lambda seen: "ls") as server:
+        server.tells_length = False
+        with pytest.raises(SetupError, match="set context_limit"):
+            Conversation(server.connect()).step()
+        assert Conversation(server.connect(context_limit=3000)).step().calls
+
+
 def test_openrouter_gives_its_own_cost_and_window():
     with serve("openrouter", window=200_000) as server:
         chat = Conversation(server.connect())

@@ -112,6 +112,7 @@ class Ollama(Chat):
     provider, model = "ollama", "coder"
     reasoning_field = "reasoning"
     truncates_at = None
+    tells_length = True
 
     def listing(self):
         return {"data": [{"id": f"{self.model}:latest", "owned_by": "library"}]}
@@ -119,8 +120,8 @@ class Ollama(Chat):
     def page(self, path):
         if path != "/api/ps":
             return super().page(path)
-        loaded = [{"name": f"{self.model}:latest", "context_length": self.truncates_at}]
-        return {"models": loaded if self.requests and self.truncates_at else []}
+        loaded = [{"name": f"{self.model}:latest", "context_length": self.truncates_at or self.window}]
+        return {"models": loaded if self.requests and self.tells_length else []}
 
     def overflow(self, tokens):
         text = f"prompt too long; exceeded max context length by {tokens - self.window} tokens"
