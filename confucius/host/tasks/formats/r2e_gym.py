@@ -80,6 +80,11 @@ class R2EGym(listed.ListedTests):
         start = TaskStart(setup=_DROP_BYTECODE + _DROP_RELEASES, hide=_HIDDEN, only_tidies=True)
         return replace(task, env=environment, secret_id=True, start=start)  # the id has the fix's commit
 
+    def objection(self, task: Task, result: TrialResult) -> str:
+        expected = task.grading.other_tests
+        mended = [name for name in expected if name and result.tests.get(name) == "PASSED"]
+        return f"{mended[0]} passed, and the dataset expects {expected[mended[0]]}." if mended else ""
+
     def test(self, trial: Trial, patch: str) -> TrialResult:
         # The agent saw no such file, and may have made one.
         trial.set_up("test -d /r2e_tests && mv run_tests.sh /root/", "find /r2e_tests and run_tests.sh")
@@ -93,7 +98,9 @@ def judged(task: Task, log: str) -> TrialResult:
     parsed = listed.parse(log, _parser, Path(grading.folder))
     tests, expected = parsed.tests, dict.fromkeys(grading.fail_to_pass, "PASSED") | grading.other_tests
     # A line with no test's name, such as a file's ERROR, counts only towards the number of entries.
-    failing = [name for name in expected | tests if name and tests.get(name) != expected.get(name)]
+    differing = (name for name in expected | tests if name and tests.get(name) != expected.get(name))
+    # To mend a test that is expected to fail is no fault of the patch's. That is an `objection`.
+    failing = [name for name in differing if not (name in expected and tests.get(name) == "PASSED")]
     failing = failing or ([] if len(tests) == len(expected) else ["a whole file of tests"])
     result = listed.verdict(grading, log, parsed, failing)
     if result.reason == "tests_failed":
@@ -102,7 +109,10 @@ def judged(task: Task, log: str) -> TrialResult:
         return replace(result, detail=detail if got != wanted else result.detail)
     # The parser takes any line that holds the word PASSED for a pass, even in a failure's message.
     claimed = re.findall(r"^(XFAIL|FAILED|ERROR) \S*?::(.*?) - .*PASSED", log, re.M)
-    return replace(result, tests={**result.tests, **{name.replace("::", "."): was for was, name in claimed}})
+    real = {name.replace("::", "."): was for was, name in claimed}
+    return replace(
+        result, tests=result.tests | {name: real[name] for name in real.keys() - grading.other_tests}
+    )
 
 
 def _statement(row: Row) -> str:

@@ -106,6 +106,17 @@ def test_a_fix_that_makes_one_more_test_pass_earns_one_though_swe_rebench_v2_rej
     assert (result.reward, result.resolved) == (1, False) and "test_double passed too" in result.disagreement
 
 
+@pytest.mark.release
+def test_a_fix_that_mends_a_test_that_r2e_gym_expects_to_fail_earns_one(tmp_path):
+    expected = '{"test_kept_secret": "PASSED", "test_broken": "ERROR", "test_more": "FAILED"}'
+    more = "printf '\\n\\ndef test_more():\\n    assert calc.double(0) == 1\\n' >>/r2e_tests/test_1.py"
+    image = images.derive(datasets.row("r2e-gym")["image"], run=more, name="r2e-more")
+    task = load(tmp_path, "r2e-gym", image=image, expected_output_json=expected)
+    result = grade(task, diff("calc.py", FIXED.replace("2 * a", "2 * a or 1")))
+    assert (result.reward, result.resolved) == (1, False) and "test_more passed" in result.disagreement
+    assert grade(task, FIX).resolved
+
+
 def test_hidden_tests_that_do_not_apply_are_no_zero(tmp_path):
     task = load(tmp_path, "swe-rebench", test_patch=diff("tests/test_calc.py", "new\n", "not its text\n"))
     with pytest.raises(SetupError, match="failed to apply its test_patch"):
