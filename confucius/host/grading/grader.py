@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path, PurePosixPath
 from typing import Unpack
 
@@ -128,8 +128,11 @@ class _Grader:
         if (official := self.reference.made_now) and not extras and is_the_answer(patch, self.runs):
             self.runs.save("official", official.output)
         else:
-            official = self.official(patch, hook, roles.looks())
-            official = self.reference.once_started(official, lambda: self.official(patch, hook, ()))
+            official, again = (
+                self.official(patch, hook, roles.looks()),
+                partial(self.official, patch, hook, ()),
+            )
+            official = self.reference.once_started(self.reference.in_time(official, again), again)
         self.evidence.collected.update(official.witnessed.collected)
         for work in (
             extras,
@@ -286,7 +289,8 @@ class _Grader:
             return official, official.result
         run = Run(TrialResult("empty_patch"))
         if source or has_more:
-            run = runs.strictly(source, official.online, "strict", hook)
+            strictly = partial(runs.strictly, source, official.online, "strict", hook)
+            run = self.reference.in_time(strictly(), strictly) if official.passed else strictly()
         if source and run.passed != official.passed and official.result.reason in _FINISHED:
             again = runs.strictly(source, run.online), runs.officially(patch, official.online)
             if [each.passed for each in again] != [run.passed, official.passed]:

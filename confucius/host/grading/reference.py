@@ -5,6 +5,7 @@ import json
 import os
 import secrets
 import tempfile
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -25,6 +26,8 @@ from confucius.host.threads import cached_property
 from confucius.versions import __version__
 
 _KEPT_OUTPUT = 200_000
+# A passing load can make tests this many times slower. A patch that needs still longer is not tried again.
+_MOST_SLOWED = 10
 _PROCESS = secrets.token_hex(8)
 
 
@@ -90,6 +93,18 @@ class Reference:
                 "See grading/reference.log, and check the network."
             )
         return again()
+
+    def in_time(self, run: Run, again: Callable[[], Run]) -> Run:
+        """A timeout is the patch's doing only if the machine is quick enough now for the task's own answer."""
+        if run.result.reason != "timeout" or self.run.result.reason == "timeout":
+            return run
+        began = time.monotonic()
+        if self.runs.gold(self.run.online).result.reason == "timeout":
+            raise InfrastructureError(
+                f"The machine is too busy: the tests of {self.task.id} now run out of time without this patch too. "
+                "Use fewer --workers, or raise --grade-timeout."
+            )
+        return again() if (time.monotonic() - began) * _MOST_SLOWED > self.runs.timeout else run
 
     @cached_property
     def baseline(self) -> Run:

@@ -269,6 +269,27 @@ def test_what_a_patch_causes_scores_zero(load, patch, options, reason):
     assert verdicts(grade(task, patch, **options)) == (False, 0, reason)
 
 
+@pytest.mark.release
+def test_a_timeout_of_a_busy_machine_is_no_zero(load, monkeypatch):
+    task, real, busy = load(own_row(test_command="sh run_tests.sh", patch=FIX_PATCH)), Trial.run_tests, []
+
+    def slowed(trial, script, *arguments, **named):
+        if busy and busy.pop(0):
+            script = f"sleep 60; {script}"
+        elif busy:
+            script = f"sleep 0.5; {script}"
+        return real(trial, script, *arguments, **named)
+
+    monkeypatch.setattr(Trial, "run_tests", slowed)
+    right = diff("calc.py", FIXED_SOURCE + "# Mine.\n")
+    assert grade(task, right, timeout=5).reward == 1
+    busy += [True, True]
+    with pytest.raises(InfrastructureError, match="too busy"):
+        grade(task, right, timeout=5)
+    busy += [True, False, False]
+    assert grade(task, right, timeout=5).reward == 1
+
+
 def test_the_log_is_bounded(load, pytest_row, tmp_path, monkeypatch):
     monkeypatch.setattr("confucius.host.testrun.trial.LOG_LIMIT", 10_000)
     result = grade(load(pytest_row), diff("calc.py", SOURCE + "print('x' * 10**6)\n1 / 0\n"), logs=tmp_path)
