@@ -1,5 +1,6 @@
 """Loading a reward function, naming it, and checking what it answers."""
 
+import ast
 import hashlib
 import inspect
 import sys
@@ -50,7 +51,10 @@ def reward_from(given: GivenReward) -> Reward | None:
                 f"Cannot read {path}: {error.strerror}. Name a Python file that defines `reward`."
             ) from None
         # The file may be renamed, and an editor may change its line ends or add a byte order mark.
-        identity = _identity("reward", source.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n"))
+        sources = (source, *map(Path.read_bytes, sorted(_imported_beside(path, path.parent, set()))))
+        identity = _identity(
+            "reward", b"\0".join(each.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n") for each in sources)
+        )
         return Reward(_checked(_defined_in(path, source, identity), f"`reward` in {path}"), identity, True)
     inner = given.func if isinstance(given, partial) else given
     named = inner if inspect.isroutine(inner) else type(inner)
@@ -99,6 +103,19 @@ def _number(value: object, said: str) -> float:
 
 def _identity(name: str, source: bytes) -> str:
     return f"{name}@{hashlib.sha256(source).hexdigest()[:12]}"
+
+
+def _imported_beside(file: Path, folder: Path, found: set[Path]) -> set[Path]:
+    """Adds the folder's own modules and packages that the file imports, and those that they do."""
+    with suppress(SyntaxError, ValueError):  # loading it will say so
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            names = [each.name for each in node.names] if isinstance(node, ast.Import) else []
+            names += [node.module] if isinstance(node, ast.ImportFrom) and node.module else []
+            for top in {name.partition(".")[0] for name in names} - {"confucius"}:
+                for own in {*folder.glob(f"{top}.py"), *folder.glob(f"{top}/**/*.py")} - found:
+                    found.add(own)
+                    _imported_beside(own, folder, found)
+    return found
 
 
 def _defined_in(path: Path, source: bytes, identity: str) -> object:

@@ -239,6 +239,18 @@ def test_a_run_never_mixes_functions_and_can_be_given_another(tmp_path, ran):
     assert [each["reward"] for each in kept if each["task_id"] == "right"] == [1, 0.5] and len(ran) == 2
 
 
+def test_a_change_to_a_module_that_the_file_imports_is_noticed(tmp_path):
+    (tmp_path / "our_terms").mkdir()
+    (tmp_path / "our_terms/scale.py").write_text("from our_base import ONE\n")
+    (tmp_path / "our_base.py").write_text("ONE = 1\n")
+    (tmp_path / "scaled.py").write_text("import our_terms.scale\nreward = lambda r: our_terms.scale.ONE\n")
+    run("--reward", "scaled.py")
+    (tmp_path / "unrelated.py").write_text("ONE = 3\n")
+    assert "2 of 2 rollouts are done" in run("--reward", "scaled.py").stdout
+    (tmp_path / "our_base.py").write_text("ONE = 2\n")
+    assert "confucius reward run FILE.py" in run("--reward", "scaled.py").stderr
+
+
 def test_working_rewards_out_again_leaves_no_old_one_where_the_function_fails(tmp_path):
     run("--reward", "less.py")
     (tmp_path / "helper_of_half.py").write_text("TWO = 2\n")
