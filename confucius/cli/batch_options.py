@@ -24,7 +24,10 @@ _FLAGS = {
         ),
     },
     help.CONTAINERS: {
-        "network": ("--network", "Give the agent's container the network. The keys still stay outside."),
+        "network": (
+            "--network",
+            "Give the agent the network, whatever its task says. The keys still stay outside.",
+        ),
         "history": (
             "earlier|none|all",
             "The git history that the agent gets. By default what the task asks for, else earlier, or none after a setup.",

@@ -13,7 +13,7 @@ from confucius.settings import MAY_CHANGE
 def resume(rollout: RolloutArgument, options: Options, flags: SettingFlags) -> None:
     """Go on from a killed rollout's last whole step, in a new container.
 
-    Running processes, files outside the repository and files that git ignores are not restored.
+    Running processes, files outside the repository, build output and installed dependencies are not restored.
 
     Examples:
         confucius resume runs/a/sympy__sympy-20590
@@ -40,7 +40,7 @@ def fork(
 ) -> None:
     """Start branches from a step of a rollout, perhaps with another model or a hint.
 
-    Running processes, files outside the repository and files that git ignores are not restored.
+    Running processes, files outside the repository, build output and installed dependencies are not restored.
     The branches join the rollout's run, and stay out of its scores.
 
     Examples:

@@ -24,7 +24,7 @@ TasksArgument = Annotated[
     str,
     typer.Argument(
         metavar="TASKS",
-        help="lite, verified, multilingual, pro or pro-v1; a file of rows; or a folder of Harbor tasks.",
+        help="A dataset, such as verified, pro, swe-smith or hf:OWNER/NAME; a file of rows; or a folder of Harbor tasks.",
     ),
 ]
 DryRunOption = Annotated[
@@ -50,7 +50,7 @@ _HELP = {
         "retries": "How often a model call is tried again after a fault, such as a rate limit.",
         "stall_timeout": "SECONDS: A model call that is silent for this long is tried again.",
         "ca_file": "FILE: A further certificate authority to trust for the model's server.",
-        "for_training": "Have vLLM or SGLang sample with neutral values, in place of the model's defaults.",
+        "for_training": "Have vLLM or SGLang sample with neutral values, and require token ids. A pool turns it on.",
         "weights_version": "LABEL: A name for the model's current weights, stored with each reply's token ids.",
         "tokenizer": "NAME: Send vLLM or SGLang token ids made with this tokenizer, for one training row a rollout.",
         "call_format": "NAME: With --tokenizer, how the model writes a tool call, such as hermes or qwen3.5.",
