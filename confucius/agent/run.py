@@ -28,6 +28,7 @@ EXIT_SETUP, EXIT_RETRY = 1, 75
 HURRIED, PATIENT = 3.0, 300.0
 # How often one step's prompt may be refused as too long. Each time cuts the history to a fraction.
 MOST_OVERFLOWS = 6
+UNPRICED = "The model's price is unknown, so max_cost cannot hold. Set `prices`."
 
 
 class Run:
@@ -139,9 +140,7 @@ class Run:
         reply = self._complete()
         self.await_record()
         if reply.cost is None and not self.history.unpriced and self.settings.max_cost:
-            self.emit(
-                Notice("The model's price is unknown, so max_cost cannot hold. Set `prices`.", "warning")
-            )
+            self.emit(Notice(UNPRICED, "warning"))
         self.emit(reply)
         return reply
 

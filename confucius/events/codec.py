@@ -57,10 +57,7 @@ def is_shallow(value: Any, levels: int) -> bool:
 def _plain(value: object) -> Json:
     if not isinstance(value, Event):
         return vars(value)
-    data = {"type": type(value).__name__.lower(), **vars(value)}
-    if data.get("pictures") == []:  # release 0.2.0 takes a field that it does not know for damage
-        del data["pictures"]
-    return data
+    return {"type": type(value).__name__.lower(), **vars(value)}
 
 
 _ENCODER = json.JSONEncoder(default=_plain, separators=(",", ":"))

@@ -43,4 +43,4 @@ class TokenChain:
             )
             shared = next(differing, len(prompt))
         last[shared:] = prompt[shared:] + tokens.sampled
-        return replace(tokens, prompt=prompt[shared:], shared=shared, routed_experts=None)
+        return replace(tokens, prompt=prompt[shared:], shared=shared, routed_experts=None, sampling=None)

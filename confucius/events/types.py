@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 Json = dict[str, Any]
 
-LOG_VERSION = 1
+LOG_VERSION = 2
 # The tool whose call ends a run.
 GIVE_UP = "give_up"
 
@@ -61,8 +61,9 @@ class Tokens:
     weights: str | None = None
     # In a log, `prompt` leaves out this many leading ids of the previous call's prompt + sampled ids.
     shared: int = 0
-    # Of a mixture of experts, as base64. Only the gateway's record keeps it.
+    # Only the gateway's record keeps these: a mixture of experts' choices, as base64, and the values that were sent.
     routed_experts: str | None = None
+    sampling: Json | None = None
 
 
 @dataclass(frozen=True)

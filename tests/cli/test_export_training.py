@@ -13,7 +13,7 @@ from confucius.host.agents.team.stored import TeamLog
 from confucius.host.export import export
 from confucius.host.export.rl import write_rl
 from confucius.host.gateway.callers import EPISODE
-from confucius.host.gateway.sampling import NEUTRAL, stated
+from confucius.host.gateway.sampling import NEUTRAL
 from confucius.host.store.rollout import RolloutFolder
 from tests.support.conversation import SYSTEM, TOOLS
 from tests.support.records import Recording, exported, read_rows
@@ -94,7 +94,7 @@ def test_the_export_says_how_many_rows_were_left_to_the_servers_defaults(tmp_pat
         with Recording(path, [TASK]) as calls:
             for prompt, sent in enumerate([NEUTRAL | {"seed": 2**31 - 1, "top_k": 20.0}, {"top_p": 0.9}]):
                 made = reply("", [prompt], [3])
-                calls.step(replace(made, tokens=stated(made.tokens, sent)), Message("Go on."))
+                calls.step(replace(made, tokens=replace(made.tokens, sampling=sent)), Message("Go on."))
 
     run = run_of(tmp_path, write=write)
     write_rl(run, run.results(), out := tmp_path / "rows.parquet")

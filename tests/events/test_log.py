@@ -86,7 +86,7 @@ def test_a_field_of_the_wrong_type_is_damage(path, line):
 
 
 def test_a_newer_format_asks_for_an_upgrade(path):
-    path.write_bytes(path.read_bytes().replace(b'"version":1', b'"version":2'))
+    path.write_bytes(path.read_bytes().replace(b'"version":2', b'"version":3'))
     with pytest.raises(SetupError, match="Upgrade"):
         list(read_events(path))
 

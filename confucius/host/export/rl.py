@@ -12,7 +12,7 @@ from confucius.events.types import Json, Tokens
 from confucius.host.export.calls import conversations, group, policy_calls, shared_columns
 from confucius.host.export.tables import ROW_VERSION, write_rows
 from confucius.host.gateway.record import Call
-from confucius.host.gateway.sampling import NEUTRAL, StatedTokens
+from confucius.host.gateway.sampling import NEUTRAL
 from confucius.host.gateway.tokens import experts
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import RunFolder
@@ -165,7 +165,7 @@ def no_ids(what: str, model: str) -> SetupError:
 
 
 def _distribution(tokens: Tokens) -> Json:
-    sent = tokens.sampling if isinstance(tokens, StatedTokens) else {}
+    sent = tokens.sampling or {}
     values = {name: kind(sent[name]) for name, kind in _VALUES.items() if is_number(sent.get(name))}
     other = {name: value for name, value in sent.items() if name not in values}
     rest = {

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import IO
 
-from confucius.agent.run import ending
+from confucius.agent.run import UNPRICED, ending
 from confucius.errors import InfrastructureError, LimitReached, SetupError
 from confucius.events.types import End, Event, Notice, Reply
 from confucius.host.gateway.connections import Connection, Received, demultiplex
@@ -45,7 +45,6 @@ class Front:
         self._heard = self._exited = self._told_end = self._warned = False
         # Held while events are sent too, so that the log has them in order.
         self._lock = threading.RLock()
-        session.record.allow_conversations()
         session.on_retry = lambda text: self._tell([Notice(text, "retry")])
 
     @property
@@ -163,7 +162,7 @@ class Front:
         if self._warned or reply.cost is not None or not self._session.settings.max_cost:
             return []
         self._warned = True
-        return [Notice("The model's price is unknown, so max_cost cannot hold. Set `prices`.", "warning")]
+        return [Notice(UNPRICED, "warning")]
 
     def _conclude(self, status: int, said: str) -> None:
         with self._lock:

@@ -221,7 +221,7 @@ class Session:
         self.steered = False
         self.clock, self._shared_clock = RolloutClock(gateway.now), gateway.shared_clock(settings)
         self._gateway, self._on_call = gateway, on_call
-        self.record = RecordWriter(record, model.name)
+        self._record = RecordWriter(record, model.name)
         self._requests, self._under_way = 0, set[int]()
         # Where the gateway reads the calls itself, the server is not to blame for a broken one.
         self._tools = ToolSupport("" if settings.tokenizer else model.name, gateway.servers_that_call)
@@ -240,7 +240,7 @@ class Session:
             self._closed = True
             for conversation in self._conversations.values():
                 conversation.cancel.cancel()  # which also abandons a call under way
-            self.record.close()
+            self._record.close()
         self._steps.put(None)
 
     def begin_step(self, statement: str, timeout: float) -> None:
@@ -383,7 +383,7 @@ class Session:
                 raise InfrastructureError("The rollout ended before the model answered.")
             self.totals = self.totals.plus(request.purpose, reply, slip=call.slipped)
             self._count_tokens(call, own)
-            turn = self.record.append(request, reply, call.conversation)
+            turn = self._record.append(request, reply, call.conversation)
             if self._on_call:
                 self._on_call(call)
             if request.purpose == "step":

@@ -3,7 +3,7 @@
 One JSON object a line: a header, then one line for each answered call, holding what changed in the request
 and the reply. So the file grows linearly with the run.
 
-In version 2, calls belong to conversations, and the changes are from the last call of the same `conversation`.
+Since version 2, calls belong to conversations, and the changes are from the last call of the same `conversation`.
 The first call of one starts `from` another's, and may let the reader `forget` a third.
 """
 
@@ -18,9 +18,8 @@ from confucius.errors import SetupError
 from confucius.events.codec import decode, dumps
 from confucius.events.mistakes import slip_of
 from confucius.events.tokens import TokenChain
-from confucius.events.types import Json, Reply, Tokens, Usage
+from confucius.events.types import Json, Reply, Usage
 from confucius.host.gateway.decoder import RequestDecoder, without_tokens
-from confucius.host.gateway.sampling import stated
 from confucius.models.base import Request
 from confucius.models.gateway import RequestEncoder
 from confucius.versions import check_version
@@ -80,13 +79,7 @@ class RecordWriter:
         self._file = path.open("wb")
         # The least recently used comes first.
         self._conversations = {0: (RequestEncoder(), TokenChain())}
-        self._header = {"format": "confucius.gateway", "version": 1, "model": model}
-        self._write(self._header)
-
-    def allow_conversations(self) -> None:
-        """Before the first call. Without it the record stays at the version that every release reads."""
-        self._file.seek(0)
-        self._write(self._header | {"version": RECORD_VERSION})
+        self._write({"format": "confucius.gateway", "version": RECORD_VERSION, "model": model})
 
     def append(self, request: Request, reply: Reply, conversation: int = 0) -> Reply:
         """Stores the call, and returns the reply as later requests will hold it."""
@@ -95,12 +88,9 @@ class RecordWriter:
             line |= self._begin(conversation, request)
         encoder, chain = self._conversations[conversation] = self._conversations.pop(conversation)
         line |= {**encoder.changes(request), "reply": reply}
-        if reply.tokens:
-            packed: Json = vars(chain.pack(reply.tokens)) | {"routed_experts": reply.tokens.routed_experts}
-            # Beside the reply, since release 0.2.0 takes a reply with a new field for damage.
-            if (sampling := packed.pop("sampling", None)) is not None:
-                line["sampling"] = sampling
-            line["reply"] = replace(reply, tokens=Tokens(**packed))
+        if tokens := reply.tokens:
+            packed = chain.pack(tokens)
+            line["reply"] = replace(reply, tokens=replace(tokens, prompt=packed.prompt, shared=packed.shared))
         self._write(line)
         encoder.advance(request, turn := without_tokens(reply))
         return turn
@@ -145,10 +135,7 @@ def read_calls(path: Path) -> Iterator[Call]:
             request, reply = decoder.apply(line), _reply(line)
             decoder.add(without_tokens(reply))
             if reply.tokens:
-                tokens = chain.unpack(reply.tokens)
-                reply = replace(
-                    reply, tokens=stated(tokens, dict(line["sampling"])) if "sampling" in line else tokens
-                )
+                reply = replace(reply, tokens=chain.unpack(reply.tokens))
         yield Call(request, reply, conversation)
 
 

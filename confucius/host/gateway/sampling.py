@@ -1,12 +1,12 @@
 """The sampling values of each call, so that a training row can state the distribution that it came from."""
 
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from hashlib import sha256
 from itertools import count
 from pathlib import Path
 
-from confucius.events.types import Json, Tokens
+from confucius.events.types import Json
 from confucius.models.base import Request
 from confucius.settings import Settings
 
@@ -22,17 +22,6 @@ NEUTRAL = {
     "presence_penalty": 0.0,
     "frequency_penalty": 0.0,
 }
-
-
-@dataclass(frozen=True)
-class StatedTokens(Tokens):
-    """With the values that the call was sent. Only the gateway's record keeps them."""
-
-    sampling: Json = field(default_factory=dict)
-
-
-def stated(tokens: Tokens, sampling: Json) -> StatedTokens:
-    return StatedTokens(**vars(tokens), sampling=sampling)
 
 
 def with_own_seed(settings: Settings, record: Path | None) -> Settings:

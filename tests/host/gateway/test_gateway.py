@@ -105,7 +105,7 @@ def test_a_record_cut_anywhere_opens_and_a_damaged_one_is_named(tmp_path):
     path.write_bytes(whole.replace(b'"keep":2', b'"keep":9'))
     with pytest.raises(SetupError, match="line 3: the record is damaged"):
         list(read_calls(path))
-    path.write_bytes(whole.replace(b'"version":1', b'"version":3'))
+    path.write_bytes(whole.replace(b'"version":2', b'"version":3'))
     with pytest.raises(SetupError, match="Upgrade"):
         list(read_calls(path))
 

@@ -180,8 +180,7 @@ def test_results_follow_their_reply_in_its_order_and_no_id_comes_twice():
     assert again.calls[0].id == answer.call_id != "a"
 
 
-def test_pictures_are_stored_only_where_there_are_some():
-    assert "pictures" not in dumps([Message("x"), Result("a", "bash", "x")])
+def test_pictures_are_stored():
     assert decode(json.loads(dumps(message := Message("x", "system", [URL])))) == message
 
 

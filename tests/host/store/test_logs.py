@@ -96,7 +96,7 @@ def test_only_a_regular_file_is_a_log(log, make):
 
 
 def test_a_later_format_is_not_guessed_at(log):
-    log.write_text(json.dumps({"type": "start", "version": 2}) + "\n" + logs.as_lines([Reply("new")]))
+    log.write_text(json.dumps({"type": "start", "version": 3}) + "\n" + logs.as_lines([Reply("new")]))
     transcript = read_transcript(log.parents[3])
     assert len(transcript["steps"]) == 1 and "Upgrade" in transcript["problems"][0]
 

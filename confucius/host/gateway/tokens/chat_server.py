@@ -7,7 +7,7 @@ from dataclasses import replace
 from confucius.cancellation import Cancellation
 from confucius.errors import SetupError
 from confucius.events.types import Json, Reply
-from confucius.host.gateway.sampling import NO_IDS, Draws, stated
+from confucius.host.gateway.sampling import NO_IDS, Draws
 from confucius.host.gateway.tokens.experts import Routing
 from confucius.models.base import OnText, Request
 from confucius.models.failures import Rejected
@@ -64,7 +64,7 @@ class ChatServer(SelfHosted):
             return reply
         self._gave_ids = True
         routing = self._routing.newest(self.name, tokens.routed_experts, tokens.prompt, tokens.sampled)
-        return replace(reply, tokens=stated(replace(tokens, routed_experts=routing), sampling))
+        return replace(reply, tokens=replace(tokens, routed_experts=routing, sampling=sampling))
 
     def no_ids(self, fix: str) -> SetupError:
         return SetupError(

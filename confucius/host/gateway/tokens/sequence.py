@@ -10,7 +10,7 @@ from confucius.errors import LimitReached, SetupError
 from confucius.events.codec import is_shallow
 from confucius.events.tokens import joined_versions
 from confucius.events.types import Json, Message, Reply, Result, Tokens, ToolCall, Turn, Usage
-from confucius.host.gateway.sampling import Draws, stated
+from confucius.host.gateway.sampling import Draws
 from confucius.host.gateway.tokens.calls.written import WrittenCall
 from confucius.host.gateway.tokens.chat_format import ChatFormat
 from confucius.host.gateway.tokens.experts import Routing
@@ -123,8 +123,8 @@ class TokenSequence:
             self._last = replace(request, turns=[*request.turns, reply])
         versions = sampled.weights if isinstance(sampled.weights, list | tuple) else [sampled.weights]
         temperature = temperature_of(prompt.sampling)
-        tokens = Tokens(asked, ids, logprobs, temperature, joined_versions(versions), routed_experts=routing)
-        return replace(reply, tokens=stated(tokens, prompt.sampling))
+        tokens = Tokens(asked, ids, logprobs, temperature, joined_versions(versions))
+        return replace(reply, tokens=replace(tokens, routed_experts=routing, sampling=prompt.sampling))
 
     def _render(self, messages: list[Json], request: Request) -> list[int]:
         try:

@@ -6,7 +6,6 @@ from dataclasses import replace
 import pytest
 
 from confucius.errors import SetupError
-from confucius.events.codec import decode
 from confucius.events.types import Message, Result
 from confucius.host.export.rl import rl_rows
 from confucius.host.gateway.gateway import Gateway
@@ -132,16 +131,6 @@ def test_a_scoring_run_keeps_the_servers_defaults_unless_it_sends_ids(rig):
         (0.9, not rig.tokens, not rig.tokens)
     }
     assert all(rig.salts()) if rig.tokens else not any(rig.salts())
-
-
-@pytest.mark.parametrize("way", ["vllm chat"])
-def test_a_recorded_reply_has_no_field_that_an_older_reader_would_take_for_damage(rig):
-    rig.play()
-    line = json.loads(rig.record.read_text().splitlines()[1])
-    known = {"prompt", "sampled", "logprobs", "temperature", "weights", "shared", "routed_experts"}
-    assert (
-        line["reply"]["tokens"].keys() == known and decode(line["reply"]) and line["sampling"]["top_k"] == -1
-    )
 
 
 @every_way
