@@ -177,6 +177,14 @@ def test_the_image_knows_a_working_directory_that_the_dockerfile_does_not_spell_
     assert harbor(tmp_path, {"environment/Dockerfile": f"FROM a\n{lines}\n"}).repo_path == WORKDIR
 
 
+def test_a_ready_image_keeps_its_working_directory_whatever_the_unused_dockerfile_says(tmp_path):
+    files = {
+        "environment/Dockerfile": "FROM a\nWORKDIR /app\n",
+        "task.toml": "[environment]\ndocker_image = 'b'",
+    }
+    assert harbor(tmp_path, files).repo_path == WORKDIR
+
+
 @pytest.mark.parametrize(
     ("config", "line", "need"),
     [

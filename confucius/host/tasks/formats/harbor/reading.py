@@ -81,7 +81,9 @@ def read_task(folder: Path, gradable: bool = True) -> Task:
     if _pro_repo(name) or "swe-bench_pro-v2" in image:  # Pro V2 grades a patch, by rules of its own
         require_tests(folder / "tests", gradable)
         return task
-    task = as_harbor_runs_it(task, config, dockerfile, network=not is_offline(agent, offline))
+    task = as_harbor_runs_it(
+        task, config, "" if image else dockerfile, network=not is_offline(agent, offline)
+    )
     return with_phases(with_compose_file(task, environment), config, gradable)
 
 

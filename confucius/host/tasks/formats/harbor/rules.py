@@ -27,7 +27,7 @@ SHELL = '"$(command -v bash || echo sh)"'
 
 
 def as_harbor_runs_it(task: Task, config: dict[str, Any], dockerfile: str, network: bool) -> Task:
-    """`network` is the agent's."""
+    """`dockerfile` is empty unless it makes the task's image. `network` is the agent's."""
     folder, environment = Path(task.grading.folder), config.get("environment", {})
     _refuse(folder, config)
     workdir = environment.get("workdir") or ""
