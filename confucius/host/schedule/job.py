@@ -54,8 +54,10 @@ class Job:
     settings: Settings
     agent: Agent
     work: Attempt | Regrade
-    # What the task's image was when the run first used it.
-    image: PinnedImage | None = None
+    # What the names of the task's images stood for when the run first used them.
+    pins: Mapping[str, PinnedImage] = field(default_factory=dict)
+    # Those that it runs in, once a worker knows. The task's own is the first.
+    images: tuple[PinnedImage, ...] = ()
     # The launcher's variables that the user named.
     host_values: Mapping[str, str] = field(default_factory=dict, repr=False)
     # Whether the run has a reward function, so that a grade alone gives no reward.
@@ -90,8 +92,9 @@ class Job:
             "cost": 0.0,
             "attempts": attempt.attempts + 1,
             "notes": self.settings.notes,
-            "image_id": self.image.id if self.image else "",
-            "image_digest": self.image.digest if self.image else "",
+            "image_id": self.images[0].id if self.images else "",
+            "image_digest": self.images[0].digest if self.images else "",
+            "other_images": self.images[1:],
         }
         return RolloutResult(self.task.id, self.rollout.number, status, reason, detail, **{**known, **more})
 

@@ -7,12 +7,13 @@ from confucius.errors import SetupError
 from confucius.host.engines import Engine
 from confucius.host.schedule.job import Job
 from confucius.host.store.images import PINS, PinnedImage
+from confucius.host.store.task import Task
 
 log = logging.getLogger(__name__)
 
 
 class Pins:
-    """One machine's. A job brings its run's pin, and until there is one, the first sight here counts."""
+    """One machine's. A job brings its run's pins, and until there is one, the first sight here counts."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -20,13 +21,20 @@ class Pins:
         self._warned: set[str] = set()
 
     def hold(self, job: Job) -> Job:
-        """The job, on its pinned image. Raises SetupError if that is gone."""
-        name, found = job.task.image, self._engine.required(job.task.image)
+        """The job, on its pinned images. Raises SetupError if one is gone."""
+        held = [self._held(each, job.pins.get(each.image)) for each in job.task.by_image()]
+        moved = {pin.name: pin.id for pin, has_moved in held if has_moved}
+        task = job.task.with_images(moved) if moved else job.task
+        return replace(job, task=task, images=tuple(pin for pin, _ in held))
+
+    def _held(self, task: Task, pin: PinnedImage | None) -> tuple[PinnedImage, bool]:
+        """The image to use, and whether its name now stands for another."""
+        name, found = task.image, self._engine.required(task.image)
         now = PinnedImage(name, found.id, found.digest)
         # Such a name follows from the Dockerfile's folder, and no two builds of it have one id.
-        pin = now if job.task.build_context else job.image or self._first_seen.setdefault(name, now)
+        pin = now if task.build_context else pin or self._first_seen.setdefault(name, now)
         if pin.is_same(now):
-            return replace(job, image=now)
+            return now, False
         change = f"{name} was the image {pin.id} when this run first used it, and is now {now.id}."
         way_out = f"To use the new one, put its id in the run's {PINS}."
         if not self._engine.present(pin.id):
@@ -35,4 +43,4 @@ class Pins:
         if name not in self._warned:
             self._warned.add(name)
             log.warning("%s The run keeps to the old one. %s", change, way_out)
-        return replace(job, task=replace(job.task, image=pin.id), image=pin)
+        return pin, True

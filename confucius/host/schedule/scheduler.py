@@ -131,8 +131,11 @@ class Scheduler:
                 continue
             if not job.ungraded and job.settings.notes:
                 job = job.attempting(notes=self._notebook.read(job.task))
-            image = self._pins.get(job.task.image) or _image_of(job, job.ungraded)
-            job = replace(job, image=image, host_values=self._host_values, shaped=self._shaped)
+            names = (each.image for each in job.task.by_image())
+            pins = _images_of(job, job.ungraded) | {
+                name: self._pins[name] for name in names if name in self._pins
+            }
+            job = replace(job, pins=pins, host_values=self._host_values, shaped=self._shaped)
             self.running[work := self._executor.submit(job)] = job
             work.add_done_callback(lambda work: self._inbox.put(partial(self._finish, work)))
 
@@ -220,8 +223,9 @@ class Scheduler:
         try:
             if result.notes and not job.ungraded and result.parent is None and result.status != "failed":
                 self._notebook.collect(job.task, job.rollout)
-            if job.task.image not in self._pins and (image := _image_of(job, result)):
-                add_pin(self._run.path, self._pins.setdefault(image.name, image))
+            for name, image in _images_of(job, result).items():
+                if name not in self._pins:
+                    add_pin(self._run.path, self._pins.setdefault(name, image))
             self._run.add_result(result)
         except OSError as error:
             raise self._cannot_record(error) from None
@@ -238,11 +242,12 @@ def _has_same_grade(earlier: RolloutResult, now: RolloutResult) -> bool:
     return replace(earlier.awaiting_reward(), grade_seconds=now.grade_seconds) == now
 
 
-def _image_of(job: Job, result: RolloutResult | None) -> PinnedImage | None:
+def _images_of(job: Job, result: RolloutResult | None) -> dict[str, PinnedImage]:
     """Until a rollout has worked in an image, its owner may still repair it."""
     if not result or not result.image_id or result.status == "failed":
-        return None
-    return PinnedImage(job.task.image, result.image_id, result.image_digest)
+        return {}
+    own = PinnedImage(job.task.image, result.image_id, result.image_digest)
+    return {each.name: each for each in (own, *result.other_images)}
 
 
 def _result_of(job: Job, work: Future[RolloutResult]) -> RolloutResult:

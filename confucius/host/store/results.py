@@ -10,6 +10,7 @@ from confucius.events.types import Usage
 from confucius.host.store.ending import Ending
 from confucius.host.store.flags import FlagEvidence
 from confucius.host.store.growing import GrowingFile
+from confucius.host.store.images import PinnedImage
 from confucius.host.store.records import Record
 
 # The verdicts that give no reward: after a fault worth retrying, and for a task that someone must repair.
@@ -101,6 +102,8 @@ class RolloutResult(Ending, _Key):
     # The image that it ran in, and that image's name in its registry, if it came from one.
     image_id: str = field(default="", kw_only=True)
     image_digest: str = field(default="", kw_only=True)
+    # Those of its services, and of its separate verifier.
+    other_images: tuple[PinnedImage, ...] = field(default=(), kw_only=True)
     # The RULES that gave the verdict. 0 without one, and for one from release 0.2.0 or earlier.
     grading_rules: int = field(default=0, kw_only=True)
     # Of the patch and the gateway's records as the rollout left them, by their paths in its folder.

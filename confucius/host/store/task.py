@@ -255,6 +255,31 @@ class Task(Record):
                 )
         return [self, *(each for each in others.values() if each.image != self.image)]
 
+    def with_images(self, others: Mapping[str, str]) -> "Task":
+        """The task, with another image wherever it names one of these."""
+
+        def new(name: str) -> str:
+            return others.get(name, name)
+
+        def in_compose(compose: Compose) -> Compose:
+            services = {name: replace(each, image=new(each.image)) for name, each in compose.services.items()}
+            return replace(compose, services=services)
+
+        def in_grading(grading: Grading) -> Grading:
+            if not (own := grading.verifier):
+                return grading
+            return replace(
+                grading, verifier=replace(own, image=new(own.image), compose=in_compose(own.compose))
+            )
+
+        return replace(
+            self,
+            image=new(self.image),
+            start=replace(self.start, compose=in_compose(self.start.compose)),
+            grading=in_grading(self.grading),
+            steps=tuple(replace(each, grading=in_grading(each.grading)) for each in self.steps),
+        )
+
     @property
     def public_id(self) -> str:
         """The id to use inside a container. Pro's own ids spell out the commit that holds the fix."""
