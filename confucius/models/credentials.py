@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
+from typing import AnyStr
 
 _SECRETS = frozenset(
     {
@@ -56,6 +57,8 @@ _POINTERS = frozenset(
 _FAMILIES = ("ANTHROPIC_", "AZURE_OPENAI_", "OPENAI_")
 # It names the variables that a task gives its commands, whatever they are called, and that no log may hold.
 TASK_SECRETS = "CONFUCIUS_TASK_SECRETS"
+# With a number, it holds a value from the host. That may be only a part of one of those, as in "Bearer ${TOKEN}".
+SECRET_PART = "CONFUCIUS_SECRET_"
 # Placeholders such as "EMPTY" or "testing" are ordinary words, and hiding those would garble output.
 _SHORTEST_SECRET = 8
 
@@ -70,24 +73,35 @@ def task_secrets(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def secrets(environ: Mapping[str, str]) -> list[str]:
-    """The values to redact, longest first so that one inside another leaves nothing behind."""
+    """The values to redact."""
     found = set(task_secrets(environ).values())
     for name, value in environ.items():
         if name in _SECRETS or (name.startswith(_FAMILIES) and name.endswith(("_KEY", "_TOKEN", "_SECRET"))):
             found.add(value.strip())
+        elif name.startswith(SECRET_PART):
+            found.add(value)
         elif name.startswith(_FAMILIES) and name.endswith("_CUSTOM_HEADERS"):
             found.update(re.findall(r"(?im)^[^:\n]*(?:auth|key|token|secret)[^:\n]*:.*?(\S+)\s*$", value))
         elif name.endswith(("_BASE_URL", "_API_BASE")):
             for user, password in re.findall(r"://([^/:@]*):([^/@]+)@", value):
                 found.update((password, _as_sent(user, password)))
-    return sorted((value for value in found if len(value) >= _SHORTEST_SECRET), key=len, reverse=True)
+    return maskable(found)
 
 
-def redacted(data: bytes, values: Iterable[str]) -> bytes:
+def maskable(values: Iterable[str]) -> list[str]:
+    """Those that can be redacted, longest first so that one inside another leaves nothing behind."""
+    return sorted({value for value in values if len(value) >= _SHORTEST_SECRET}, key=len, reverse=True)
+
+
+def redacted(data: AnyStr, values: Iterable[str]) -> AnyStr:
     """Without these secrets, also where they stand in JSON."""
     for value in values:
-        for form in (json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1], value):
-            data = data.replace(form.encode(errors="replace"), b"[redacted]")
+        forms = json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1], value
+        for form in dict.fromkeys(forms):
+            if isinstance(data, str):
+                data = data.replace(form, "[redacted]")
+            else:
+                data = data.replace(form.encode(errors="replace"), b"[redacted]")
     return data
 
 

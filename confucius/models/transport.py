@@ -15,7 +15,7 @@ from confucius.errors import SetupError
 from confucius.events.types import Json
 from confucius.models.base import ContextOverflow
 from confucius.models.clients import client_for, renew
-from confucius.models.credentials import secrets, without_logins
+from confucius.models.credentials import redacted, secrets, without_logins
 from confucius.models.failures import Rejected, classify
 from confucius.models.providers import PROVIDERS, credential
 from confucius.models.proxies import proxy_for
@@ -194,10 +194,7 @@ class Transport:
 
     def _cleaned(self, failure: Exception) -> Exception:
         """One bounded line that holds no key, whatever the server echoed."""
-        text = str(failure)
-        for secret in self._secrets:
-            text = text.replace(secret, "[redacted]")
-        text = printable(" ".join(text.split()))
+        text = printable(" ".join(redacted(str(failure), self._secrets).split()))
         if len(text) > _LONGEST_MESSAGE:
             text = f"{text[: _LONGEST_MESSAGE - 200]} ... {text[-195:]}"
         failure.args = (text,)

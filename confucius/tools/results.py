@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from confucius.models.credentials import redacted
 from confucius.text import well_formed
 from confucius.tools.base import Output
 
@@ -20,9 +21,7 @@ class Presenter:
         self._count = 0
 
     def redact(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "[redacted]")
-        return text
+        return redacted(text, self._secrets)
 
     def present(self, output: Output) -> str:
         text = self.redact(well_formed(output.text).replace("\0", "\u2400"))

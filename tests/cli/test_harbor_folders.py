@@ -85,7 +85,7 @@ def test_a_named_variable_arrives_and_is_stored_nowhere(tmp_path, monkeypatch):
     folder = task(tmp_path, config=config, check=check, image=images.bare(), files=solution)
     succeed("check", folder, "--out", out := tmp_path / "check", "--repeats=1", "--pass-env=KEY")
     assert rewards(out) == {"task.0": 1, "task.1": 0}, results(out)
-    assert b"given ***" in stored(out) and b"s3cr3t" not in stored(out)
+    assert b"given [redacted]" in stored(out) and b"s3cr3t" not in stored(out)
 
 
 @pytest.mark.container
@@ -117,7 +117,7 @@ def test_a_separate_verifier_gets_a_named_variable_that_the_agent_does_not(tmp_p
     model = replay(tmp_path, "cat /proc/[0-9]*/environ | grep -c 's3cr[3]t' >/logs/artifacts/seen")
     succeed("run", folder, "--out", out := tmp_path / "run", model, "--pass-env=KEY")
     assert rewards(out) == {"task.0": 1}, results(out)
-    assert b"given ***" in stored(out) and b"s3cr3t" not in stored(out)
+    assert b"given [redacted]" in stored(out) and b"s3cr3t" not in stored(out)
 
 
 @pytest.mark.parametrize(

@@ -13,11 +13,10 @@ from urllib.parse import quote, unquote
 
 from confucius.errors import SetupError
 from confucius.host.store.task import Task
-from confucius.models.credentials import TASK_SECRETS, is_provider_variable
+from confucius.models.credentials import SECRET_PART, TASK_SECRETS, is_provider_variable, maskable, redacted
 
 _MARK = "\0host:"  # no real variable or command can hold a NUL
 _STAND_IN = re.compile(f"{_MARK}([^\0=]+)(?:=([^\0]*))?\0")
-_SHORTEST_MASKED = 8  # a shorter value turns up in any output by chance
 
 
 class Secret(str):
@@ -91,20 +90,23 @@ def storable(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def for_agent(environment: Mapping[str, str]) -> dict[str, str]:
-    """A task's variables, and the one that tells the tools which of them to keep out of the logs."""
+    """A task's variables, and those that tell the tools what to keep out of the logs."""
     names = [
         key for key, value in environment.items() if isinstance(value, Secret) or is_provider_variable(key)
     ]
-    return {**environment, TASK_SECRETS: " ".join(names)} if names else dict(environment)
+    parts = {f"{SECRET_PART}{number}": value for number, value in enumerate(_from_host(environment))}
+    return {**environment, TASK_SECRETS: " ".join(names), **parts} if names else dict(environment)
 
 
 def masked(output: str, environment: Mapping[str, str]) -> str:
     """A command's output, without the values that it got from the host."""
-    values = {value for each in environment.values() if isinstance(each, Secret) for value in each.values}
-    for value in sorted(values, key=len, reverse=True):
-        if len(value) >= _SHORTEST_MASKED:
-            output = output.replace(value, "***")
-    return output
+    return redacted(output, _from_host(environment))
+
+
+def _from_host(environment: Mapping[str, str]) -> list[str]:
+    return maskable(
+        value for each in environment.values() if isinstance(each, Secret) for value in each.values
+    )
 
 
 def _changed(task: Task, change: Callable[[str], str]) -> Task:
