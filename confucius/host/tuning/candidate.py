@@ -71,8 +71,10 @@ class Candidate:
     def applied_to(self, baseline: Settings, folder: Path) -> Settings:
         """`folder` is where its extension is stored."""
         values = {key: getattr(Settings(), key) for key in TUNABLE} | self.settings
-        own = [str(folder / EXTENSION)] if self.extension else []
-        return replace(baseline, **values, extensions=[*baseline.extensions, *own])
+        if self.extension:
+            # It runs in the agent's process, so it could have that other model solve the task in a "summary".
+            values |= {"extensions": [*baseline.extensions, str(folder / EXTENSION)], "summary_model": ""}
+        return replace(baseline, **values)
 
 
 def tunable_in(settings: Settings) -> dict[str, Any]:

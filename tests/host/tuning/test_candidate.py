@@ -104,3 +104,10 @@ def test_a_stored_config_is_whole_and_its_code_is_kept_from_the_host(tmp_path):
             refuse_unread([file])
         file.write_text("".join(line for line in file.open() if not line.startswith("#")))
         refuse_unread([file])
+
+
+def test_a_tuners_code_has_no_other_model_to_call_and_its_config_says_so(tmp_path):
+    baseline, folder = Settings(model="vllm/small", summary_model="vllm/large"), TuningFolder(tmp_path)
+    for candidate, kept in ((Candidate(1, extension="PROMPT = 'x'"), ""), (Candidate(1), "vllm/large")):
+        assert candidate.applied_to(baseline, tmp_path).summary_model == kept
+        assert tomllib.loads(folder.config(candidate, baseline)).get("summary_model", "") == kept
