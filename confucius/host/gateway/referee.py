@@ -91,7 +91,7 @@ class Referee:
 
     def gave_up_waiting(self, status: int) -> Fault | None:
         """Ask it as the program exits. A signal is not giving up."""
-        if not (asked := self._asked) or asked.deliveries or not 0 <= status < 128:
+        if not (asked := self._asked) or asked.deliveries or _was_killed(status):
             return None
         waited = time.monotonic() - asked.since
         if not asked.repeats and waited < PATIENCE:
@@ -102,7 +102,9 @@ class Referee:
     def at_exit(self, status: int, said: str) -> End | Fault | LimitReached:
         last_words = said.strip().rpartition("\n")[2][:500]
         exited = f"exited with status {status}. {last_words}".strip()
-        if trouble := self._session.fault or self._trouble:
+        # A command may have sent the request that failed, and then killed the program before it could ask.
+        is_doubtful = self.fault and self._session.acted and _was_killed(status)
+        if trouble := self._session.fault or (None if is_doubtful else self._trouble):
             return trouble
         if not (reply := self._reply):
             if self._session.acted:
@@ -131,3 +133,7 @@ class Referee:
 
     def _open_calls(self) -> list[str]:
         return [call.id for call in self._reply.calls] if self._reply else []
+
+
+def _was_killed(status: int) -> bool:
+    return not 0 <= status < 128

@@ -232,6 +232,15 @@ def test_a_commands_own_bad_request_is_no_way_round_a_zero(record, own):
         assert box.exit(1) == ("limit", "crash")
 
 
+@pytest.mark.parametrize("choices", [1, 2], ids=["rejected", "unreadable"])
+def test_nor_is_one_in_the_programs_name_after_which_it_is_killed(record, choices):
+    with fronted(Scripted("curl; kill $PPID", REJECTED).gateway(), record) as box:
+        (agent := Chatter(box.openai())).step()
+        with pytest.raises(openai.BadRequestError):
+            agent.ask(n=choices)
+        assert box.exit(143) == ("limit", "crash")
+
+
 @pytest.mark.parametrize(("steps", "reason"), [(0, "setup"), (1, "infrastructure")])
 def test_a_request_of_the_agent_that_we_cannot_read_gives_no_reward(record, steps, reason):
     with fronted(Scripted("ls").gateway(), record) as box:
