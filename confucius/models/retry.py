@@ -1,5 +1,6 @@
 """Trying again: how long to wait, and when to give up."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -13,6 +14,8 @@ from confucius.models.base import Model, OnText, Request
 from confucius.models.rate_limits import TokenLimit
 
 _LONGEST_RETRY_AFTER = 120.0
+# Times `retries`, for a call that is throttled while others get through.
+_WHILE_CROWDED = 4
 
 
 class Transient(CodedError):
@@ -41,12 +44,14 @@ class Backoff:
         self._longest = longest
         self._held_until = 0.0
         self._lock = threading.Lock()
+        # When any of the calls last got a reply.
+        self.answered = -math.inf
 
-    def delay(self, attempt: int, failure: Transient) -> float:
+    def delay(self, attempt: int, failure: Transient, *, holds: bool = True) -> float:
         """Seconds to wait after the failure of an attempt, counted from 0."""
         doubled: float = min(self._first * 2 ** min(attempt, 30), self._longest)
         asked = min(failure.retry_after, _LONGEST_RETRY_AFTER)
-        if failure.throttled:
+        if failure.throttled and holds:
             with self._lock:
                 self._held_until = max(self._held_until, time.monotonic() + (asked or doubled))
         return _jittered(max(doubled, asked))
@@ -84,24 +89,24 @@ class Retrying:
 
     def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
         model = self.summarizer if request.purpose == "summary" else self.model
-        delay = 0.0
+        delay, failed = 0.0, time.monotonic()
         for attempt in count():
             self._wait(delay)
             try:
-                return model.complete(request, on_text)
+                reply = model.complete(request, on_text)
             except Transient as failure:
-                # Also after the last attempt: the others who share the back-off should still wait.
-                delay = self.backoff.delay(attempt, failure)
-                if attempt >= self.retries:
-                    if failure.code == "credentials":
-                        raise SetupError(str(failure), code=failure.code) from None
-                    raise InfrastructureError(
-                        f"{failure} Gave up after {attempt + 1} attempt{'s' if attempt else ''}: "
-                        "run it again later, or raise `retries`.",
-                        code=failure.code,
-                    ) from None
+                # Then the account works, and this call has only lost the race for its share.
+                is_crowded = failure.throttled and self.backoff.answered > failed
+                most, failed = self.retries * (_WHILE_CROWDED if is_crowded else 1), time.monotonic()
+                # After the last of its retries the others should still wait, but not for a call that may never pass.
+                delay = self.backoff.delay(attempt, failure, holds=attempt <= self.retries)
+                if attempt >= most:
+                    raise _giving_up(failure, attempt + 1) from None
                 if self.on_retry:
-                    self.on_retry(f"{failure} Retry {attempt + 1} of {self.retries} in {delay:.1f} s.")
+                    self.on_retry(f"{failure} Retry {attempt + 1} of {most} in {delay:.1f} s.")
+            else:
+                self.backoff.answered = time.monotonic()
+                return reply
         raise AssertionError("unreachable")
 
     def _wait(self, seconds: float) -> None:
@@ -109,3 +114,12 @@ class Retrying:
             if not (seconds := self.backoff.held()):
                 return
         raise Cancelled("The model call was cancelled.")
+
+
+def _giving_up(failure: Transient, attempts: int) -> SetupError | InfrastructureError:
+    if failure.code == "credentials":
+        return SetupError(str(failure), code=failure.code)
+    said = f"{failure} Gave up after {attempts} attempt{'s' * (attempts > 1)}: run it again later, or raise `retries`."
+    if failure.code == "throttled" and not failure.limit:
+        said += " If only long prompts fail, the account's limit on tokens is too low: raise it, or set `context_limit`."
+    return InfrastructureError(said, code=failure.code)

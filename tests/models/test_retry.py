@@ -96,6 +96,28 @@ def test_one_throttled_call_holds_the_others_back():
     assert min(seen.arrived for seen in later) - refusal.answered >= 0.29
 
 
+@pytest.mark.parametrize(("others_pass", "refusals", "attempts"), [(True, 8, 0), (True, 9, 9), (False, 8, 3)])
+def test_a_throttled_call_waits_longer_while_others_get_through(others_pass, refusals, attempts):
+    backoff = Backoff(0, 0)
+    with (
+        serve("bedrock", [Fault("throttle", times=refusals, retry_after=0), "ls"]) as server,
+        serve("bedrock", ["ls"]) as free,
+    ):
+
+        def meanwhile(_):
+            if others_pass:
+                Conversation(connect(free.settings(), free.environ, backoff=backoff)).step()
+
+        chat = Conversation(
+            connect(server.settings(retries=2), server.environ, backoff=backoff, on_retry=meanwhile)
+        )
+        if not attempts:
+            assert commands(chat.step()) == ["ls"]
+            return
+        with pytest.raises(InfrastructureError, match=f"after {attempts} attempts.*limit on tokens"):
+            chat.step()
+
+
 @pytest.mark.parametrize("provider", ["anthropic", "bedrock", "openai", "deepseek"])
 @pytest.mark.parametrize("kind", ["silence", "half_pings"])
 def test_neither_silence_nor_keep_alives_hold_a_call_for_ever(provider, kind):
