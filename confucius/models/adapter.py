@@ -91,6 +91,10 @@ class Adapter(ABC):
     def priced(self) -> bool:
         return catalog.cost(self.name, Usage(), self._rates, terms=self.asked_terms()) is not None
 
+    @property
+    def has_assumed_price(self) -> bool:
+        return self.priced and not self._rates and not terms.is_listed(self.transport.address)
+
     def takes_pictures(self) -> bool:
         return True
 

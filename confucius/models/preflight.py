@@ -30,6 +30,11 @@ def preflight(settings: Settings, environ: Mapping[str, str], *, budget: bool = 
             raise SetupError(
                 f"The price of {name} is unknown, so --budget cannot be kept. Set `prices`, or leave --budget out."
             )
+        if model.has_assumed_price:  # taken for unknown, it would lift max_cost
+            warnings.append(
+                f"Costs assume the list price of {name}, which on Azure is that of Global Standard. "
+                f"If {model.transport.address} charges another, set `prices`."
+            )
         warnings += _check_servers(model)
     return warnings
 

@@ -10,6 +10,8 @@ from confucius.events.types import Json
 _ORDINARY = ("auto", "default", "standard", "standard_only", "on_demand", "global", "not_available")
 _TIER_FIELDS = ("service_tier", "speed")
 _TIER_HEADERS = r"(x-amzn-bedrock|x-gemini)-(service-tier|performanceconfig-latency)"
+# The providers' own hosts, and this machine, which can only lead to another.
+_LISTED = r".*\.((anthropic|openai|deepseek|googleapis|amazonaws)\.com|api\.aws)|localhost|127\.[\d.]+|::1"
 # No price list has this tier.
 _UNKNOWN = "unknown"
 
@@ -36,6 +38,11 @@ def asked(sampling: Json, address: str = "") -> Terms:
         _unusual(region, sampling.get("inference_geo")),
         long_writes=None if _table(sampling, "prompt_cache_options").get("ttl") == "12h" else 0,
     )
+
+
+def is_listed(address: str) -> bool:
+    """Whether the list price holds there. No reply shows a reseller's price, or the type of an Azure deployment."""
+    return bool(re.fullmatch(_LISTED, urlsplit(address).hostname or ""))
 
 
 def served(wanted: Terms, reply: Json, headers: Mapping[str, str]) -> Terms:

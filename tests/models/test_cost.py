@@ -7,6 +7,8 @@ from confucius.events.types import Message, Usage
 from confucius.models import catalog
 from confucius.models.preflight import preflight
 from confucius.models.terms import asked
+from confucius.models.transport import Transport
+from confucius.settings import Settings
 from tests.support.conversation import Conversation
 from tests.support.servers import Fault, serve
 
@@ -90,6 +92,24 @@ def test_a_regional_address_has_its_own_price(address, factor):
     name = "azure/gpt-6.2-sol" if "azure" in address else "openai/gpt-6.2-sol"
     cost = catalog.cost(name, Usage(input=1000), terms=asked({}, address))
     assert cost == (factor and pytest.approx(0.002 * factor))
+
+
+@pytest.mark.parametrize(
+    ("model", "address", "prices", "is_said"),
+    [
+        ("azure/gpt-6.2-sol", "https://mine.openai.azure.com", {}, True),
+        ("azure/gpt-6.2-sol", "https://mine.openai.azure.com", {"input": 1, "output": 1}, False),
+        ("openai/gpt-6.2-sol", "https://reseller.invalid/v1", {}, True),
+        ("openai/unlisted", "https://reseller.invalid/v1", {}, False),
+        ("openai/gpt-6.2-sol", "", {}, False),
+        ("anthropic/claude-sonnet-5-5", "", {}, False),
+    ],
+)
+def test_a_price_that_is_only_assumed_is_said_to_be(monkeypatch, model, address, prices, is_said):
+    monkeypatch.setattr(Transport, "listing", lambda _: [])  # so that no request is made
+    keys = dict.fromkeys(("AZURE_OPENAI_API_KEY", "OPENAI_API_KEY", "ANTHROPIC_API_KEY"), "made-up")
+    warnings = preflight(Settings(model=model, base_url=address, prices=prices), keys)
+    assert ["set `prices`" in each for each in warnings] == [True] * is_said
 
 
 def test_a_cache_that_is_kept_for_longer_costs_more():
