@@ -164,6 +164,14 @@ def test_tests_that_run_an_installed_copy_give_no_task_and_the_cause(project, tm
     assert "did not load src/calc.py" in shown and not (tmp_path / "out/tasks.jsonl").exists()
 
 
+def test_a_commit_whose_tests_only_need_a_name_to_load_gives_no_task(project, tmp_path):
+    helper = plus("\n\nfrom calc import halve\n\n\ndef benchmark():\n    halve(8)\n")
+    commit = project.commit("Add a way to halve a number", HALVE | {"tests/test_halve.py": "", TESTS: helper})
+    installed(*command(project, "--repeats=1"), status=1)
+    [mined] = (each for each in lines(tmp_path / "out/commits.jsonl") if each["commit"] == commit)
+    assert mined["why"] == "no_tests" and "only fail to load" in mined["detail"]
+
+
 def test_a_test_that_passes_by_chance_gives_no_task(project, tmp_path):
     """Its answer passes each of 12 tries once in 4,096 checks."""
     coin = case("coin", "calc.add(2, 3) + __import__('random').randrange(2)", 5)

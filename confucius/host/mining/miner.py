@@ -213,7 +213,7 @@ class Miner:
     def _settle(self, candidates: Sequence[Candidate]) -> Iterator[Mined]:
         """Most that fail do so at once, so only the rest get a statement and the repeats."""
         self._save()
-        usable = self._checked(candidates, 1)
+        usable = list(filter(self._tests_its_fix, self._checked(candidates, 1)))
         if self.source.model:
             usable = [stated for each in usable if (stated := self._with_statement(each))]
         if self.source.model or self.repeats > 1:
@@ -240,6 +240,14 @@ class Miner:
                 self._note(each.commit, why=found.why, detail=hint or found.detail)
         self._save()
         return [each for each in candidates if findings[each.row[ID]].usable]
+
+    def _tests_its_fix(self, candidate: Candidate) -> bool:
+        """Otherwise any code that compiles would pass, as when the commit only adds a benchmark or a helper."""
+        if self._fixed_tests(candidate) or not self._reference(candidate.task).run.statuses:
+            return True
+        detail = "Its tests only fail to load before the fix, and no new or changed test is run after it."
+        self._note(candidate.commit, why="no_tests", detail=detail)
+        return False
 
     def _with_statement(self, candidate: Candidate) -> Candidate | None:
         commit, replies = candidate.commit, list[Reply]()
@@ -300,4 +308,4 @@ def fixed_tests(before: dict[str, str], after: dict[str, str], changed: set[str]
     passing = [name for name, status in after.items() if status == "PASSED"]
     unrun = [name for name in passing if before.get(name, "ABSENT") == "ABSENT"]
     own = {name for name in unrun if any(names.gives(name, each) for each in changed)}
-    return [name for name in passing if before.get(name) in FAILED or name in own] or unrun
+    return [name for name in passing if before.get(name) in FAILED or name in own]

@@ -1,6 +1,6 @@
 # Runs in the repository after --setup. The setup saw the newest commit, which holds every task's answer.
-# Each task's start takes copies of the source back in time. This removes the two things that it leaves:
-# compiled code, and copies of the tests. It prints their paths.
+# Each task's start takes copies of the source back in time. This removes what that leaves: compiled code and
+# copies of the tests, whose paths it prints, and what a package's metadata tells of the newest commit.
 top=$(pwd -P)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -29,6 +29,13 @@ signed() { each md5sum | sed 's,^\([0-9a-f]*\)  \(.*\(/[^/]*\)\)$,\1\3//\2,'; }
 (cd "$copy" && grep -iE '(^|[/._-])(tests?|specs?|testdata|conftest|fixtures)([/._-]|$)' "$work/names" |
     sed 's,^,./,' | signed) | sed 's,//.*,//,' >"$work/tests"
 [ ! -s "$work/tests" ] || signed <"$work/made" | grep -Ff "$work/tests" | sed 's,^[^/]*/[^/]*//,,' >>"$work/doomed"
+
+# A Python package's metadata has its README, as a body or a field, and may list its files. Whose it is cannot always be told.
+grep -E '/(PKG-INFO|[^/]*\.dist-info/METADATA|[^/]*\.egg-info(/SOURCES\.txt)?)$' "$work/made" | while IFS= read -r path; do
+    fields='/^\r*$/,$d; /^Description:/,/^[^ \t]/{/^Description:/d; /^[ \t]/d;}'
+    case $path in *.txt) fields=d ;; esac
+    sed "$fields" "$path" >"$work/lines" && cat "$work/lines" >"$path"
+done
 
 sort -u "$work/doomed" | while IFS= read -r path; do
     name=${path##*/}

@@ -235,6 +235,7 @@ def test_of_tests_that_could_not_be_compiled_only_the_changed_ones_count():
         ".::TestNewer": "SKIPPED",
     }
     assert fixed_tests({}, after, {"TestNew"}) == [".::TestNew", ".::TestNew/a"]
+    assert fixed_tests({}, after, {"BenchmarkNew"}) == []
     assert fixed_tests({".::TestOld": "FAILED", ".::TestNew": "PASSED"}, after, set()) == [".::TestOld"]
 
 

@@ -15,6 +15,9 @@ SETUP = r"""mkdir -p /opt/gone/tests /opt/kept node_modules/other
 printf '\0/repo/src/my calc.go\0' >/opt/gone/go-cache; printf '\0rustc\0/repo\0' >/opt/gone/rlib
 printf '\0calc.c\0' >calc; cp 'tests/a b.sh' /opt/gone/tests
 printf '\0/repo/node_modules/other\0calc.cc\0' >/opt/kept/addon; printf '\0calc.c\0' >node_modules/other/addon
+mkdir /opt/kept/calc-1.dist-info src/calc.egg-info; echo newest.py >src/calc.egg-info/SOURCES.txt
+printf 'Name: calc\nLicense: a\n b\n\nThe newest\n\nREADME: newest\n' >/opt/kept/calc-1.dist-info/METADATA
+printf 'Name: calc\nDescription: newest\n  \n  newest\nLicense: a\n b\n' >src/calc.egg-info/PKG-INFO
 echo /repo >/opt/kept/editable.pth; echo other >'/opt/kept/a b.sh'; cp LICENSE /opt/kept
 touch -r /.confucius/folder/LICENSE /opt/gone/rlib  # as if made in the second of the copy"""
 
@@ -31,9 +34,11 @@ def test_only_what_the_setup_made_of_the_newest_commit_is_removed_even_by_busybo
     try:
         with engine().box(image) as box:
             left = box.exec("find /opt /repo -name .git -prune -o -type f -print").output.splitlines()
+            metadata = box.exec("cat /opt/kept/*-info/* /repo/src/*-info/*").output
     finally:
         engine().drop(image)
     kept = {f"/opt/kept/{name}" for name in ("addon", "editable.pth", "a b.sh", "LICENSE")}
-    assert set(left) == kept | {
+    assert metadata == "Name: calc\nLicense: a\n b\n" * 2
+    assert {each for each in left if "-info/" not in each} == kept | {
         f"/repo/{name}" for name in (*files, "tests/x.bin", "node_modules/other/addon")
     }
