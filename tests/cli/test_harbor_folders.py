@@ -13,8 +13,9 @@ from confucius.host.engines import choose
 from confucius.host.schedule.options import Options
 from confucius.host.schedule.unsupported import why_unsupported
 from confucius.host.store.results import read_results
-from confucius.host.store.variables import with_values
+from confucius.host.store.variables import filled, for_agent, from_host, masked, with_values
 from confucius.host.testrun.trial import script_files
+from confucius.models.credentials import redacted, secrets
 from tests.cli.batches import replay, results, rewards, succeed
 from tests.support import images
 from tests.support.runs import confucius
@@ -51,6 +52,12 @@ def test_a_task_that_takes_a_variable_is_refused_with_the_flag(tmp_path, monkeyp
     folder = task(tmp_path, config=f'[{section}.env]\nX = "${{KEY}}"\nY = "${{OTHER:-d}}"')
     done = confucius("run", folder, "--out", tmp_path / "run", "--engine=docker", replay(tmp_path))
     assert done.returncode == 1 and "give --pass-env KEY." in done.stderr and "OTHER" not in done.stderr
+
+
+def test_a_value_that_is_part_of_a_variable_is_masked_alone_too():
+    environment = {"AUTH": filled(f"Bearer {from_host('KEY')}", {"KEY": SECRET})}
+    for_the_agent = redacted(f"token {SECRET}", secrets(for_agent(environment)))
+    assert for_the_agent == masked(f"token {SECRET}", environment) == "token [redacted]"
 
 
 def test_only_a_named_variable_is_taken_and_no_value_is_part_of_the_task(tmp_path, monkeypatch):

@@ -47,6 +47,40 @@ def test_a_rebuilt_tag_gives_the_old_image_or_no_reward_and_never_a_zero(tmp_pat
         api.remove_image(name)
 
 
+@pytest.mark.container
+@pytest.mark.release
+@pytest.mark.parametrize("whose", ["service", "verifier"])
+def test_a_resumed_run_keeps_to_the_image_of_a_service_and_of_a_verifier(tmp_path, monkeypatch, whose):
+    monkeypatch.setenv("CONFUCIUS_DOCKER_NETWORK", "none")
+    api, out, repository = images.engine().api, tmp_path / "run", f"confucius-test/{uuid.uuid4().hex}"
+    name, script = f"{repository}:1", "#!/bin/sh\necho {} >/logs/verifier/reward.txt\n"
+    old, new = (images.derive(images.bare(), files={"/tests/test.sh": script.format(n)}) for n in (1, 0))
+    files = {"instruction.md": "Do it.", "task.toml": f'[environment]\ndocker_image = "{images.bare()}"\n'}
+    if whose == "verifier":
+        files["task.toml"] += f'[verifier.environment]\ndocker_image = "{name}"\n'
+    else:
+        seen = {"volumes": ["seen:/seen"]}
+        side = {"image": name, "command": "cp /tests/test.sh /seen", **seen}
+        main = {"depends_on": {"side": {"condition": "service_completed_successfully"}}, **seen}
+        compose = {"services": {"main": main, "side": side}, "volumes": {"seen": {}}}
+        files |= {"environment/docker-compose.yaml": json.dumps(compose), "tests/test.sh": "sh /seen/test.sh"}
+    for path, text in files.items():
+        (file := tmp_path / "a" / path).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+    command = ("run", tmp_path / "a", "--out", out, replay(tmp_path, "true"))
+    api.tag(old, repository, "1")
+    try:
+        succeed(*command)
+        api.tag(new, repository, "1", force=True)
+        said = succeed(*command, "--rollouts=2").stderr
+    finally:
+        api.remove_image(name)
+    assert rewards(out) == {"a.0": 1, "a.1": 1} and "keeps to the old one" in said
+    assert (
+        read_pins(out)[name].id == results(out)["a.1"]["other_images"][0]["id"] == engine().required(old).id
+    )
+
+
 def test_one_image_is_known_on_another_engine():
     docker = PinnedImage("a", "sha256:11", "docker.io/a@sha256:22")
     assert docker.is_same(PinnedImage("a", "11")) and docker.is_same(PinnedImage("a", "x-3", "m/a@sha256:22"))
