@@ -100,7 +100,7 @@ def test_a_task_whose_answer_the_agent_can_read_is_unusable(tmp_path, names):
     ).stdout
     assert whys(out) == dict.fromkeys(places, "leaks") | dict.fromkeys(sound, "")
     assert all(place in findings(out)[name]["detail"] for name, (place, _) in places.items()), shown
-    assert {(line["why"], line["version"]) for line in findings(out).values()} == {("", 2), ("leaks", 2)}
+    assert {(line["why"], line["version"]) for line in findings(out).values()} == {("", 1), ("leaks", 2)}
 
 
 @pytest.mark.release

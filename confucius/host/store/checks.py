@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from confucius.events.types import Json
 from confucius.host.store.files import write_whole
 from confucius.host.store.records import Record, as_lines
 from confucius.host.store.rollout import RolloutFolder
@@ -40,6 +41,10 @@ class Finding(Record):
     why: Why = ""
     detail: str = ""  # it can quote a task's tests, so treat it as text
     control: str | None = None  # what the control made of the task's own answer
+
+    def to_json(self) -> Json:
+        """Version 2 added only `leaks`, so release 0.2.0 can go on reading the other lines."""
+        return super().to_json() | {"version": self.VERSION if self.why == "leaks" else 1}
 
 
 def write_leaks(rollout: RolloutFolder, places: Sequence[str]) -> None:
