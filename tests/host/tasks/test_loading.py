@@ -238,7 +238,7 @@ def test_harbor_folders(tmp_path):
     harbor_sample(tmp_path / "set", "pulled", image="calc:1")
     harbor_sample(tmp_path / "set", "built", image="calc:1", dockerfile=True)
     built, pulled = load_tasks(tmp_path)
-    assert (pulled.image, pulled.build_context, pulled.repo_path) == ("calc:1", "", "/app")
+    assert (pulled.image, pulled.build_context, pulled.repo_path) == ("calc:1", "", ".")
     assert (pulled.prompt, pulled.cpus, pulled.memory_mb, pulled.timeout) == (STATEMENT + "\n", 1, 2048, 900)
     assert (pulled.grading.timeout, pulled.grading.network) == (300, False)
     assert load_tasks(tmp_path / "set/built") == [built]
