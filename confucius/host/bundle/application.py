@@ -9,7 +9,7 @@ from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from confucius import unpack
-from confucius.host.bundle import inputs
+from confucius.host.bundle import inputs, reexports
 from confucius.host.bundle.cache import cached, digest
 from confucius.host.bundle.environment import environment
 from confucius.host.bundle.programs import compile_bytecode, run
@@ -25,7 +25,7 @@ PLATFORMS = ["manylinux2014_x86_64", *(f"manylinux_2_{minor}_x86_64" for minor i
 
 def dependencies() -> Path:
     """A cached folder with the PEX less our source, its `stamped/` files, and its packages in `site/`."""
-    recipe = (inputs.root() / "requirements.txt", Path(__file__), Path(unpack.__file__))
+    recipe = (inputs.root() / "requirements.txt", *map(Path, (__file__, unpack.__file__, reexports.__file__)))
     return cached("dependencies", digest(environment().name, *recipe), _make_dependencies)
 
 
@@ -72,6 +72,9 @@ def _make_dependencies(folder: Path) -> None:
     for name, path in _files(loose / ".deps").items():
         if _is_unused(name.split("/")[1:]):
             path.unlink()
+    for sdk in reexports.SDKS:
+        [package] = loose.glob(f".deps/*/{sdk}")
+        reexports.defer_reexports(package)
     compile_bytecode(prefix, loose / ".deps")
     with (folder / PEX).open("wb") as file:
         file.write(b"#!/usr/bin/env python3\n")
