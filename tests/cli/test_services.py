@@ -135,6 +135,26 @@ def test_a_service_that_is_stopped_from_outside_is_a_fault():
         found.wait()
 
 
+@pytest.mark.only_on("docker")
+def test_a_service_that_the_host_kills_is_a_fault():
+    with (
+        pytest.raises(InfrastructureError, match="db was stopped from outside"),
+        started({"db": cache()}) as box,
+    ):
+        os.kill(engine().api.client().inspect_container(box.services["db"].name)["State"]["Pid"], 9)
+        box.services["db"].wait()
+
+
+@release
+def test_a_service_that_uses_up_its_own_memory_is_no_fault():
+    hog = "until [ -e /tmp/go ]; do sleep 0.1; done; tail /dev/zero; exit $?"
+    with started(
+        {"db": {"image": image(), "command": ["sh", "-c", hog.replace("$", "$$")], "mem_limit": "64m"}}
+    ) as box:
+        box.services["db"].exec("touch /tmp/go")
+        assert box.services["db"].wait() == 137
+
+
 @release
 def test_a_service_that_the_agent_ends_is_no_fault():
     with started({"db": cache()}) as box:

@@ -20,6 +20,9 @@ parser.add_argument("--size", type=int, default=1000, help="how many rollouts")
 parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--workers", type=int, default=6)
 parser.add_argument("--pool", action="store_true", help="through a Pool, which is also paused and cancelled")
+parser.add_argument(
+    "--program", action="store_true", help="with another agent's program in the place of ours"
+)
 options = parser.parse_args()
 if options.size < len(PARTS) or options.workers < 1:
     parser.error(f"Give a --size of {len(PARTS)} or more, and at least one worker.")
@@ -28,7 +31,7 @@ if os.geteuid() or not shutil.which("dockerd" if images.on_docker() else "apptai
 
 signal.signal(signal.SIGTERM, signal.default_int_handler)
 began = time.monotonic()
-with Soak(options.size, options.seed, options.workers, options.pool) as soak:
+with Soak(options.size, options.seed, options.workers, options.pool, options.program) as soak:
     print(f"Working in {soak.folder}", flush=True)
     with suppress(KeyboardInterrupt):
         soak.run()

@@ -37,8 +37,9 @@ class ApptainerEngine:
                     if is_alive(facts["first"]):
                         process.send_signal(number)
 
-    def running(self, role=None):
-        boxes = choose("apptainer").find({"confucius.role": role} if role else {}, running=True)
+    def running(self, **labels):
+        labels = {f"confucius.{key}": each for key, each in labels.items()}
+        boxes = choose("apptainer").find(labels, running=True)
         return sorted(box.name for box in boxes)
 
     def kill(self, container, number):
@@ -51,6 +52,10 @@ class ApptainerEngine:
 
     def containers(self):
         return [facts["labels"] for _, facts in every_box()]
+
+    def networks(self):
+        """Its networks are processes, which `processes` finds."""
+        return []
 
     def processes(self):
         """Each box is a user namespace within the soak's own, and only these can be looked into from it."""

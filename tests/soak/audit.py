@@ -18,7 +18,7 @@ from tests.soak.script import PARTS
 from tests.support.images import BUGGY_REPOSITORY
 
 
-def results(out, plays, pool):
+def results(out, plays, pool, program):
     file = out / "results.jsonl"
     lines = [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
     if pool:
@@ -31,6 +31,8 @@ def results(out, plays, pool):
         yield f"{len(wrong)} rollouts do not have exactly one result, such as {wrong[0]}"
     for line in lines:
         name = plays[line["task_id"]].part
+        if (line["agent"] != "single") != program:
+            yield f"{line['task_id']} was worked on by {line['agent']}"
         for problem in _rollout(out, line, PARTS[name]):
             yield f"{line['task_id']} ({name}): {problem}"
 
@@ -38,6 +40,8 @@ def results(out, plays, pool):
 def leftovers(engine, out):
     for labels in engine.containers():
         yield f"a container is left: {labels}"
+    for name in engine.networks():
+        yield f"a network is left: {name}"
     for pid, command in engine.processes().items():
         # That one is the engine's own leak, from a start that its death cut short. It never ran our program.
         if not command.startswith("runc init"):

@@ -11,9 +11,9 @@ from docker.errors import APIError
 from tests.soak.machine import wait_for
 
 
-def kill_container(soak, role, through_engine, number=signal.SIGKILL):
+def kill_container(soak, through_engine, number=signal.SIGKILL, **labels):
     """Not through the engine is how the kernel does it, or a daemon that guards the machine's memory."""
-    if not (running := soak.engine.running(role)):
+    if not (running := soak.engine.running(**labels)):
         return False
     container = soak.random.choice(running)
     with suppress(APIError, ProcessLookupError):
@@ -40,7 +40,7 @@ def restart_engine(soak, number):
 
 
 def fill_disk(soak, of_engine):
-    if not soak.engine.running("agent"):
+    if not soak.engine.running(role="agent"):
         return False
     disk, before = (soak.engine if of_engine else soak).disk, soak.launcher.log.stat().st_size
 
@@ -66,6 +66,8 @@ FAULTS = {
     "agent sent SIGTERM by the host": (partial(_agent, through_engine=False, number=signal.SIGTERM), 15),
     "grading container killed through the engine": (partial(_grader, through_engine=True), 15),
     "grading container killed by the host": (partial(_grader, through_engine=False), 15),
+    "service killed through the engine": (partial(kill_container, service="sums", through_engine=True), 5),
+    "service killed by the host": (partial(kill_container, service="sums", through_engine=False), 5),
     "launcher killed": (kill_launcher, 5),
     "engine restarted": (partial(restart_engine, number=signal.SIGTERM), 2),
     "engine killed and restarted": (partial(restart_engine, number=signal.SIGKILL), 2),
@@ -75,7 +77,7 @@ FAULTS = {
 
 
 def ask_trainer(soak, request, answer):
-    if not soak.engine.running("agent"):
+    if not soak.engine.running(role="agent"):
         return False
     file, log = soak.folder / request, soak.launcher.log
     before = log.read_text().count(answer)

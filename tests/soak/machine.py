@@ -70,9 +70,9 @@ class Engine:
         helper.unlink(missing_ok=True)
         (self.folder / "pid").unlink(missing_ok=True)
 
-    def running(self, role=None):
-        labels = {"label": f"confucius.role={role}"} if role else {}
-        return sorted(each["Id"] for each in self.api.containers(filters={"status": "running", **labels}))
+    def running(self, **labels):
+        filters = {"status": "running", "label": [f"confucius.{key}={each}" for key, each in labels.items()]}
+        return sorted(each["Id"] for each in self.api.containers(filters=filters))
 
     def kill(self, container, number):
         self.api.kill(container, number)
@@ -83,6 +83,9 @@ class Engine:
     def containers(self):
         """The labels of each, running or not."""
         return [each["Labels"] for each in self.api.containers(all=True)]
+
+    def networks(self):
+        return [each["Name"] for each in self.api.networks() if each["Name"] not in ("host", "none")]
 
     def processes(self):
         """The command line of each process in one of its containers, by pid."""

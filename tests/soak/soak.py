@@ -17,8 +17,9 @@ from tests.soak.faults import FAULTS, POOL_FAULTS, schedule
 from tests.soak.launcher import Launcher
 from tests.soak.machine import Disk, Engine, mounts_under
 from tests.support import images
+from tests.support.runs import CHECKOUT
 from tests.support.servers import serve
-from tests.support.tasks import own_row, write_rows
+from tests.support.tasks import write_rows
 
 # With no new reward for this long, the batch is taken to be stuck.
 PATIENCE = 300
@@ -31,10 +32,10 @@ class Soak:
     The engine and the disks last as long as the `with` block. Meanwhile the environment names that engine.
     """
 
-    def __init__(self, size, seed, workers, pool=False):
+    def __init__(self, size, seed, workers, pool=False, program=False):
         # Short, since a socket's path has at most 107 bytes. It also names a containerd namespace.
         self.folder = Path("/tmp", f"soak-{secrets.token_hex(4)}")
-        self.workers, self.pool = workers, pool
+        self.workers, self.pool, self.program = workers, pool, program
         self.faults = FAULTS | (POOL_FAULTS if pool else {})
         self.random = Random(seed)
         self.plays = script.cast(size, self.random)
@@ -77,7 +78,7 @@ class Soak:
         return [
             *(f"this fault never landed: {name}" for name, count in self.landed().items() if not count),
             *(f"the provider rejected a request: {why}" for why in self.server.rejections),
-            *audit.results(self.launcher.out, self.plays, self.pool),
+            *audit.results(self.launcher.out, self.plays, self.pool, self.program),
             *audit.leftovers(self.engine, self.launcher.out),
             *audit.launches(self.launcher),
         ]
@@ -113,18 +114,23 @@ class Soak:
         # With the check for free space on, hardly a write would meet the full disk.
         flags = f"""--workers {self.workers} --memory 0.125 --min-free-disk 0 --retry-wait 0.5
             --max-steps {script.MAX_STEPS} --retries {script.RETRIES} --stall-timeout 2"""
-        program = ["tests.soak.trainer"] if self.pool else ["confucius.cli", "run"]
-        arguments = [*program, self.folder / "rows.jsonl", *flags.split()]
+        module = ["tests.soak.trainer"] if self.pool else ["confucius.cli", "run"]
+        agent = self._write_program() if self.program else "single"
+        arguments = [*module, self.folder / "rows.jsonl", *flags.split(), "--agent", agent]
         environ = {**os.environ, **self.server.environ, "SOAK_LAUNCHER": self.engine.name}
         self.launcher = Launcher(arguments, environ, self.disk.folder / "run", self.folder / "launcher.log")
         stack.callback(self.launcher.finish)
 
+    def _write_program(self):
+        """The docs' example of another agent, on the bundle's Python, since the image has none."""
+        files = shutil.copytree(CHECKOUT / "examples/agent/my-agent", self.folder / "program")
+        file = self.folder / "program.toml"
+        file.write_text(f"""command = 'launch_python "$AGENT_FILES/main.py"'\nfiles = "{files.name}"\n""")
+        return file
+
     def _drive(self):
         """Whether every task came to have a reward."""
-        rows = [
-            own_row(name, self.image, problem_statement=f"Task {name}.", test_command=script.TEST_COMMAND)
-            for name in self.plays
-        ]
+        rows = [script.row(name, play, self.image) for name, play in self.plays.items()]
         write_rows(self.folder / "rows.jsonl", rows)
         launcher, done, since = self.launcher, 0, time.monotonic()
         while not launcher.succeeded or launcher.done < len(rows):

@@ -34,10 +34,11 @@ def test_nothing_is_lost_and_the_audit_would_notice():
 
 @pytest.mark.timeout(1200)
 @pytest.mark.release
-def test_a_pool_that_is_also_paused_and_cancelled_loses_nothing():
+@pytest.mark.parametrize("kind", ["pool", "program"])
+def test_nothing_is_lost_by_a_pool_that_is_also_paused_and_cancelled_or_with_another_agent(kind):
     if os.geteuid() or not shutil.which("dockerd"):
         images.unavailable("The soak needs root and dockerd: it starts an engine of its own.")
-    with Soak(size=12, seed=1, workers=4, pool=True) as soak:
+    with Soak(size=13, seed=1, workers=4, **{kind: True}) as soak:
         soak.run()
         assert soak.problems() == [], soak.launcher.log.read_text()[-5000:]
 
@@ -70,6 +71,7 @@ def harms(soak):
     yield "tracebacks", changed(soak.launcher.log, b"\n", b"Traceback (most recent call last)")
     yield "stray.sock is left", stray_socket(out / "stray.sock")
     yield "a launcher's process is left", stray_process(soak.engine.name)
+    yield "a network is left", stray_network(soak)
     yield "a container is left", stray_container(soak)
     yield "a container's process is left", stray_container(soak)
 
@@ -94,6 +96,13 @@ def stray_socket(path):
 def stray_process(name):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env={**os.environ, "SOAK_LAUNCHER": name}):
         yield
+
+
+@contextmanager
+def stray_network(soak):
+    soak.engine.api.create_network("stray")
+    yield
+    soak.engine.api.remove_network("stray")
 
 
 @contextmanager

@@ -21,7 +21,7 @@ signal.signal(signal.SIGTERM, lambda *_: sys.exit(75))
 parser = argparse.ArgumentParser()
 parser.add_argument("tasks")
 parser.add_argument("--out", type=Path)
-OPTIONS = {"workers": int, "memory": float, "min_free_disk": float, "retry_wait": float}
+OPTIONS = {"agent": str, "workers": int, "memory": float, "min_free_disk": float, "retry_wait": float}
 SETTINGS = {"max_steps": int, "retries": int, "stall_timeout": float}
 for name, kind in (OPTIONS | SETTINGS).items():
     parser.add_argument(f"--{name.replace('_', '-')}", type=kind)

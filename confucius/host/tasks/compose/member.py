@@ -22,6 +22,7 @@ _DOCKERS = Health(interval=30.0, timeout=30.0, start_interval=5.0, retries=3)
 LEAST_PATIENCE = 60.0
 # With no health check, a service has until it listens: this long if it names a port, and otherwise a moment.
 _TO_LISTEN, _MOMENT = 30.0, 2.0
+_KILLED = 137
 # In /proc/net/tcp, a socket that listens, unless it is that of Docker's name server.
 _LISTENING = re.compile(r"^ *\d+: (?!0B00007F:)\S+ \S+ 0A ", re.M)
 
@@ -158,7 +159,8 @@ class Member:
                 return 0
             self._output.add(box.stream.errors.text().encode())
             code = box.wait()
-            if box.was_signalled():  # asked at once, since an engine soon forgets
+            # Asked at once, since an engine soon forgets. It never knows of a kill by the host, as for lack of memory.
+            if box.was_signalled() or (code == _KILLED and not box.state().oom_killed):
                 raise InfrastructureError(f"The service {self.name} was stopped from outside.")
             again = service.restart == "always" or (service.restart == "on-failure" and code)
             if not again or 0 < service.most_restarts <= self._restarts:
