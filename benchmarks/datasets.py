@@ -84,7 +84,8 @@ def _first_call(rows, out, budget):
     line += ["--bundle", contenders.bundle(), '--prices={"input": 1e6, "output": 1e6}', "--max-cost=0"]
     with contenders.model_server([]) as server:
         began = time.time()
-        used = contenders.resources_of([*line, f"--budget={_spent(out) + budget}"], server.environ)
+        variables = server.environ | {"XDG_CACHE_HOME": str(out.with_name("cache"))}
+        used = contenders.resources_of([*line, f"--budget={_spent(out) + budget}"], variables)
         return server.requests[0].arrived - began, used.megabytes
 
 

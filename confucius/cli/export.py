@@ -31,7 +31,9 @@ def export(
         bool, typer.Option("--best", help="Only each task's choice by `confucius best`.")
     ] = False,
     resolved: Annotated[bool, typer.Option("--resolved", help="Only those that both verdicts pass.")] = False,
-    finished: Annotated[bool, typer.Option("--finished", help="Only those whose model said that it was done.")] = False,
+    finished: Annotated[
+        bool, typer.Option("--finished", help="Only those whose model said that it was done.")
+    ] = False,
     unflagged: Annotated[bool, typer.Option("--unflagged", help="Only those without a flag.")] = False,
     since: Annotated[
         str | None, typer.Option(metavar="VERSION", help="Only those from this version of the weights on.")

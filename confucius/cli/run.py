@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -45,9 +46,10 @@ def run(
     from confucius.host.runs.launch import launch
     from confucius.host.runs.origin import origin_of
     from confucius.host.tasks.loading import load
+    from confucius.models.clients import load_sdk
 
     settings = flags.load()
-    loaded = load(source, selection, gradable=options.grade)
+    loaded = load(source, selection, gradable=options.grade, meanwhile=lambda: load_sdk(settings, os.environ))
     refuse_repo_as_filter(settings.repo, loaded.tasks)
     if dry_run:
         from confucius.cli.dry_run import show_dry_run

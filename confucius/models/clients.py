@@ -6,7 +6,7 @@ import ssl
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,8 +15,9 @@ from typing import Any
 from confucius.errors import SetupError
 from confucius.models.credentials import is_provider_variable
 from confucius.models.files import find_file
-from confucius.models.providers import PROVIDERS, credential
+from confucius.models.providers import PROVIDERS, credential, resolve_name
 from confucius.models.proxies import proxy_for
+from confucius.settings import Settings
 
 # Makes the HTTP client for a server's URL.
 Http = Callable[[str], Any]
@@ -42,6 +43,15 @@ def client_for(provider: str, url: str, ca_file: str, environ: Mapping[str, str]
             with _loading(PROVIDERS[provider].sdk):
                 _clients[key] = _make(provider, url, ca_file, variables)
         return _clients[key]
+
+
+def load_sdk(settings: Settings, environ: Mapping[str, str]) -> None:
+    """The slow part of making the model's first client, for a caller who has to wait for something else."""
+    with suppress(SetupError):  # it is raised again when the model is opened
+        if provider := PROVIDERS.get(resolve_name(settings, environ).partition("/")[0]):
+            with _lock, _loading(provider.sdk):
+                _unset_blank_variables()
+                import_module(provider.sdk)
 
 
 def renew(provider: str, client: Any) -> bool:

@@ -232,7 +232,7 @@ class Pool:
             if own:
                 job = replace(job, settings=replace(settings, base_url=ADDRESS + job.rollout.name))
             self._open[job.rollout.name] = own
-            scheduler.submit(job).add_done_callback(partial(self._finish, job, future))
+            scheduler.submit([job], partial(self._finish, job, future))
         future.add_done_callback(lambda _: scheduler.stop(job) if future.cancelled() else None)
         return future
 

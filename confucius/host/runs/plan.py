@@ -65,10 +65,11 @@ def make_plan(
     reward: Reward | None = None,
 ) -> Plan:
     plan, begun = Plan(), {each.name for each in run.run.path.glob("rollouts/*")}
+    attempt = Attempt(options.grade)
     for task in tasks:
         for rollout in islice(_own_rollouts(run, task, begun), options.rollouts):
             result = run.results.get((task.id, rollout.number))
-            job = Job(task, rollout, settings, agent, Attempt(options.grade))
+            job = Job(task, rollout, settings, agent, attempt)
             if result and result.status != "failed":
                 if not options.grade or result.is_settled(is_in_place(task, options, agent)):
                     if reward and reward.is_due(result):

@@ -89,10 +89,9 @@ class Batch:
         )
 
     def __enter__(self) -> Self:
-        for job in self.jobs:
-            self.scheduler.submit(job).add_done_callback(self._take)
+        self.scheduler.submit(self.jobs, self._take)
         for job in self._unrewarded:
-            self.scheduler.submit_for_reward(job).add_done_callback(self._take)
+            self.scheduler.submit_for_reward(job, self._take)
         self._over = self.scheduler.start(self.jobs, self._spent_before, until_idle=True)
         self._over.add_done_callback(lambda _: self._results.put(None))
         self._began = time.monotonic()

@@ -28,7 +28,7 @@ def refuse_unfit(engine: Engine, task: Task) -> None:
 
 
 def warn_of_many_pulls(engine: Engine, tasks: Iterable[Task], mirror: str) -> None:
-    images = from_hub((task.image for task in tasks if not task.build_context), mirror)
+    images = from_hub({task.image for task in tasks if not task.build_context}, mirror)
     if (
         len(images) > HUB_PULLS
         and (missing := sum(not engine.is_cached(each) for each in images)) > HUB_PULLS

@@ -18,6 +18,7 @@ from confucius.host.schedule.engine_use import refuse_unfit
 from confucius.host.schedule.options import Options
 from confucius.host.schedule.pins import Pins
 from confucius.host.store.files import write_whole
+from confucius.host.store.spill import alike
 from confucius.host.store.task import Task
 from confucius.host.tasks import build_image
 from confucius.host.tasks.sealing import REPOSITORY as SEALED
@@ -59,9 +60,10 @@ class ImageStore:
         """One task for each job to come, in order."""
         if self._ledger.exists():
             self._pulled = set(self._ledger.read_text().splitlines())
-        for task in (each for whole in tasks for each in whole.by_image()):
-            self._jobs_left[task.image] += 1
-            self._upcoming.setdefault(task.image, task)
+        for group in alike(tasks):
+            for task in group[0].by_image():
+                self._jobs_left[task.image] += len(group)
+                self._upcoming.setdefault(task.image, task)
 
     @contextmanager
     def holding(self, task: Task) -> Iterator[None]:

@@ -13,6 +13,7 @@ from confucius.host.bundle.environment import ARCHIVE
 from confucius.host.engines import Engine
 from confucius.host.schedule.job import Job
 from confucius.host.store.run import RunFolder
+from confucius.host.store.spill import alike
 from confucius.host.tasks.formats import format_of
 from confucius.versions import __version__
 
@@ -21,12 +22,12 @@ def record_launch(run: RunFolder, jobs: Sequence[Job], workspace: Path | None, e
     """Adds this launch to a locked run's `run.json`, unless it is like an earlier one. Ray gives no `engine`."""
     if not run.exists:  # a Ray node's scratch folder
         return
-    info = run.info()
+    info, graded = run.info(), alike(job.task for job in jobs if job.grades)
     used = {
         "confucius": __version__,
         "revision": info.origin.revision,
         "bundle": _hash_of(workspace) if workspace else "",
-        "graders": sorted({format_of(job.task).grader(job.task) for job in jobs if job.grades} - {""}),
+        "graders": sorted({format_of(task).grader(task) for task, *_ in graded} - {""}),
         "engine": _described(engine) if engine else "that of each Ray node",
     }
     known = any(used.items() <= launch.items() for launch in info.launches)

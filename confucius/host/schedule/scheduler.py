@@ -27,9 +27,12 @@ log = logging.getLogger(__name__)
 
 CANCEL_PATIENCE = 60.0
 
+# It gets the recorded result, or None if the job was stopped or the budget is spent. The future may raise SetupError.
+Take = Callable[[Future[RolloutResult | None]], object]
+
 
 class Scheduler:
-    """Its own thread does all the work, and calls `may_start` and the futures' callbacks."""
+    """Its own thread does all the work, and calls `may_start` and each `take`."""
 
     def __init__(
         self,
@@ -47,7 +50,7 @@ class Scheduler:
         self.unstored: set[str] = set()
         self._run, self._executor, self._options, self._may_start = run, executor, options, may_start
         self._waiting: deque[Job] = deque()
-        self._futures: dict[str, Future[RolloutResult | None]] = {}
+        self._takers: dict[str, Take] = {}  # by the name of each rollout that has not ended
         self._notebook = Notebook(run)
         self._pins = read_pins(run.path)
         self._host_values = named_values(options.pass_env)
@@ -68,18 +71,16 @@ class Scheduler:
         self._executor.start(expected, spent)
         return in_background(partial(self._dispatch, until_idle))
 
-    def submit(self, job: Job) -> Future[RolloutResult | None]:
-        """The recorded result, or None if the job was stopped or the budget is spent. It may raise SetupError."""
-        self._futures[job.rollout.name] = future = Future[RolloutResult | None]()
-        self._inbox.put(partial(self._waiting.append, job))
-        return future
+    def submit(self, jobs: Sequence[Job], take: Take) -> None:
+        """Calls `take` as each job ends."""
+        self._takers.update({job.rollout.name: take for job in jobs})
+        self._inbox.put(partial(self._waiting.extend, jobs))
 
-    def submit_for_reward(self, job: Job) -> Future[RolloutResult | None]:
+    def submit_for_reward(self, job: Job, take: Take) -> None:
         """As `submit`, for a job whose result keeps its grade, and only goes to the reward function."""
         assert job.ungraded
-        self._futures[job.rollout.name] = future = Future[RolloutResult | None]()
+        self._takers[job.rollout.name] = take
         self._inbox.put(partial(self._ask_for_reward, job, job.ungraded))
-        return future
 
     @property
     def cancelled(self) -> bool:
@@ -125,7 +126,7 @@ class Scheduler:
             job = self._waiting[index]
             del self._waiting[index]
             if not job.ungraded and self.over_budget:
-                self._futures.pop(job.rollout.name).set_result(None)
+                self._outcome(job.rollout.name).set_result(None)
                 continue
             if job.task.id in self.unstored and not self._store_task(job):
                 continue
@@ -139,22 +140,25 @@ class Scheduler:
             self.running[work := self._executor.submit(job)] = job
             work.add_done_callback(lambda work: self._inbox.put(partial(self._finish, work)))
 
+    def _outcome(self, name: str) -> Future[RolloutResult | None]:
+        return _future_for(self._takers.pop(name))
+
     def _store_task(self, job: Job) -> bool:
         try:
             self._run.add_task(job.task)
         except OSError as error:
             cause = f"Cannot write {self._run.tasks_file}: {error.strerror}. Free some space there."
-            self._futures.pop(job.rollout.name).set_exception(SetupError(cause))
+            self._outcome(job.rollout.name).set_exception(SetupError(cause))
             return False
         self.unstored.remove(job.task.id)
         return True
 
     def _stop(self, name: str) -> None:
-        if name not in self._futures:
+        if name not in self._takers:
             return
         if waiting := next((job for job in self._waiting if job.rollout.name == name), None):
             self._waiting.remove(waiting)
-            self._futures.pop(name).cancel()
+            self._outcome(name).cancel()
         elif name in self._rewarding:
             self._rewarding[name].cancel()
         else:
@@ -168,18 +172,18 @@ class Scheduler:
         with suppress(Empty):
             while self.running or self._rewarding:
                 self._inbox.get(timeout=CANCEL_PATIENCE)()
-        while self._futures:
-            self._futures.popitem()[1].cancel()
+        while self._takers:
+            _future_for(self._takers.popitem()[1]).cancel()
 
     def _finish(self, work: Future[RolloutResult]) -> None:
         job = self.running.pop(work)
         try:
             result = self._record(job, _result_of(job, work))
         except SetupError as error:
-            return self._futures.pop(job.rollout.name).set_exception(error)
+            return self._outcome(job.rollout.name).set_exception(error)
         if result and result.awaits_reward and self._rewarder and not self.cancelled:
             return self._ask_for_reward(job, result)
-        self._futures.pop(job.rollout.name).set_result(result)
+        self._outcome(job.rollout.name).set_result(result)
 
     def _ask_for_reward(self, job: Job, result: RolloutResult) -> None:
         assert self._rewarder
@@ -191,7 +195,7 @@ class Scheduler:
 
     def _finish_reward(self, job: Job, before: RolloutResult, work: Future[RolloutResult]) -> None:
         cancelled = self._rewarding.pop(job.rollout.name).cancelled
-        future = self._futures.pop(job.rollout.name)
+        future = self._outcome(job.rollout.name)
         if cancelled and not before.awaits_reward:
             return future.set_result(None)  # it keeps its earlier reward, which nothing has confirmed
         try:
@@ -236,6 +240,12 @@ class Scheduler:
                 "Set `prices`, or leave --budget out."
             )
         return result
+
+
+def _future_for(take: Take) -> Future[RolloutResult | None]:
+    """Made only when a job ends, since a dataset's worth of them would cost seconds and 100 MB."""
+    (future := Future[RolloutResult | None]()).add_done_callback(take)
+    return future
 
 
 def _has_same_grade(earlier: RolloutResult, now: RolloutResult) -> bool:

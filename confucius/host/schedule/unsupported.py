@@ -12,6 +12,7 @@ from confucius.host.schedule.job import Job
 from confucius.host.schedule.options import Options
 from confucius.host.store import variables
 from confucius.host.store.run import RunFolder
+from confucius.host.store.spill import alike
 from confucius.host.store.task import Grading, Task
 from confucius.host.tasks.loading import listing
 
@@ -43,9 +44,8 @@ def why_unsupported(task: Task, options: Options, engine: Engine | None, here: b
 
 def causes_among(tasks: Iterable[Task], options: Options, engine: Engine | None) -> dict[str, str]:
     """By the id of each unsupported task."""
-    once = {task.id: task for task in tasks}
-    causes = {name: why_unsupported(task, options, engine, not options.ray) for name, task in once.items()}
-    return {name: cause for name, cause in causes.items() if cause}
+    causes = ((group, why_unsupported(group[0], options, engine, not options.ray)) for group in alike(tasks))
+    return {task.id: cause for group, cause in causes if cause for task in group}
 
 
 def supported(run: RunFolder, jobs: Sequence[Job], options: Options, engine: Engine | None) -> list[Job]:

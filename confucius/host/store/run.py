@@ -145,7 +145,7 @@ class RunFolder:
                 ) from None
 
     def rollout(self, task_id: str, number: int) -> RolloutFolder:
-        return RolloutFolder(self.path / "rollouts" / rollout_name(task_id, number), task_id, number)
+        return RolloutFolder(self.path.joinpath("rollouts", rollout_name(task_id, number)), task_id, number)
 
     def started(self) -> Iterator[RolloutFolder]:
         """Every rollout that has a folder, with or without a result."""

@@ -85,6 +85,10 @@ def is_stand_in(text: str) -> bool:
     return _MARK in text
 
 
+def may_have_stand_ins(pickled: bytes) -> bool:
+    return _MARK.encode() in pickled
+
+
 def storable(environment: Mapping[str, str]) -> dict[str, str]:
     return {key: value.stored if isinstance(value, Secret) else value for key, value in environment.items()}
 
@@ -120,4 +124,4 @@ def _changed(task: Task, change: Callable[[str], str]) -> Task:
         return type(value)(map(visit, value)) if type(value) in (tuple, list) else value
 
     # Few tasks have any, and some list thousands of tests.
-    return visit(task) if _MARK.encode() in pickle.dumps(task) else task
+    return visit(task) if may_have_stand_ins(pickle.dumps(task)) else task

@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from confucius.errors import SetupError
 from confucius.host import diffs
@@ -16,6 +17,7 @@ from confucius.text import well_formed
 STATEMENT_LIMIT = 500_000  # characters
 IMAGE_FIELDS = ("image", "image_name", "docker_image")
 
+_ID = re.compile(r"\w[\w.+@-]*")
 _IMAGE = re.compile(
     r"([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]{0,127})?(@sha256:[0-9a-f]{64})?", re.A
 )
@@ -36,7 +38,7 @@ def task_id(row: Row) -> str:
 
 def checked_id(name: str, where: str) -> str:
     """An id becomes a file name and a shell word."""
-    if not re.fullmatch(r"\w[\w.+@-]*", name) or len(name.encode()) > 200:
+    if not _ID.fullmatch(name) or len(name.encode()) > 200:
         raise SetupError(
             f"{where}: {brief(name)} cannot be a task's id. "
             "Use up to 200 letters, digits and ._+@-, starting with a letter or a digit."
@@ -70,8 +72,10 @@ def fetches(script: str, *patches: str) -> bool:
     return bool(_FETCHES.search(commands)) or rebuilds or any(map(_MANIFEST.search, changed))
 
 
-def to_task(row: Row, grading: Grading, prompt: str, image: str = "", repo_path: str = "") -> Task:
-    """`image` and `repo_path` are the format's own, which the row may replace."""
+def to_task(
+    row: Row, grading: Grading, prompt: str, image: str = "", repo_path: str = "", **more: Any
+) -> Task:
+    """`image` and `repo_path` are the format's own, which the row may replace. `more` goes to `Task`."""
     field = next((field for field in IMAGE_FIELDS if row.word(field)), "image")
     image = row.word(field) or image or row.text(field, required=True)
     if (repo_path := row.word("repo_path") or repo_path) and not repo_path.startswith("/"):
@@ -94,6 +98,7 @@ def to_task(row: Row, grading: Grading, prompt: str, image: str = "", repo_path:
         grading=grading,
         repo=row.word("repo"),
         repo_path=repo_path,
+        **more,
     )
 
 
@@ -112,13 +117,13 @@ def patch(row: Row, name: str) -> str:
 
 def paths(row: Row, name: str) -> tuple[str, ...]:
     """A list of paths or globs. A CSV file's cell may hold one alone, if nothing else looks like it."""
-    if isinstance(value := row.get(name), str) and _ONE_PATH.fullmatch(value.strip()):
+    if (value := row.get(name)) is None:
+        return ()
+    if isinstance(value, str) and _ONE_PATH.fullmatch(value.strip()):
         return (row.word(name),)
     with suppress(SetupError):
         found = tuple(path.strip() for path in row.names(name))
-        if isinstance(value, str | list | tuple | None) and all(
-            path and path.isprintable() for path in found
-        ):
+        if isinstance(value, str | list | tuple) and all(path and path.isprintable() for path in found):
             return found
     example = (
         json.dumps([value.strip()])

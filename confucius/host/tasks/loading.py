@@ -1,9 +1,9 @@
 """From what a user names to checked tasks, before any container starts."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from confucius.errors import SetupError
@@ -13,12 +13,14 @@ from confucius.host.store.task import Grading, Task
 from confucius.host.tasks import fields, hub, recognition
 from confucius.host.tasks.files import digest_of_files
 from confucius.host.tasks.formats import DATASETS, FORMATS, format_of, harbor
+from confucius.host.tasks.reading_cache import Reading, last_changes, remembered
 from confucius.host.tasks.row_files import read_rows
 from confucius.host.tasks.rows import Row, brief
 from confucius.host.tasks.selection import Only, TaskSelection
 from confucius.host.threads import in_background
 from confucius.text import printable
 
+_SLOW_TO_HASH = 100 << 20  # bytes
 _BATCH = 4000  # tasks that are in memory at once, to be made gradable
 
 
@@ -44,8 +46,12 @@ def load(
     selection: TaskSelection,
     *,
     gradable: bool = True,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> Loaded:
-    """`load_tasks`, with what a run records of where they came from."""
+    """`load_tasks`, with what a run records of where they came from.
+
+    `meanwhile` is other work, for the seconds in which a large file's checksum is taken.
+    """
     path = Path(source).expanduser()
     dataset = None if isinstance(source, Path) or path.is_file() else _dataset(source)
     if not dataset and path.is_dir():
@@ -60,26 +66,51 @@ def load(
             f"{brief(str(source))} is not a file, a folder or a dataset. "
             f"Give a path, {hub.PREFIX}OWNER/NAME, or one of: {', '.join(DATASETS)}."
         )
-    snapshot = hub.fetch(dataset) if dataset else None
-    found, checksum = (snapshot.rows(), None) if snapshot else (read_rows(path), _checksum(path))
-    found = map(recognition.identified, found)
+    read, request = partial(_read, source, selection, gradable), repr((str(source), selection, gradable))
     if dataset:
+        snapshot = hub.fetch(dataset)
+        rows = map(recognition.identified, snapshot.rows())
         is_named = dataset.repository in (hub.Address.parse(each).repository for each in DATASETS.values())
-        found = recognition.usable(found, dataset.repository, set(selection.only), is_named)
-    spill, lacking = TaskSpill(), list[Task]()
+        usable = recognition.usable(rows, dataset.repository, set(selection.only), is_named)
+        revision, before = snapshot.revision, last_changes(snapshot.files)
+        reading = remembered(request, before, lambda: repr(before), partial(read, usable))
+    elif path.is_file():
+        before, checksum = last_changes([path]), in_background(partial(_checksum, path))
+        if path.stat().st_size > _SLOW_TO_HASH:
+            meanwhile()
+        rows = map(recognition.identified, read_rows(path))
+        reading, revision = (
+            remembered(request, before, checksum.result, partial(read, rows)),
+            checksum.result(),
+        )
+    else:  # a pipe can be read only once
+        reading, revision = read(map(recognition.identified, read_rows(path)), TaskSpill()), ""
+    return Loaded(_completed(reading), reading.whole, revision)
+
+
+def _read(
+    source: object, selection: TaskSelection, gradable: bool, rows: Iterable[Row], spill: TaskSpill
+) -> Reading:
+    lacking = set[str]()
 
     def read(row: Row) -> Task:
-        task = recognition.read_task(row, gradable)
-        kept = spill.keep(_with_digest(task) if gradable else task)
+        task, finish = recognition.read_draft(row, gradable)
         if gradable and not format_of(task).is_gradable(task):
-            lacking.append(kept)
-        return kept
+            lacking.add(task.id)
+        return spill.keep(_with_digest(task) if gradable else task, finish)
 
-    chosen = selection.choose(source, ((fields.task_id(row), row.where, row) for row in found), read)
-    batches = (lacking[at : at + _BATCH] for at in range(0, len(lacking), _BATCH))
-    complete = {task.id: spill.keep(task) for batch in batches for task in make_gradable(batch)}
-    revision = snapshot.revision if snapshot else checksum.result() if checksum else ""
-    return Loaded([complete.get(task.id, task) for task in chosen.entries], chosen.whole, revision)
+    chosen = selection.choose(source, ((fields.task_id(row), row.where, row) for row in rows), read)
+    places = [at for at, task in enumerate(chosen.entries) if task.id in lacking]
+    return Reading(chosen.entries, chosen.whole, places)
+
+
+def _completed(reading: Reading) -> list[Task]:
+    tasks, spill = reading.tasks, TaskSpill()
+    for first in range(0, len(reading.lacking), _BATCH):
+        places = reading.lacking[first : first + _BATCH]
+        for at, task in zip(places, make_gradable([tasks[at] for at in places]), strict=True):
+            tasks[at] = spill.keep(task)
+    return tasks
 
 
 def _folders_task(folder: Path, gradable: bool) -> Task:
@@ -141,11 +172,12 @@ def _dataset(source: str) -> hub.Address | None:
     return None
 
 
-def _checksum(path: Path) -> Future[str] | None:
-    """Taken while the rows are read, since a large file needs seconds. A pipe can be read only once."""
-
-    def take() -> str:
-        with path.open("rb") as file:
-            return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
-
-    return in_background(take) if path.is_file() else None
+def _checksum(path: Path) -> str:
+    checksum, buffer = (
+        hashlib.sha256(),
+        bytearray(1 << 20),
+    )  # after each piece, it waits for the other threads
+    with path.open("rb", buffering=0) as file:
+        while size := file.readinto(buffer):
+            checksum.update(memoryview(buffer)[:size])
+    return f"sha256:{checksum.hexdigest()}"

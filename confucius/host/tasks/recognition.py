@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 
 from confucius.errors import SetupError
+from confucius.host.store.spill import Finish
 from confucius.host.store.task import Task
 from confucius.host.tasks import fields
 from confucius.host.tasks.formats import FORMATS, nemo_gym
@@ -54,12 +55,18 @@ def identified(row: Row) -> Row:
 
 
 def read_task(row: Row, gradable: bool) -> Task:
+    task, finish = read_draft(row, gradable)
+    return finish(task)
+
+
+def read_draft(row: Row, gradable: bool) -> tuple[Task, Finish]:
+    """A row that has passed every check, and its format's `finish`."""
     form = _recognised(row) or _own_without_tests(row, gradable)
     if form is _OWN:
         for name in filter(lambda name: row.get(name) not in (None, "", "0", 0, [], {}), _UNSUPPORTED):
             raise row.error(name, "a task of your own cannot have it. Remove the column, or rename it.")
         _warn_of_ignored_columns(row)
-    return form.read(row, gradable)
+    return form.read(row, gradable), form.finish
 
 
 def usable(rows: Iterable[Row], source: object, asked_for: Collection[str], once: bool) -> Iterator[Row]:

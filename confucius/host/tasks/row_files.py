@@ -55,14 +55,14 @@ def _texts(data: bytes, file: io.BufferedIOBase, encoding: str, name: str) -> It
     """`data` and the rest of the file, in pieces."""
     decoder, lines, first = codecs.getincrementaldecoder(encoding)(), 0, True
     while data:
-        following = file.read(_CHUNK)
+        following = file.read(_CHUNK) + file.readline(_CHUNK)  # a row that is cut would be parsed twice
         try:
             text = decoder.decode(data, not following)
         except UnicodeDecodeError as error:
             raise stray_byte(error, name, encoding, lines) from None
         if first:
             text = (text if following or "\n" in text else text.replace("\r", "\n")).lstrip("\ufeff")
-        data, lines, first = following, lines + text.count("\n"), False
+        data, lines, first = following, lines + _line_ends(text, 0, len(text)), False
         yield text
 
 
@@ -72,7 +72,10 @@ def _json(texts: Iterator[str], name: str) -> Iterator[Row]:
     text, position, counted, line, in_list = "", 0, 0, 1, False
     while True:
         position = _BETWEEN_VALUES.match(text, position).end()  # type: ignore[union-attr]
-        line, counted = line + text.count("\n", counted, position), position
+        line, counted = line + _line_ends(text, counted, position), position
+        if position == len(text) and (more := next(texts, "")):
+            text, position, counted = more, 0, 0
+            continue
         if text[position : position + 1] == "[]"[in_list]:
             position, in_list = position + 1, not in_list
             continue
@@ -99,6 +102,14 @@ def _json(texts: Iterator[str], name: str) -> Iterator[Row]:
             yield Row(where, values)
     if in_list:
         raise SetupError(f"{name} ends before its list does, so rows may be missing. Copy it again.")
+
+
+def _line_ends(text: str, start: int, end: int) -> int:
+    """Over long lines, `find` is many times faster than `count`."""
+    for found in range(64):
+        if not (start := text.find("\n", start, end) + 1):
+            return found
+    return 64 + text.count("\n", start, end)
 
 
 def _at_least(texts: Iterator[str], size: int) -> str:

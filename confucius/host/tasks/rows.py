@@ -19,28 +19,32 @@ class Row:
 
     def __init__(self, where: str, values: Any) -> None:
         self.where = where
-        if not isinstance(values, Mapping):
+        if not isinstance(values, (dict, Mapping)):
             raise SetupError(
                 f"{where}: a row must be an object, not {brief(values)}. Give each one its {ID}."
             )
         self.columns: dict[str, Any] = {}  # by their names in lower case
+        self._filled: dict[str, Any] = {}  # those that have a value
+        self._lists: dict[str, tuple[str, ...]] = {}  # what `names` has checked
         for name, value in values.items():
-            if _blank(self.columns.get(key := column(name))):
+            if (key := column(name)) not in self._filled:
                 self.columns[key] = value
+                if not _blank(value):
+                    self._filled[key] = value
 
     def __contains__(self, name: str) -> bool:
         return name.lower() in self.columns
 
     def get(self, name: str) -> Any:
         """None for anything that stands for no value."""
-        value = self.columns.get(name.lower())
-        return None if _blank(value) else value
+        return self._filled.get(name.lower())
 
     def error(self, name: str, problem: str) -> SetupError:
         return SetupError(f"{self.where}, field {name}: {problem}")
 
     def text(self, name: str, required: bool = False) -> str:
-        value = self.get(name)
+        if type(value := self._filled.get(name.lower())) is str:
+            return value
         if value is None:
             if required:
                 raise self.error(name, "it is missing or empty. Fill it in.")
@@ -52,6 +56,8 @@ class Row:
     def word(self, *names: str) -> str:
         """The first of these fields that has a value, without the blanks around it."""
         for name in names:
+            if name.lower() not in self._filled:
+                continue
             if "\0" in (text := self.text(name).strip()):
                 raise self.error(name, "it holds a NUL character. Remove it.")
             if text:
@@ -60,12 +66,14 @@ class Row:
 
     def names(self, name: str) -> tuple[str, ...]:
         """A list of text: a real one, or one written as JSON or as a Python literal."""
-        value = self.get(name) or ()
-        if isinstance(value, str):
-            value = _literal(value)
-        if not isinstance(value, list | tuple) or not set(map(type, value)) <= {str}:
-            raise self.error(name, f'it must be a list such as ["test_a", "test_b"], not {brief(value)}.')
-        return tuple(value)
+        if name not in self._lists:
+            value = self.get(name) or ()
+            if isinstance(value, str):
+                value = _literal(value)
+            if not isinstance(value, list | tuple) or not set(map(type, value)) <= {str}:
+                raise self.error(name, f'it must be a list such as ["test_a", "test_b"], not {brief(value)}.')
+            self._lists[name] = tuple(value)
+        return self._lists[name]
 
     def mapping(self, name: str) -> dict[str, Any]:
         """An object: a real one, or one written as JSON or as a Python literal. Its keys stay as they are."""

@@ -56,6 +56,11 @@ class TaskFormat(ABC):
         """The task of a row that it recognises. Unless `gradable`, what only grading needs is not asked for."""
         raise NotImplementedError
 
+    @staticmethod
+    def finish(task: Task) -> Task:
+        """The rest of `read`, if that is costly and cannot fail. A large dataset puts it off until a task is needed."""
+        return task
+
     def is_gradable(self, task: Task) -> bool:
         return bool(task.grading.script)
 

@@ -79,7 +79,7 @@ class ListedTests(TaskFormat):
 
     def grading(self, row: Row, **values: Any) -> Grading:
         failing, passing = row.names("FAIL_TO_PASS"), row.names("PASS_TO_PASS")
-        return replace(Grading(self.kind, fail_to_pass=failing, pass_to_pass=passing), **values)
+        return Grading(self.kind, **{"fail_to_pass": failing, "pass_to_pass": passing, **values})
 
 
 def has_eval_script(row: Row) -> bool:

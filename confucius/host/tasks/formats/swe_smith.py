@@ -20,6 +20,8 @@ from confucius.host.testrun.trial import Trial, TrialResult
 _PACKAGE = "swesmith"
 _ID = re.compile(r"[^/]+__[^/]+\.[0-9a-f]{8}\.[^./]+")  # owner__repository.commit.bug
 _KEPT = "/.swe-smith"  # where the files of the failing tests wait for the grader
+_START = TaskStart(hide=(_KEPT,), history="none")
+_CHANGED = re.compile(r"\n\+\+\+ b/(\S+)")
 _UNITTEST_NAME = re.compile(r"\w+ \(((?:\w+\.)+)[A-Z]\w*\)")
 
 
@@ -41,7 +43,7 @@ class SweSmith(listed.ListedTests):
             return cause
         # The grader puts the listed tests' files back, and the bug with them.
         names = "\n".join(("", *row.names("FAIL_TO_PASS"), *row.names("PASS_TO_PASS")))
-        if any(f"\n{path}::" in names for path in re.findall(r"^\+\+\+ b/(\S+)", row.text("patch"), re.M)):
+        if any(f"\n{path}::" in names for path in _CHANGED.findall("\n" + row.text("patch"))):
             return "its bug in a file of tests"
         return ""
 
@@ -55,15 +57,19 @@ class SweSmith(listed.ListedTests):
         image = f"swebench/swesmith.x86_64.{profile.replace('__', '_1776_')}".lower()
         # Early rows name an image that was only on their makers' machine, and a commit of the bug's branch.
         named = "" if row.word("image_name").startswith("swesmith.") else row.word("image_name")
-        row = row.replaced(image_name=named, base_commit="")
         grading = self.grading(row, log_parser=profile, timeout=0.0, network=False)
-        task = fields.to_task(row, grading, row.text("problem_statement"), image, "/testbed")
-        bug = task.grading.gold_patch
-        start = TaskStart(setup=_setup(bug, grading.fail_to_pass), hide=(_KEPT,), history="none")
+        if named != row.word("image_name") or "base_commit" in row:
+            row = row.replaced(image_name=named, base_commit="")
         # The id names the bug's branch, and says what kind of bug it is.
-        return replace(
-            task, grading=replace(task.grading, gold_patch=reversed_patch(bug)), start=start, secret_id=True
-        )
+        prompt = row.text("problem_statement")
+        return fields.to_task(row, grading, prompt, image, "/testbed", start=_START, secret_id=True)
+
+    @staticmethod
+    def finish(task: Task) -> Task:
+        """The row's patch is the bug, and undoing it is the answer."""
+        bug = task.grading.gold_patch
+        start = replace(task.start, setup=_setup(bug, task.grading.fail_to_pass))
+        return replace(listed.with_grading(task, gold_patch=reversed_patch(bug)), start=start)
 
     def complete(self, tasks: Sequence[Task]) -> list[Task]:
         return list(map(_with_profile, tasks))
