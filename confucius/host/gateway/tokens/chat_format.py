@@ -12,6 +12,7 @@ from confucius.errors import SetupError
 from confucius.events.types import Json
 from confucius.host.gateway.tokens.calls.formats import FORMATS, OTHER_NAMES
 from confucius.host.gateway.tokens.calls.written import Parsed, WrittenCall
+from confucius.host.gateway.tokens.control_tokens import ControlTokens
 
 # Enough of a prompt's end to show whether the template has already begun the model's thinking.
 _PROMPT_END = 16
@@ -42,7 +43,7 @@ class ChatFormat:
                 f"Leave out `call_format`, or give one of: {', '.join(FORMATS)}."
             )
         self._added = {token.content: each for each, token in self._tokenizer.added_tokens_decoder.items()}
-        self._format = FORMATS["hermes"]
+        self._control, self._format = ControlTokens(self._tokenizer), FORMATS["hermes"]
         try:
             fitting = self._fitting()
         except _TemplateFailed as error:
@@ -61,11 +62,12 @@ class ChatFormat:
 
     def render(self, messages: Sequence[Json], tools: Sequence[Json], options: Json) -> list[int]:
         """The prompt for the next reply. A control token that a message spells out stays text."""
-        how = {"add_generation_prompt": True, "return_dict": False, "sanitize_control_tokens": True}
+        how = {"add_generation_prompt": True, "tokenize": False}
         shown = [self._format.shown(each) if each["role"] == "assistant" else each for each in messages]
         try:
             with self._lock:
-                return list(self._tokenizer.apply_chat_template(shown, tools or None, **options | how))
+                given = self._control.broken([shown, tools or None])
+                return self._control.encode(self._tokenizer.apply_chat_template(*given, **options | how))
         except Exception as error:
             said = f"The chat template of {self.name} failed: {error!r}."
             raise _TemplateFailed(said, code="rejected") from error

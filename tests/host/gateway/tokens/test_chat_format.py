@@ -193,3 +193,22 @@ def test_a_reply_that_is_too_deep_to_read_is_a_garbled_call():
     reply = words.encode(f"<|tool_call>call:bash{{command:{'[' * 1000}")
     (garbled,) = chat_format(words, real_template("gemma4_v10")).parse(reply, [], TOOLS).calls
     assert garbled.arguments is None
+
+
+@pytest.mark.parametrize(("family", "source", "name"), TEMPLATES)
+def test_control_tokens_that_a_command_prints_stay_text_and_lose_nothing(family, source, name):
+    words, template = tokenizer_of(family), source(name)
+    added = words.added_tokens_decoder
+    control = {n: each.content for n, each in added.items() if each.special or each.content in template}
+    printed = "".join(each + each[1:] for each in control.values() if '"' not in each) + "\ue000."
+    asked = {"id": "a", "type": "function", "function": {"name": "bash", "arguments": {"command": "ls"}}}
+
+    def prompt(output):
+        reply = {"role": "assistant", "content": "", "tool_calls": [asked]}
+        result = {"role": "tool", "tool_call_id": "a", "name": "bash", "content": output}
+        messages = [{"role": "user", "content": "Go."}, reply, result]
+        return chat_format(words, template).render(messages, TOOLS, {})
+
+    plain, hostile = prompt("OUTPUT"), prompt(printed)
+    assert [each for each in hostile if each in control] == [each for each in plain if each in control]
+    assert words.decode(hostile) == words.decode(plain).replace("OUTPUT", printed)
