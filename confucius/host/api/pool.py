@@ -140,7 +140,10 @@ class Pool:
         return Episode(model, self._submit(task, {**(settings or {}), **_IN_EPISODES}, model.open))
 
     def pause(self) -> None:
-        """Holds every new model call, and stops every rollout's clock. Calls under way go on."""
+        """Holds every new model call, and stops every rollout's clock. Calls under way go on.
+
+        A reply that names no version of the weights is delivered after `resume`.
+        """
         self._gateway.weights.update(paused=True)
 
     def resume(self, weights_version: str | int | None = None) -> None:

@@ -3,11 +3,12 @@
 import os
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from hashlib import sha256
 from typing import NamedTuple
 
-from confucius.cancellation import Cancellation
+from confucius.cancellation import Cancellation, Cancelled
 from confucius.errors import InfrastructureError
 from confucius.events.tokens import joined_versions
 from confucius.events.types import Reply
@@ -104,5 +105,8 @@ class HeldForUpdates:
             if self._weights.state == state:
                 self._weights.reported.update(reply.tokens.weights.split(","))
             return reply
+        # The weights may have changed under it, and only the update's end names the new ones.
+        with suppress(Cancelled):  # its cost still counts
+            self._weights.wait(self._cancel)
         versions = [each or self._label for each in (state.version, *self._weights.history[first:])]
         return replace(reply, tokens=replace(reply.tokens, weights=joined_versions(versions)))

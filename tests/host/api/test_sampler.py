@@ -81,9 +81,8 @@ def test_a_pause_longer_than_the_timeout_costs_no_reward(tmp_path, task, options
     paused = threading.Event()
 
     def pause_then_wait_for_the_update():
-        pool.pause()
-        paused.set()
         # The clock must stand still while a command runs, too.
+        threading.Timer(1, lambda: (pool.pause(), paused.set())).start()
         return call(f"sleep 9; {FIX_COMMAND}") + END
 
     policy = Policy(pause_then_wait_for_the_update)

@@ -1,7 +1,9 @@
 """vLLM and SGLang behind the gateway, in chats and over token ids. The policy is a script."""
 
 import json
+import threading
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -144,11 +146,14 @@ def test_a_call_has_every_version_that_the_server_names(rig, spans, weights):
 
 
 @every_way
-def test_an_update_during_a_call_gives_it_both_versions_and_the_next_a_new_cache(rig):
+@pytest.mark.parametrize("late", [False, True], ids=["resumed-in-the-call", "resumed-after-it"])
+def test_an_update_during_a_call_gives_it_both_versions_and_the_next_a_new_cache(rig, late):
+    resume = partial(rig.gateway.weights.update, paused=False, version="42")
+
     def update(answer):
         if len(rig.server.requests) == 2:
             rig.gateway.weights.update(paused=True)
-            rig.gateway.weights.update(paused=False, version="42")
+            threading.Timer(0.3, resume).start() if late else resume()
 
     rig.server.change = update
     assert [each.weights for each in rig.play(weights_version="41")[0].calls] == ["41", "41,42", "42"]
