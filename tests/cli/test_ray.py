@@ -262,6 +262,27 @@ def test_the_nodes_find_a_dead_model_server_before_any_rollout(trial):
     assert server.url in shown and "Start the server" in shown and not trial.containers()
 
 
+LATE_SERVER = """
+import sys, confucius, pytest
+from tests.support import images, ray_cluster, tasks
+from tests.support.servers import serve
+
+with serve("vllm") as gone:
+    task = tasks.own_row(sys.argv[2], images.buggy(images.bare()))
+with confucius.Pool(sys.argv[1], ray=ray_cluster.ADDRESS, settings={"bundle": sys.argv[3]}) as pool:
+    with pytest.raises(confucius.errors.SetupError, match="Start the server"):
+        pool.submit(task, model="vllm/policy", base_url=gone.url)
+    assert pool.submit(task, model=sys.argv[4].removeprefix("--model=")).result().reward == 1
+"""
+
+
+@pytest.mark.release
+def test_a_server_that_is_not_there_at_first_costs_a_pool_no_node(trial, cluster):
+    arguments = [trial.out, trial.prefix, trial.bundle, replay(trial.folder, FIX_COMMAND)]
+    command = [sys.executable, "-c", LATE_SERVER, *arguments]
+    subprocess.run(command, cwd=CHECKOUT, env=cluster.launcher_environ(), check=True, timeout=300)
+
+
 @pytest.mark.release
 def test_tasks_are_checked_on_the_nodes(trial):
     name = f"{trial.prefix}-harbor"

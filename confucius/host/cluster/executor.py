@@ -48,6 +48,7 @@ class RayExecutor:
         self.gateway = gateway or Gateway()
         self.gateway.weights.on_change = self._tell_weights
         self._configs: dict[str, NodeConfig] = {}
+        self.probe: tuple[Job, NodeConfig] | None = None
         self.cancellation = Cancellation()
         self._run, self._options = run, options
         self.spent = 0.0
@@ -91,6 +92,8 @@ class RayExecutor:
         )
         connection.connect(self._options.ray)
         self._prepare(jobs[0].settings, jobs[0].agent)
+        if first := next((job for job in jobs if not job.ungraded), None):
+            self.probe = first, self._config_for(first.settings, first.agent)
         record_launch(self._run, jobs, self._workspace, None)
         try:
             self._survey()
@@ -124,6 +127,8 @@ class RayExecutor:
             future.set_exception(error)
             return future
         with self._changed:
+            if not job.ungraded:
+                self.probe = job, config
             self._unplaced.append(Assignment(job, future, config))
             self._place()
         return future

@@ -66,6 +66,8 @@ class Owner(Protocol):
     """What a link asks of the executor and tells it, from any thread."""
 
     config: NodeConfig
+    # A node joins only if it reaches this job's model. It is the newest, since a pool's servers come and go.
+    probe: tuple[Job, NodeConfig] | None
     gateway: Gateway
     cancellation: Cancellation
 
@@ -144,8 +146,16 @@ class Link:
             log.info("Sending the bundle to %s.", self.machine.name)
             bundle = self._owner.bundle()
         self._root, images = call("open", config, bundle)
+        if probe := self._owner.probe:
+            self._configure(probe[1])
+            call("preflight", probe[0])
         self._owner.joined(self, images)
         self.tell_weights()  # before its first job. Now that it is ready, it hears of every later change
+
+    def _configure(self, config: NodeConfig) -> None:
+        if config not in self._configs_sent:
+            self._actor.call("configure", config)
+            self._configs_sent.append(config)
 
     def _listen(self) -> None:
         with self._giving_up_on_faults():
@@ -195,9 +205,7 @@ class Link:
             return self._owner.ended(self, assigned, None)
         if not job.ungraded:
             begin_attempt(job, node=self.machine.name)
-        if assigned.config not in self._configs_sent:
-            self._actor.call("configure", assigned.config)
-            self._configs_sent.append(assigned.config)
+        self._configure(assigned.config)
         assigned.begun = True
         files = {} if job.task.id in self._tasks_sent else archives.task_files(job.task)
         there = replace(job, task=archives.moved_task(job.task, self._root))

@@ -175,7 +175,6 @@ class Node:
         )
         self._relay, self._started = Relay(self._wake.set), SimpleQueue[Path]()
         self._gateway = SharedGateway(callers=self._relay.open, on_first_call=self._started.put)
-        self._first = config.settings
         self._executor = LocalExecutor(
             self._run, replace(config.options, engine=self._engine.name), self._gateway
         )
@@ -184,11 +183,11 @@ class Node:
         in_background(self._keep_house)
         return self._root, self._engine.image_names()
 
+    def preflight(self, job: Job) -> None:
+        """Here, since the launcher may have no route to the model's server."""
+        self._executor.preflight(job)
+
     def submit(self, job: Job, folder: archives.Copies, task_files: bytes | None, elsewhere: float) -> None:
-        # Here, since the launcher may have no route to the model's server. A failure retires the node, which a
-        # pool's later submission to some other server must not do.
-        if (job.settings.model, job.settings.base_url) == (self._first.model, self._first.base_url):
-            self._executor.preflight(job)
         rollout = self._run.rollout(job.task.id, job.rollout.number)
         archives.land(folder, rollout)
         self._references_known.update(folder.keys() & archives.reference_files(rollout).keys())
