@@ -32,7 +32,6 @@ Hook = Literal["before_step", "after_step"]
 
 MAX_NOTES = 20_000  # characters
 MAX_LEFT_OUT = 100  # paths listed in one event
-_NO_SPACE = ("No space left on device", "no space left on device", "disk is full")
 _LOWERED = "A command lowered the agent's resource limits, so the patch is the last one saved."
 
 
@@ -81,6 +80,9 @@ class Workbench(Protocol):
 
 
 class LocalWorkbench:
+    # Whether its work may be graded, with no person there to see that the disk is full.
+    _unattended = True
+
     def __init__(
         self,
         settings: Settings,
@@ -293,8 +295,8 @@ class LocalWorkbench:
         if rlimits.lowered():
             raise LimitReached("damage", _LOWERED)
         text = self._presenter.present(output)
-        # The model's work has failed for a reason that is not its own, so it must not be graded.
-        if any(words in text for words in _NO_SPACE) and self.machine.guard.others_filled_disk:
+        # The model's work may have failed for a reason that is not its own, and a command need not say so.
+        if self._unattended and self.machine.guard.others_filled_disk:
             raise InfrastructureError("No space left on the disk, which others filled. Free some space.")
         return output, text
 

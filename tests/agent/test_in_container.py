@@ -137,22 +137,31 @@ def test_a_command_that_fills_the_disk_is_stopped_and_the_run_goes_on(bundle, bu
     assert "filling the disk" in outputs(ran)[0] and ran.events[-1].reason == "done" and ran.patch
 
 
-def test_a_disk_that_others_fill_is_not_the_commands_fault(bundle, buggy_image, tmp_path):
+@pytest.mark.parametrize("freed", [False, True])
+@pytest.mark.release_cases("True")
+def test_a_disk_that_others_fill_is_not_the_commands_fault(bundle, buggy_image, tmp_path, freed):
     if os.geteuid():
         images.unavailable("mounting a tmpfs needs root")
     disk = Disk(tmp_path / "disk", 30)
     wait = "touch /out/waiting; until [ -e /out/filled ]; do sleep 0.1; done; sleep 0.5"
-    commands, options = [f"{wait}; echo unharmed", "echo data >/var/tmp/file"], [f"-v={disk.folder}:/var/tmp"]
+    hidden = (
+        "echo data 2>/dev/null >/var/tmp/file; touch /out/tried; until [ -e /out/freed ]; do sleep 0.1; done"
+    )
+    commands, options = [f"{wait}; {hidden}", images.FIX_COMMAND], [f"-v={disk.folder}:/var/tmp"]
     try:
         with start_agent(bundle, buggy_image, tmp_path, commands, options=options) as running:
             wait_for((running.out / "waiting").exists)
             disk.fill()
             (running.out / "filled").touch()
+            if freed:
+                wait_for(lambda: (running.out / "tried").exists() or running.process.poll() is not None)
+                disk.free()
+            (running.out / "freed").touch()
             ran = running.wait()
     finally:
         disk.free()
         subprocess.run(["umount", "--lazy", disk.folder], check=True)
-    assert ran.events_of(Result)[0].output == "unharmed\n"
+    assert "others filled" in ran.events[-1].detail and not ran.patch
     assert (ran.exit_code, ran.events[-1].reason) == (75, "infrastructure")
 
 

@@ -1,5 +1,7 @@
 """What a command does to the agent never looks like a fault of ours, which would go unscored."""
 
+import shlex
+
 import pytest
 
 from confucius.events.types import Result
@@ -63,3 +65,29 @@ def test_a_disk_that_commands_used_up_without_writing_is_graded(bundle, buggy_im
     ran = run_agent(bundle, buggy_image, tmp_path, commands, options=[small])
     assert ran.exit_code == 0 and "a + b" in ran.patch, ran.output
     assert "No space left" in ran.events_of(Result)[1].output or "filling" in ran.events_of(Result)[1].output
+
+
+UNSEEN = """import ctypes, os, socket, time
+fd = os.open("/var/tmp", os.O_TMPFILE | os.O_RDWR)
+os.ftruncate(fd, 4096)
+{hold}
+disk = os.statvfs("/var/tmp")
+os.posix_fallocate(fd, 0, disk.f_bavail * disk.f_frsize)
+os.close(fd)
+print("No space left on device", flush=True)
+time.sleep(60)"""
+MAPPED = "ctypes.CDLL(None).mmap(None, ctypes.c_size_t(4096), 1, 1, fd, ctypes.c_long(0))"
+IN_A_SOCKET = "pair = socket.socketpair(); socket.send_fds(pair[0], [b'x'], [fd])"
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("hold", [MAPPED, IN_A_SOCKET], ids=["mapped", "in-a-socket"])
+@pytest.mark.parametrize("then", ["", "& sleep 2"], ids=["running", "left-behind"])
+def test_a_disk_filled_through_a_file_with_no_name_or_descriptor_is_graded(
+    bundle, buggy_image, tmp_path, hold, then
+):
+    fill = f"timeout 10 python3 -c {shlex.quote(UNSEEN.format(hold=hold))} {then}"
+    commands = [images.FIX_COMMAND, fill, "echo more >>/testbed/calc.py"]
+    ran = run_agent(bundle, buggy_image, tmp_path, commands, options=["--tmpfs=/var/tmp:size=30m"])
+    assert ran.exit_code == 0 and "a + b" in ran.patch, ran.output
+    assert "No space left" in ran.events_of(Result)[1].output

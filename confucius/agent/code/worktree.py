@@ -21,6 +21,8 @@ _CLOCK_TICK = 0.05  # seconds by which a file's time can lag
 
 
 class Worktree(LocalWorkbench):
+    _unattended = False
+
     def __init__(
         self,
         settings: Settings,

@@ -14,6 +14,7 @@ from typing import Any, Self
 
 from confucius.errors import InfrastructureError, SetupError
 from confucius.host.engines import Box, Engine, Executed
+from confucius.host.engines.full_disk import FullDisk
 from confucius.host.store.task import Reason, Task
 from confucius.host.store.variables import masked
 from confucius.host.testrun import hook, inside, lent_git, witness
@@ -131,6 +132,7 @@ class Trial:
         self._box, self._hook = box, hook
         self._steps: list[_Step] = []
         self._has_tested, self._guarding = False, ""
+        self._full_disk = FullDisk(engine)
         self.set_up(_PREPARE, "make a folder for the grader")
         if watched:  # before the patch, whose links could lead these files anywhere
             self.set_up(witness.installation(), "take the witness")
@@ -266,7 +268,8 @@ class Trial:
             {{ {hook.AFTERWARDS}{witness.COUNT_LOST_PACKETS}{witness.TELL_OF_A_FULL_DISK} }} 2>/dev/null
             exit $status"""
         env = {**(self.task.env if as_agent else {}), **env}
-        done = self._run(script, self.timeout, user, LOG_LIMIT, env)
+        with self._full_disk.watched():
+            done = self._run(script, self.timeout, user, LOG_LIMIT, env)
         done = replace(done, output=masked(self._as_written(done.output), env | self.grading.env))
         self.log.append(done.output)
         if done.timed_out:
@@ -308,7 +311,7 @@ class Trial:
     @property
     def met_a_full_disk(self) -> bool:
         """Or says so: the patch's code can print anything."""
-        return any(NO_SPACE in text.lower() for text in self.log)
+        return self._full_disk.seen or any(NO_SPACE in text.lower() for text in self.log)
 
     @property
     def may_lack_evidence(self) -> bool:

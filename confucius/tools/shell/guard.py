@@ -1,21 +1,26 @@
 """Stops a command before it takes all of the disk or the memory, and tells who filled a disk."""
 
 import os
+import signal
 import time
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain
+from itertools import chain, repeat
 from math import inf
+from operator import sub
 from pathlib import Path
 from stat import S_ISREG
 from typing import NamedTuple
 
+from confucius.tools.shell import processes
 from confucius.tools.shell.processes import Process, bytes_written, open_files
 
 _MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-_SEARCH_SECONDS = 30
+_SEARCH_SECONDS, _ENDING_SECONDS = 30, 5
+# The kernel frees some files a little later. In a longer wait, others might free their room too.
+_FREEING_SECONDS = 0.1
 
 
 class _Room(NamedTuple):
@@ -44,7 +49,7 @@ class Guard:
         self._began = time.time()
         self._written_earlier = bytes_written(children=False)
         self._at_start = self._before = self._least = self._free()
-        self._guilty = self._searched = False
+        self._guilty, self._searched = False, set[bool]()
 
     @cached_property
     def memory_limit(self) -> int:
@@ -56,41 +61,60 @@ class Guard:
 
     @property
     def commands_filled_disk(self) -> bool:
-        """Whether a disk that is short of room, or once was, is the commands' doing."""
-        self._look()
-        for folder, at_start, least in zip(self._folders, self._at_start, self._least, strict=True):
-            halves = zip(least, at_start, _NEGLIGIBLE, strict=True)
-            share = _Room(*(max(had / 2, little) if left < had / 2 else inf for left, had, little in halves))
-            # Remembered, since they may delete the evidence.
-            self._guilty = self._guilty or (min(share) < inf and self._commands_took(share, folder))
+        """Whether a disk that is short of room, or once was, is the commands' doing.
+
+        If it is full and nothing shows that, the run is lost anyway. So they are ended, which gives back the
+        room of any file that they hold out of sight, as one that is only mapped into memory.
+        """
+        if not self._traced() and any(map(_is_full, self._free())):
+            jobs, before = processes.freeze(processes.detached), self._free()
+            processes.send(jobs, signal.SIGKILL)
+            processes.await_end(jobs, _ENDING_SECONDS)
+            time.sleep(_FREEING_SECONDS)
+            gains = (map(_gain, *pair) for pair in zip(before, self._free(), strict=True))
+            if any(map(any, returned := [_Room(*each) for each in gains])):
+                self._traced(returned)
         return self._guilty
 
     @property
     def others_filled_disk(self) -> bool:
         """Whether a disk has been full since `begin`, through no fault of the commands."""
         self._look()
-        full = any(least.space < _FULL.space or least.inodes < _FULL.inodes for least in self._least)
-        return full and not self.commands_filled_disk
+        return any(map(_is_full, self._least)) and not self.commands_filled_disk
 
     def begin(self) -> None:
         self._before = self._least = self._free()
-        self._searched = False
+        self._searched = set()
 
-    def objection(self, processes: Iterable[Process]) -> str | None:
+    def objection(self, running: Iterable[Process]) -> str | None:
         """Why the running command has to stop, if it does."""
         for at_start, before, free in zip(self._at_start, self._before, self._look(), strict=True):
             floor = _Room(*(min(had / 10, most) for had, most in zip(at_start, _FLOOR, strict=True)))
             if any(now < low < was - now for now, low, was in zip(free, floor, before, strict=True)):
-                search, self._searched = not self._searched, True  # which is slow, so once for a command
+                # A search is slow, so a command gets one, and another once the disk is full.
+                search = _is_full(free) not in self._searched
+                self._searched.add(_is_full(free))
                 wrote = free.space < floor.space and self._written() > max(floor.space, _NEGLIGIBLE.space)
                 if wrote or (search and self.commands_filled_disk):
                     return "it was filling the disk. Delete what it wrote"
-        if any(process.memory > self.memory_limit for process in processes):
+        if any(process.memory > self.memory_limit for process in running):
             return f"it took more than {self.memory_limit >> 20} MB of memory"
         return None
 
+    def _traced(self, returned: Sequence[_Room] = ()) -> bool:
+        """`returned` is the room on each disk that the commands are known to have held, and hold no more."""
+        self._look()
+        disks = zip(self._folders, self._at_start, self._least, returned or repeat(_Room(0, 0)), strict=False)
+        for folder, at_start, least, held in disks:
+            halves = zip(least, at_start, _NEGLIGIBLE, strict=True)
+            share = _Room(*(max(had / 2, little) if left < had / 2 else inf for left, had, little in halves))
+            share = _Room(*map(sub, share, held))
+            # Remembered, since they may delete the evidence.
+            self._guilty = self._guilty or (min(share) < inf and self._commands_took(share, folder))
+        return self._guilty
+
     def _commands_took(self, share: _Room, folder: Path) -> bool:
-        if self._written() > share.space:
+        if self._written() > share.space or share.inodes < 0:
             return True
         # fallocate and mmap take space without a write, and an empty file takes an inode.
         (space, inodes), deadline = share, time.monotonic() + _SEARCH_SECONDS
@@ -111,11 +135,24 @@ class Guard:
         return free
 
     def _free(self) -> list[_Room]:
-        """Some file systems, such as Btrfs, count no inodes."""
-        disks = map(os.fstatvfs, self._held)
-        return [
-            _Room(disk.f_bavail * disk.f_frsize, disk.f_favail if disk.f_files else inf) for disk in disks
-        ]
+        return [_room(os.fstatvfs(fd)) for fd in self._held]
+
+
+def _room(disk: os.statvfs_result) -> _Room:
+    """Some file systems count no inodes, as Btrfs, or no blocks. Nobody fills one that is read-only."""
+    if disk.f_flag & os.ST_RDONLY:
+        return _Room(inf, inf)
+    return _Room(
+        disk.f_bavail * disk.f_frsize if disk.f_blocks else inf, disk.f_favail if disk.f_files else inf
+    )
+
+
+def _is_full(room: _Room) -> bool:
+    return room.space < _FULL.space or room.inodes < _FULL.inodes
+
+
+def _gain(before: float, after: float) -> float:
+    return after - before if after > before else 0
 
 
 def _unlinked_on_the_disk_of(folder: Path) -> Iterator[os.stat_result]:

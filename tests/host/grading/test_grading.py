@@ -12,13 +12,16 @@ from dataclasses import replace
 import pytest
 
 from confucius.errors import InfrastructureError, SetupError
-from confucius.host.engines import Limits
+from confucius.host.engines import Limits, Mount
 from confucius.host.engines.box import State
 from confucius.host.tasks import load_tasks, read_predictions
 from confucius.host.tasks.formats import pro
 from confucius.host.testrun import witness
 from confucius.host.testrun.trial import Trial
+from confucius.host.threads import in_background
 from confucius.repo.tracker import Tracker
+from tests.agent.test_main import wait_for
+from tests.soak.machine import Disk
 from tests.support import images
 from tests.support.boxes import engine, find, grade, grade_empty, grade_gold
 from tests.support.tasks import (
@@ -352,6 +355,35 @@ def test_a_write_that_meets_a_full_disk_is_not_the_tasks_fault(load, base, tmp_p
         for trial in (writing, uploading):
             with pytest.raises(InfrastructureError, match="No space left"):
                 trial.run_tests("true")
+
+
+@pytest.mark.release
+def test_tests_that_hide_a_disk_which_was_full_for_a_while_are_run_again(load, tmp_path, monkeypatch):
+    if os.geteuid():
+        images.unavailable("mounting a tmpfs needs root")
+    small, start = Disk(tmp_path / "disk", 8), engine().box._start
+
+    def start_with_it(box):
+        box.mounts = [*box.mounts, Mount(small.folder, "/small", writable=True)]
+        start(box)
+
+    def free_once_it_has_hurt():
+        wait_for((small.folder / "hurt").exists)
+        time.sleep(0.5)
+        small.free()
+
+    monkeypatch.setattr(engine().box, "_start", start_with_it)
+    monkeypatch.setattr("confucius.host.engines.full_disk._folder_of", lambda engine: small.folder)
+    monkeypatch.setattr("confucius.host.testrun.trial.ROOM", 1 << 20)
+    command = "echo x 2>/dev/null >/small/data || { touch /small/hurt; sleep 2; exit 1; }; sh run_tests.sh"
+    try:
+        small.fill()
+        freeing = in_background(free_once_it_has_hurt)
+        assert grade(load(own_row(test_command=command, patch="")), FIX_PATCH).reward == 1
+        freeing.result(1)
+    finally:
+        small.free()
+        subprocess.run(["umount", "--lazy", small.folder], check=True)
 
 
 @pytest.fixture
