@@ -35,6 +35,7 @@ SUBCOMMANDS = {
     "code": "code.start:main",
     "serve": "serve:main",
     "shell": "debug.shell:main",
+    "stamp": "debug.stamp:main",
     "status": "debug.commands:status",
     "tail": "debug.commands:tail",
     "pause": "debug.commands:pause",
@@ -139,6 +140,7 @@ def _solve_steps(
         own = replace(settings, **step["limits"])
         run = Run(task_id, own, LocalWorkbench(own, repo, paths.patch, environ), Outputs(paths))
         model.on_retry, run.excused = run.note_retry, lambda: model.excused
+        run.report_steering = model.report_steering
         runs[:] = [run]
         if number == 1:
             _listen(runs)
@@ -188,7 +190,7 @@ def _connect(run: Run, environ: Mapping[str, str]) -> Model:
         from confucius.models.gateway import GatewayModel
 
         model = GatewayModel(path, run.note_retry)
-        run.excused = lambda: model.excused
+        run.excused, run.report_steering = lambda: model.excused, model.report_steering
         return model
     from confucius.models import connect
 

@@ -44,6 +44,8 @@ class Run:
         self.overseer = Overseer()
         # The seconds that a launcher has said do not count against the timeout.
         self.excused: Callable[[], float] = lambda: 0.0
+        # Tells a launcher that a person has acted on the run, and whether they hold it now.
+        self.report_steering: Callable[[bool], None] = lambda paused: None
         self._began = time.monotonic()
         self._hooks: list[str] = []
         self._recording: Background[None] | None = None

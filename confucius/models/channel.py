@@ -10,6 +10,7 @@ Stream 0 holds one JSON object a frame:
     from the gateway    {"name": MODEL, "window": TOKENS or null}, once, at the start
                         {"events": [...]}, for the log
     from the container  {"exited": STATUS, "said": TEXT}, once the program has ended, with its last words
+                        {"steered": true}, when a person opens a shell
 
 The first event is a `Start`, with only the model, the system prompt and the tools filled in. A list with a `Result`
 ends a step, so record `Changes` after it. An `End` comes last: in answer to `exited`, or sooner, to stop the program.
@@ -24,6 +25,7 @@ from confucius.events.codec import dumps
 from confucius.events.types import Json
 
 CONTROL = 0
+STEERED = {"steered": True}
 # Of a frame from the container, and of the streams that it may hold open.
 LARGEST_FRAME, MOST_STREAMS = 1 << 20, 64
 

@@ -53,8 +53,8 @@ class GatewayModel:
         self._encoder.advance(request, reply)
         return reply
 
-    def report_steering(self, *, paused: bool) -> None:
-        """Says that a person has acted on the run, and whether they hold it now. Only between calls."""
+    def report_steering(self, paused: bool) -> None:
+        """Says that a person has acted on the run, and whether they hold it now. It is heard between calls."""
         if not self._is_over:
             write_all(self._writer, frame({"paused": paused}))
 

@@ -21,6 +21,9 @@ from tests.support.terminal import CONFUCIUS, CTRL_C, HOSTILE, terminal
 SET_UP = "mkdir sub && cd sub && export WORD=kept && greet() { echo hello-$1; } && echo one >one.txt"
 GATE = "until [ -e /tmp/go ]; do sleep 0.1; done"
 PROMPT = " #"
+ASKS_THEN_WAITS = f"""python3 -c 'import json, os, urllib.request as u
+body = dict(messages=[dict(role="user", content="Go.")], tools=[dict(function=dict(name="bash"))])
+u.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json.dumps(body).encode()).read()'; {GATE}"""
 
 
 @contextmanager
@@ -139,6 +142,34 @@ def test_with_the_agent_outside_there_is_a_shell_and_no_steering(tmp_path):
         assert "hello-kept" in attach(out / "a", "-c", "greet $WORD")[1]
         subprocess.run(["docker", "exec", *containers(out), "touch", "/tmp/go"])
     assert results(out)["a.0"]["steered"] is False
+
+
+@pytest.mark.container
+@pytest.mark.release
+@pytest.mark.parametrize(
+    ("command", "how", "steered"),
+    [
+        ("git status; python3 -c 'import calc'; cat calc.py >/tmp/copy", "attach", False),
+        (FIX_COMMAND, "attach", True),
+        (FIX_COMMAND, "outside", True),
+        (f"{FIX_COMMAND}; touch /tmp/go; sleep 60", "attach", True),
+        (FIX_COMMAND, "exec", True),
+        (FIX_COMMAND, "program", True),
+    ],
+    ids=["looks", "edits", "edits-outside", "stays", "docker-exec", "docker-exec-in-a-program"],
+)
+def test_a_shell_that_may_have_changed_the_patch_marks_the_rollout(tmp_path, command, how, steered):
+    (tmp_path / "own.toml").write_text(f"command = '''{ASKS_THEN_WAITS}'''")
+    flags = {"outside": ["--agent-outside"], "program": [f"--agent={tmp_path}/own.toml"]}.get(how, [])
+    with at_the_gate(tmp_path, [GATE], "--no-grade", *flags) as out:
+        inside = ["docker", "exec", *containers(out)]
+        if how in ("exec", "program"):
+            subprocess.run([*inside, "/data/run_sbp.sh", "shell", "-c", command], check=True)
+        else:
+            attach(out / "a", "-c", command)
+        subprocess.run([*inside, "touch", "/tmp/go"])
+    assert results(out)["a.0"]["steered"] is steered
+    assert ("a + b" in (out / "rollouts/a.0/patch.diff").read_text()) is steered
 
 
 @pytest.mark.parametrize(

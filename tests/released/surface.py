@@ -47,7 +47,7 @@ def command_facts():
     settings = {field.name for field in fields(Settings)}
     yield from (f"setting {name}" for name in settings)
     yield from (f"option {field.name}" for field in fields(Options))
-    yield from (f"run_sbp.sh {name}" for name in SUBCOMMANDS if name != "serve")
+    yield from (f"run_sbp.sh {name}" for name in SUBCOMMANDS if name not in ("serve", "stamp"))
     for name, command in typer.main.get_command(app_for(COMMANDS)).commands.items():
         yield f"confucius {name}"
         for each in command.params:

@@ -30,9 +30,14 @@ PS1='\[\e[1;36m\]confucius\[\e[0m\] ${PWD//[^[:print:]]/?} \$ '
 
 def main(arguments: list[str], environ: Mapping[str, str]) -> NoReturn:
     options = dict(zip(arguments[::2], arguments[1::2], strict=False))
-    if len(arguments) % 2 or options.keys() - {"--log", "-c"}:
+    if len(arguments) % 2 or options.keys() - {"--log", "-c", "--by"}:
         raise SetupError("Those are not the shell's arguments. Use: shell [--log FILE] [-c COMMAND]")
-    recorded = _from_file(options["--log"]) if "--log" in options else _from_agent(RunningAgent(environ))
+    if "--log" in options:
+        recorded = _from_file(options["--log"])
+    else:
+        recorded = _from_agent(agent := RunningAgent(environ))
+        if options.get("--by") != "attach":  # which sees for itself whether anything changes
+            agent.tell("shell")
     runtime = environ.get("CONFUCIUS_RUNTIME", "")
     bundled = {name: f"{runtime}/tools/{name}/{name}" for name in ("bash", "git", "rg") if runtime}
     if not (bash := shutil.which("bash", path=environ.get("PATH")) or bundled.get("bash")):

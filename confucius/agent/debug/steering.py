@@ -2,14 +2,15 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 
 from confucius.agent.debug.clock import PauseClock
 from confucius.agent.loop import Overseer
 from confucius.agent.run import Run
 from confucius.errors import SetupError
+from confucius.events.log import LogEnded
 from confucius.events.readable import describe
 from confucius.events.types import Json, Message, Notice, ToolCall
-from confucius.models.gateway import GatewayModel
 
 STEERED = "steered"
 
@@ -25,7 +26,7 @@ class Steering(Overseer):
     def answer(self, request: Json) -> Json:
         with self._changed:
             action = request["action"]
-            if not self._steerable and action != "status":
+            if not self._steerable and action not in ("status", "shell"):
                 raise SetupError(
                     f"Another agent's program cannot be steered with {action}. Use status or tail."
                 )
@@ -33,6 +34,10 @@ class Steering(Overseer):
                 raise SetupError("The run has ended. `confucius fork` goes on from any of its steps.")
             if action == "say":
                 self._messages.append(str(request["text"]))
+            elif action == "shell":
+                self._tell_launcher()
+                with suppress(LogEnded):
+                    self._run.emit(Notice("A person opened a shell.", STEERED))
             elif action == "step":
                 self._paused, self._steps_allowed = True, self._steps_allowed + 1
             elif action in ("pause", "continue"):
@@ -85,5 +90,4 @@ class Steering(Overseer):
         self._tell_launcher()
 
     def _tell_launcher(self) -> None:
-        if isinstance(self._run.model, GatewayModel):
-            self._run.model.report_steering(paused=self._clock.held)
+        self._run.report_steering(self._clock.held)

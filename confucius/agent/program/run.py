@@ -21,7 +21,7 @@ from confucius.errors import InfrastructureError, LimitReached
 from confucius.events.codec import decode
 from confucius.events.log import LogEnded
 from confucius.events.types import End, Event, Message, Notice, Reply, Result, Start
-from confucius.models.channel import CONTROL, Channel
+from confucius.models.channel import CONTROL, STEERED, Channel
 from confucius.models.credentials import redacted, secrets
 from confucius.models.gateway import GREETING, open_streams, write_all
 from confucius.tools.shell import processes, signals
@@ -48,6 +48,7 @@ class ProgramRun:
         reader, writer = open_streams(self._environ["CONFUCIUS_GATEWAY"])
         write_all(writer, GREETING)
         channel = Channel(reader, writer)
+        self._run.report_steering = lambda paused: channel.tell(STEERED)
         if not (first := next(frames := channel.frames(), None)):
             raise InfrastructureError(_HUNG_UP)
         site, welcome = self._workbench.open(), json.loads(first[1])

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from confucius.errors import SetupError
+from confucius.errors import InfrastructureError, SetupError
 from confucius.events.branch import cut, shell_state
 from confucius.events.codec import dumps
 from confucius.events.types import Changes, Event, Reply, Start
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 ACTIONS = ("status", "tail", "pause", "step", "say", "continue")
 _STATE = "/.confucius/shell.jsonl"
 _KILLED = 137
-_STOPPING = 20.0  # seconds
+_STOPPING = _STAMPING = 20.0  # seconds
 
 
 def steer(rollout: RolloutFolder, words: Sequence[str]) -> int:
@@ -66,14 +66,31 @@ def open_shell(rollout: RolloutFolder, step: int | None = None, command: str | N
 
 
 def _in_running(engine: Engine, rollout: RolloutFolder, container: Box, arguments: list[str]) -> int:
-    log.info("%s is running. What you change in its repository goes into its patch.", rollout.name)
+    log.info("%s is running. If its files change before you leave, it counts as steered.", rollout.name)
+    events = _events(rollout)
+    # First, since the rollout may end under the shell.
+    mark, before = rollout.mark_shell(), _stamp(container, events)
     if RunFolder.of(rollout).info().sandbox.get("agent_outside"):
-        status = _with_state_of(_events(rollout), container, arguments)
+        status = _with_state_of(events, container, arguments)
     else:
-        status = execute(container, [found_in(container, LAUNCHER), "shell", *arguments])
+        status = execute(container, [found_in(container, LAUNCHER), "shell", "--by", "attach", *arguments])
+    if before and before == _stamp(container, events):
+        mark.unlink(missing_ok=True)
     if status and _has_ended(engine, rollout, patience=_STOPPING if status == _KILLED else 0):
         log.info("The rollout ended, and the shell with it. Attach again for its files.")
     return status
+
+
+def _stamp(container: Box, events: Sequence[Event]) -> str:
+    """Changes with any file that is graded. Empty if that cannot be told."""
+    with suppress(InfrastructureError):
+        done = container.exec([found_in(container, LAUNCHER), "stamp", _repo(events)], timeout=_STAMPING)
+        return done.output if done.exit_code == 0 else ""
+    return ""
+
+
+def _repo(events: Sequence[Event]) -> str:
+    return next((event.repo for event in events if isinstance(event, Start) and event.repo), "")
 
 
 def _has_ended(engine: Engine, rollout: RolloutFolder, patience: float) -> bool:
@@ -86,8 +103,7 @@ def _has_ended(engine: Engine, rollout: RolloutFolder, patience: float) -> bool:
 
 def _with_state_of(events: Sequence[Event], container: Box, arguments: list[str]) -> int:
     # Where a shell starts if the agent's own never did.
-    folder = next((event.repo for event in events if isinstance(event, Start) and event.repo), ".")
-    state = {"cwd": folder, **shell_state(events)}
+    state = {"cwd": _repo(events) or ".", **shell_state(events)}
     container.put(_STATE, dumps(Changes(0, shell=state)) + "\n")
     return execute(container, [found_in(container, LAUNCHER), "shell", "--log", _STATE, *arguments])
 

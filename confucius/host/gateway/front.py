@@ -10,6 +10,7 @@ from typing import IO
 
 from confucius.agent.run import UNPRICED, ending
 from confucius.errors import InfrastructureError, LimitReached, SetupError
+from confucius.events.codec import dumps
 from confucius.events.types import End, Event, Notice, Reply
 from confucius.host.gateway.connections import Connection, Received, demultiplex
 from confucius.host.gateway.conversations import Asked, Conversations
@@ -19,7 +20,7 @@ from confucius.host.gateway.referee import Fault, Referee
 from confucius.host.gateway.steps import Steps
 from confucius.host.threads import in_background
 from confucius.models.base import ContextOverflow, Request
-from confucius.models.channel import MOST_STREAMS, Channel
+from confucius.models.channel import MOST_STREAMS, STEERED, Channel
 from confucius.models.credentials import redacted
 from confucius.models.gateway import TOO_LARGE
 
@@ -61,6 +62,9 @@ class Front:
             self._channel.tell({"name": self._session.name, "window": self._session.window})
             try:
                 for message in demultiplex(self._channel, self._answer):
+                    if message == dumps(STEERED).encode():
+                        self._session.steered = True
+                        continue
                     status, said = _exit_in(message)
                     if not self._exited:
                         self._exited = True

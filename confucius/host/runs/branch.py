@@ -142,7 +142,9 @@ def _was_steered(contents: Contents, rollout: RolloutFolder, history: Sequence[E
     """Within `history`. Commands can write the log, so a result that says nobody steered overrules it."""
     logged = any(isinstance(event, Notice) and event.kind == "steered" for event in history)
     result = contents.results.get((rollout.task_id, rollout.number))
-    return rollout.info().steered or (logged and (not result or result.steered))
+    return (
+        rollout.info().steered or bool(rollout.shell_marks()) or (logged and (not result or result.steered))
+    )
 
 
 def _steps(events: Sequence[Event]) -> int:

@@ -11,7 +11,7 @@ from confucius.repo.extras import log_beside
 def begin_attempt(job: Job, **more_info: str) -> None:
     """Readies the folder, so that nothing of an earlier attempt is taken for this one's but its cost."""
     rollout, attempt = job.rollout, job.attempt
-    stale = [rollout.ungraded_file, rollout.record_file]
+    stale = [rollout.ungraded_file, rollout.record_file, *rollout.shell_marks()]
     if attempt.history_steps is None:
         stale += [rollout.history_file, log_beside(rollout.history_file), *rollout.earlier_records()]
     rollout.begin(retry_cost=attempt.retry_cost, attempts=attempt.attempts + 1, **more_info)

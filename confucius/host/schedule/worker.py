@@ -140,7 +140,7 @@ class Worker:
             seconds=round(
                 outcome.seconds - sum(each.seconds for each in grades if isinstance(each, Grade)), 3
             ),
-            steered=attempt.steered or outcome.steered,
+            steered=attempt.steered or outcome.steered or bool(rollout.shell_marks()),
             container=outcome.container,
             digests=rollout.digests(job.agent.records(rollout)),
         )

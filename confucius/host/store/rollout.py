@@ -127,6 +127,14 @@ class RolloutFolder:
                 return
         self.begin(retry_cost=cost)
 
+    def mark_shell(self) -> Path:
+        """Notes, out of the container's reach, that a person may be changing its files."""
+        (mark := self.path / f"shell.{os.urandom(4).hex()}").touch()
+        return mark
+
+    def shell_marks(self) -> list[Path]:
+        return list(self.path.glob("shell.*"))
+
     def ungraded(self) -> RolloutResult | None:
         return next(iter(read_results(self.ungraded_file, skip_damaged=True)), None)
 
