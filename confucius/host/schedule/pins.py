@@ -31,16 +31,22 @@ class Pins:
         """The image to use, and whether its name now stands for another."""
         name, found = task.image, self._engine.required(task.image)
         now = PinnedImage(name, found.id, found.digest)
-        # Such a name follows from the Dockerfile's folder, and no two builds of it have one id.
-        pin = now if task.build_context else pin or self._first_seen.setdefault(name, now)
+        pin = pin or self._first_seen.setdefault(name, now)
         if pin.is_same(now):
             return now, False
         change = f"{name} was the image {pin.id} when this run first used it, and is now {now.id}."
         way_out = f"To use the new one, put its id in the run's {PINS}."
         if not self._engine.present(pin.id):
+            # No build can be had again: a run removes its own to make room, and each Ray node makes its own.
+            if task.build_context:
+                self._warn(name, f"{change} The run goes on with this build of the same files.")
+                return now, False
             back = f"Pull {pin.digest}" if pin.digest else "Bring the old one back"
             raise SetupError(f"{change} {back}, or start another run. {way_out}")
+        self._warn(name, f"{change} The run keeps to the old one. {way_out}")
+        return pin, True
+
+    def _warn(self, name: str, text: str) -> None:
         if name not in self._warned:
             self._warned.add(name)
-            log.warning("%s The run keeps to the old one. %s", change, way_out)
-        return pin, True
+            log.warning("%s", text)

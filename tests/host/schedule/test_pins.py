@@ -81,6 +81,34 @@ def test_a_resumed_run_keeps_to_the_image_of_a_service_and_of_a_verifier(tmp_pat
     )
 
 
+@pytest.mark.container
+@pytest.mark.release
+def test_a_resumed_run_keeps_to_its_build_of_a_dockerfile_while_that_is_there(tmp_path, monkeypatch):
+    monkeypatch.setenv("CONFUCIUS_DOCKER_NETWORK", "none")
+    files = {
+        "instruction.md": "Do it.",
+        "task.toml": "",
+        "environment/Dockerfile": f"FROM {images.bare()}\nRUN echo 1 >/built # {uuid.uuid4()}\n",
+        "tests/test.sh": "cp /built /logs/verifier/reward.txt",
+    }
+    for path, text in files.items():
+        (file := tmp_path / "a" / path).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+    api, out = images.engine().api, tmp_path / "run"
+    command = ("run", tmp_path / "a", "--out", out, replay(tmp_path, "true"))
+    succeed(*command)
+    (pin,) = read_pins(out).values()
+    try:
+        api.tag(images.derive(images.bare(), files={"/built": "0"}), *pin.name.rsplit(":", 1), force=True)
+        assert "keeps to the old one" in succeed(*command, "--rollouts=2").stderr
+        (out / "images.jsonl").write_text(json.dumps({"name": pin.name, "id": "sha256:" + "0" * 64}))
+        assert "goes on with this build" in succeed(*command, "--rollouts=3").stderr
+    finally:
+        api.remove_image(pin.name)
+        api.remove_image(pin.id)
+    assert rewards(out) == {"a.0": 1, "a.1": 1, "a.2": 0}
+
+
 def test_one_image_is_known_on_another_engine():
     docker = PinnedImage("a", "sha256:11", "docker.io/a@sha256:22")
     assert docker.is_same(PinnedImage("a", "11")) and docker.is_same(PinnedImage("a", "x-3", "m/a@sha256:22"))
