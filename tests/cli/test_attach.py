@@ -1,5 +1,6 @@
 """`confucius attach` through a terminal, against real containers. The models are scripts."""
 
+import json
 import os
 import subprocess
 from contextlib import contextmanager
@@ -21,9 +22,10 @@ from tests.support.terminal import CONFUCIUS, CTRL_C, HOSTILE, terminal
 SET_UP = "mkdir sub && cd sub && export WORD=kept && greet() { echo hello-$1; } && echo one >one.txt"
 GATE = "until [ -e /tmp/go ]; do sleep 0.1; done"
 PROMPT = " #"
-ASKS_THEN_WAITS = f"""python3 -c 'import json, os, urllib.request as u
-body = dict(messages=[dict(role="user", content="Go.")], tools=[dict(function=dict(name="bash"))])
-u.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json.dumps(body).encode()).read()'; {GATE}"""
+ASKED = json.dumps(
+    {"messages": [{"role": "user", "content": "Go."}], "tools": [{"function": {"name": "bash"}}]}
+)
+ASKS_THEN_WAITS = f"wget -O- --post-data '{ASKED}' $OPENAI_BASE_URL/chat/completions && {GATE}"
 
 
 @contextmanager

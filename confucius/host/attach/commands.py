@@ -69,7 +69,8 @@ def _in_running(engine: Engine, rollout: RolloutFolder, container: Box, argument
     log.info("%s is running. If its files change before you leave, it counts as steered.", rollout.name)
     events = _events(rollout)
     # First, since the rollout may end under the shell.
-    mark, before = rollout.mark_shell(), _stamp(container, events)
+    mark = rollout.mark_shell(sum(isinstance(event, Reply) for event in events))
+    before = _stamp(container, events)
     if RunFolder.of(rollout).info().sandbox.get("agent_outside"):
         status = _with_state_of(events, container, arguments)
     else:

@@ -10,6 +10,7 @@ from confucius.errors import SetupError
 from confucius.events.branch import cut
 from confucius.events.codec import dumps
 from confucius.events.log import read_events
+from confucius.events.history import History
 from confucius.events.types import Event, Message, Notice, Reply
 from confucius.host.agents.choice import AGENTS
 from confucius.host.rewards.function import Reward
@@ -143,7 +144,9 @@ def _was_steered(contents: Contents, rollout: RolloutFolder, history: Sequence[E
     logged = any(isinstance(event, Notice) and event.kind == "steered" for event in history)
     result = contents.results.get((rollout.task_id, rollout.number))
     return (
-        rollout.info().steered or bool(rollout.shell_marks()) or (logged and (not result or result.steered))
+        rollout.info().steered
+        or bool(rollout.shell_marks(History(history).steps))
+        or (logged and (not result or result.steered))
     )
 
 

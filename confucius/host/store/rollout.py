@@ -1,6 +1,7 @@
 """One rollout's folder, or that of one turn of a team."""
 
 import json
+import math
 import os
 import shutil
 import stat
@@ -127,13 +128,13 @@ class RolloutFolder:
                 return
         self.begin(retry_cost=cost)
 
-    def mark_shell(self) -> Path:
-        """Notes, out of the container's reach, that a person may be changing its files."""
-        (mark := self.path / f"shell.{os.urandom(4).hex()}").touch()
+    def mark_shell(self, step: int) -> Path:
+        """Notes, out of the container's reach, that a person may be changing its files from this step on."""
+        (mark := self.path / f"shell.{step}.{os.urandom(4).hex()}").touch()
         return mark
 
-    def shell_marks(self) -> list[Path]:
-        return list(self.path.glob("shell.*"))
+    def shell_marks(self, until: float = math.inf) -> list[Path]:
+        return [mark for mark in self.path.glob("shell.*.*") if int(mark.name.split(".")[1]) <= until]
 
     def ungraded(self) -> RolloutResult | None:
         return next(iter(read_results(self.ungraded_file, skip_damaged=True)), None)

@@ -63,10 +63,10 @@ class Guard:
     def commands_filled_disk(self) -> bool:
         """Whether a disk that is short of room, or once was, is the commands' doing.
 
-        If it is full and nothing shows that, the run is lost anyway. So they are ended, which gives back the
-        room of any file that they hold out of sight, as one that is only mapped into memory.
+        If it is full and nothing shows that, the run is lost anyway. So commands that may hold a file out of
+        sight are ended, to see whether the room comes back.
         """
-        if not self._traced() and any(map(_is_full, self._free())):
+        if not self._traced() and any(map(_is_full, self._free())) and processes.may_hide_files():
             jobs, before = processes.freeze(processes.detached), self._free()
             processes.send(jobs, signal.SIGKILL)
             processes.await_end(jobs, _ENDING_SECONDS)

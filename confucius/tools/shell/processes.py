@@ -1,6 +1,7 @@
 """Finding and ending a command's processes, from /proc alone: psutil is too slow to import for this."""
 
 import os
+import re
 import signal
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 # Start times come in ticks of 10 ms. Within one tick, the process id gives the order.
 Moment = tuple[int, int]
+_HIDING = rb"(?m) /(?!dev/|memfd:|SYSV).* \(deleted\)$|^(scm_fds|UserFiles):\s*[1-9]"
 
 
 class Process(NamedTuple):
@@ -79,8 +81,29 @@ def bytes_written(*, children: bool = True) -> int:
 def open_files() -> Iterator[str]:
     """A path for each descriptor that our descendants hold."""
     for pid in _with_descendants({os.getpid()}, living()) - {os.getpid()}:
-        with suppress(OSError):
-            yield from (f"/proc/{pid}/fd/{number}" for number in os.listdir(f"/proc/{pid}/fd"))
+        yield from _entries(f"/proc/{pid}/task", "fd")  # a thread can have descriptors of its own
+
+
+def may_hide_files() -> bool:
+    """Whether a descendant may hold a file with no descriptor: mapped, sent to a socket or given to io_uring."""
+    for pid in _with_descendants({os.getpid()}, living()) - {os.getpid()}:
+        for path in (f"/proc/{pid}/maps", *_entries(f"/proc/{pid}/task", "fdinfo")):
+            try:
+                with open(path, "rb") as file:
+                    if re.search(_HIDING, file.read()):
+                        return True
+            except PermissionError:
+                return True
+            except OSError:  # it has just gone
+                pass
+    return False
+
+
+def _entries(tasks: str, folder: str) -> Iterator[str]:
+    with suppress(OSError):
+        for task in os.listdir(tasks):
+            with suppress(OSError):
+                yield from (entry.path for entry in os.scandir(f"{tasks}/{task}/{folder}"))
 
 
 def freeze(find: Callable[[], Iterable[int]]) -> set[int]:
