@@ -9,8 +9,8 @@ from typing import Any
 from confucius.errors import SetupError
 from confucius.events.branch import cut
 from confucius.events.codec import dumps
-from confucius.events.log import read_events
 from confucius.events.history import History
+from confucius.events.log import read_events
 from confucius.events.types import Event, Message, Notice, Reply
 from confucius.host.agents.choice import AGENTS
 from confucius.host.rewards.function import Reward
