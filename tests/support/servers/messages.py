@@ -283,7 +283,11 @@ def _check_fields(body, model, version, fields):
         raise Reject(f"max_tokens: {body['max_tokens']} > 64000, which is the maximum for {model}")
     if "haiku-4-5" in model and "effort" in body.get("output_config", {}):
         raise Reject("This model does not support the effort parameter.")
-    tools = body.get("tools", ())
+    # `custom` is the type of an ordinary tool, which LiteLLM spells out.
+    tools = [
+        {key: value for key, value in tool.items() if (key, value) != ("type", "custom")}
+        for tool in body.get("tools", ())
+    ]
     check_functions([(tool["name"], None if "type" in tool else tool["input_schema"]) for tool in tools])
     for tool in tools:
         if "type" in tool and ("input_schema" in tool or _DEFINED.get(tool["type"]) != tool["name"]):
