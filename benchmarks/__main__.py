@@ -8,6 +8,7 @@ import tests.conftest  # noqa: F401  (turns telemetry off)
 
 NAMES = (
     "start",
+    "history",
     "engines",
     "steps",
     "gateway",

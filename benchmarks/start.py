@@ -37,7 +37,7 @@ def measure():
         ("a small repository", images.buggy()),
         ("Django", images.task_image(contenders.DJANGO)),
     ):
-        ours, theirs = medians(3, partial(sealed_rollout, image), partial(_bare_container, image))
+        ours, theirs = medians(3, partial(sealed_rollout, image), partial(bare_container, image))
         yield Row(
             f"A sealed one-step rollout in a batch, on {what}",
             ours,
@@ -51,18 +51,18 @@ def _seconds_of(command):
     return seconds(subprocess.run, command, check=True, stdout=subprocess.DEVNULL)
 
 
-def _bare_container(image):
+def bare_container(image):
     return medians(7, lambda: _seconds_of(["docker", "run", "--rm", "--network=none", image, "true"]))[0]
 
 
-def sealed_rollout(image, engine="docker"):
+def sealed_rollout(image, engine="docker", **fields):
     """From one ungraded result to the next, with one worker."""
     with (
         contenders.model_server(["echo fixed >fix.txt"]) as server,
         tempfile.TemporaryDirectory() as scratch,
         mock.patch.dict(os.environ, server.environ),
     ):
-        tasks = load_tasks(write_rows(Path(scratch, "tasks.jsonl"), [own_row() | {"image": image}]))
+        tasks = load_tasks(write_rows(Path(scratch, "tasks.jsonl"), [own_row() | {"image": image} | fields]))
         settings, times = server.settings(bundle=str(contenders.bundle())), []
         with launch(
             tasks, settings, Path(scratch, "run"), Options(rollouts=8, workers=1, grade=False, engine=engine)

@@ -2,7 +2,12 @@ import os
 
 import pytest
 
-pytest_plugins = ["tests.support.bundle", "tests.support.docker_fixtures", "tests.support.fluss"]
+pytest_plugins = [
+    "tests.support.bundle",
+    "tests.support.docker_fixtures",
+    "tests.support.fluss",
+    "tests.support.starts",
+]
 
 # Tests talk only to loopback.
 os.environ.update(

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import zlib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -98,7 +99,10 @@ class Store:
 
         Packs are held open rather than copied, so they cost nothing and outlive `git gc` or `rm -rf .git`.
         """
-        for index in list(objects.glob("pack/*.idx"))[:200]:  # each takes two descriptors
+        indexes = {
+            index.name: index for each in _with_alternates(objects) for index in each.glob("pack/*.idx")
+        }
+        for index in list(indexes.values())[:200]:  # each takes two descriptors
             for path in (index, index.with_suffix(".pack")):
                 if os.access(path, os.R_OK):
                     self._packs.append(os.open(path, os.O_RDONLY))
@@ -183,3 +187,10 @@ class Store:
             while chunk := file.read(min(body - file.tell(), 1 << 20)):
                 digest.update(chunk)
             return file.read() == digest.digest()
+
+
+def _with_alternates(objects: Path) -> list[Path]:
+    with suppress(OSError):
+        lines = os.fsdecode((objects / "info/alternates").read_bytes()).splitlines()
+        return [objects, *(objects / line for line in lines if os.access(objects / line, os.R_OK))]
+    return [objects]

@@ -2,6 +2,9 @@
 
 import json
 
+import pytest
+
+from confucius.host.tasks import history
 from tests.support import images
 
 # Prints the name of each secret that git's objects, the disk or a process holds.
@@ -21,6 +24,13 @@ git checkout -q main; git gc -q; mkdir /answers; echo SECRET-outside >/answers/f
 
 def image_with_history():
     return images.derive(images.buggy(), run=_HISTORY, name="starts")
+
+
+@pytest.fixture(params=["copied", pytest.param("lent", marks=pytest.mark.release)])
+def either_way(request, monkeypatch):
+    """Runs a test again with every history taken for a long one."""
+    if request.param == "lent":
+        monkeypatch.setattr(history, "STRIDES", (1,))
 
 
 def commands(folder, *script):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from confucius.errors import InfrastructureError, SetupError
 from confucius.events.types import Changes, Event, Reply
-from confucius.host.engines import Box, Engine, Limits
+from confucius.host.engines import Box, Engine, Limits, Mount
 from confucius.host.rollout.outside import tools_box, workbench_in
 from confucius.host.rollout.start import at_start
 from confucius.host.runs.folder import read
@@ -19,8 +19,10 @@ from confucius.host.store import variables
 from confucius.host.store.extras import log_through
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.run import RunFolder
+from confucius.host.store.task import Task
 from confucius.host.tasks import build_image
-from confucius.host.tasks.sealing import sealed_image
+from confucius.host.tasks.history import LENT_FROM
+from confucius.host.tasks.sealing import seal
 from confucius.host.tasks.start import repo_of
 from confucius.settings import Settings
 from confucius.tools.remote import WorkbenchLost
@@ -32,17 +34,14 @@ LABELS = {RUN_LABEL: "", ROLLOUT_LABEL: "", ROLE_LABEL: "attach"}
 @contextmanager
 def rebuilt(engine: Engine, rollout: RolloutFolder, events: Sequence[Event]) -> Iterator[Box]:
     """A container of the task's image, with these events' changes redone."""
-    (task,) = select(run := read(RunFolder.of(rollout)), [rollout.task_id])
+    task, workspace = _task(rollout), _workspace(rollout)
     refuse_steps(task, "rebuilding its container from the log")
-    task = variables.with_values(task, dict.fromkeys(variables.required(task), ""))  # nobody has named them
     if not engine.present(task.image):
         build_image(engine, task) if task.build_context else engine.pull(task.image)
-    info, workspace = run.info, _workspace(rollout)
-    start = replace(task.start, history=info.sandbox.get("history") or task.start.history)
-    repo = info.settings.get("repo") or repo_of(engine, task)
-    image = sealed_image(engine, task.image, repo, workspace, LABELS, start)
-    box = _container(engine, rollout, image, {**task.env, "CONFUCIUS_REPO": repo}, task.user)
-    with at_start(engine, box, start, repo, workspace) as container:
+    repo = _repo(engine, rollout, task)
+    sealed = seal(engine, task.image, repo, workspace, LABELS, task.start)
+    box = _container(engine, rollout, sealed.image, {**task.env, "CONFUCIUS_REPO": repo}, task.user)
+    with at_start(engine, box, sealed, task.start, repo, workspace) as container:
         workbench = workbench_in(container)
         try:
             for event in events:
@@ -59,13 +58,37 @@ def rebuilt(engine: Engine, rollout: RolloutFolder, events: Sequence[Event]) -> 
 @contextmanager
 def copy_of(engine: Engine, rollout: RolloutFolder, kept: Box) -> Iterator[Box]:
     """A stopped container cannot run a shell, and starting it would start its agent again."""
+    lent = _lent_to(engine, rollout, kept)
     image = kept.snapshot(labels=LABELS)
     try:
-        with _container(engine, rollout, image, {"CONFUCIUS_REPO": "none"}) as container:
+        container = _container(engine, rollout, image, {"CONFUCIUS_REPO": "none"})
+        container.mounts = [*container.mounts, *lent]
+        with container:
             yield container
     finally:
         with suppress(InfrastructureError):
             engine.drop(image)
+
+
+def _lent_to(engine: Engine, rollout: RolloutFolder, kept: Box) -> list[Mount]:
+    """The history that it had mounted, which is made again if the cache has lost it."""
+    if not (source := (kept.labels or {}).get(LENT_FROM)):
+        return []
+    task = replace(_task(rollout), image=source)
+    repo = _repo(engine, rollout, task)
+    return seal(engine, source, repo, _workspace(rollout), LABELS, task.start).loan.mounts
+
+
+def _task(rollout: RolloutFolder) -> Task:
+    """With the run's `history`."""
+    (task,) = select(run := read(RunFolder.of(rollout)), [rollout.task_id])
+    task = variables.with_values(task, dict.fromkeys(variables.required(task), ""))  # nobody has named them
+    history = run.info.sandbox.get("history") or task.start.history
+    return replace(task, start=replace(task.start, history=history))
+
+
+def _repo(engine: Engine, rollout: RolloutFolder, task: Task) -> str:
+    return RunFolder.of(rollout).info().settings.get("repo") or repo_of(engine, task)
 
 
 def _container(

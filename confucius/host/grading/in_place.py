@@ -17,6 +17,7 @@ from confucius.host.grading.roles import Roles
 from confucius.host.grading.runs import Run
 from confucius.host.grading.scrutiny import touched_tests
 from confucius.host.grading.separation import without_test_changes
+from confucius.host.tasks.history import lent_to
 from confucius.host.tasks.start import hidden_words
 from confucius.host.testrun import lent_git
 from confucius.host.testrun.hook import Hook
@@ -165,7 +166,7 @@ def running(engine: Engine, box: Box, workspace: Path) -> Iterator[Box]:
     if box.state().running:
         yield box
         return
-    with _copy_of(engine, box, lent_git.needed(workspace), box.wiring) as copy:
+    with _copy_of(engine, box, [*lent_git.needed(workspace), *lent_to(box)], box.wiring) as copy:
         copy.services = box.services
         yield copy
 

@@ -268,9 +268,10 @@ class Runs:
             # A user's own command has no place for the hook between its checkout and its tests.
             if not (self.format.reads_history(task) and (self.format.by_exit_status or wanted.services)):
                 hook = replace(hook, then=f"{hook.then}\n({script}\n)")
-        image = started_image or self.image_id
-        if workspace and not started_image:
-            image = sealing.sealed_image(self.engine, image, self._repo, workspace, labels, wanted)
+        sealed = sealing.Sealed(self.image_id)
+        if workspace:
+            sealed = sealing.seal(self.engine, self.image_id, self._repo, workspace, labels, wanted)
+        image, mounts = started_image or sealed.image, [*mounts, *sealed.loan.mounts]
         limits = replace(self.limits, network=online if wanted.network is None else wanted.network)
         box = self.engine.box(image, limits=limits, labels=labels, mounts=mounts)
         with with_services(self.engine, box, wanted):
@@ -282,7 +283,7 @@ class Runs:
                     self._repo,
                     git,
                     task.env,
-                    sealing.removals(replace(wanted, hide=())),
+                    sealing.removals(replace(wanted, hide=()), sealed.loan),
                 )
             if task.steps:
                 self._reach_step(box)

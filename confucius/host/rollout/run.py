@@ -26,7 +26,7 @@ from confucius.host.rollout.watchdog import Watchdog
 from confucius.host.store.ending import Ending
 from confucius.host.store.rollout import TASK_ID, RolloutFolder
 from confucius.host.store.variables import for_agent
-from confucius.host.tasks.sealing import sealed_image
+from confucius.host.tasks.sealing import seal
 from confucius.host.testrun import lent_git
 from confucius.host.threads import in_background
 from confucius.models.credentials import secrets
@@ -86,12 +86,12 @@ class _Rollout:
         if self.cancellation.cancelled:
             return CANCELLED
         gateway.check_budget()
-        image = sealed_image(spec.engine, spec.image, self.repo, spec.workspace, spec.labels, spec.start)
+        self.sealed = seal(spec.engine, spec.image, self.repo, spec.workspace, spec.labels, spec.start)
         if self.cancellation.cancelled:
             return CANCELLED
         with ExitStack() as stack:
             stack.callback(self._clear_away)
-            folder.prepare(image, self._inputs(), spec.engine.name)
+            folder.prepare(self.sealed.image, self._inputs(), spec.engine.name)
             session = stack.enter_context(
                 gateway.open(spec.settings, folder.record_file, on_call, spec.task_id)
             )
@@ -99,7 +99,7 @@ class _Rollout:
             hidden = secrets(for_agent(spec.environment))
             self.front = Front(session, secrets=hidden) if spec.program else None
             self.channel = self._open_channel(session, stack)
-            container = self._container(image, session.name)
+            container = self._container(self.sealed.image, session.name)
             if spec.steps:
                 ending = self._run_steps(container, session, stack)
             else:
@@ -181,7 +181,9 @@ class _Rollout:
     def _enter(self, container: Box, session: Session, stack: ExitStack) -> Box:
         spec = self.spec
         stack.enter_context(
-            at_start(spec.engine, container, spec.start, self.repo, spec.workspace, self.cancellation)
+            at_start(
+                spec.engine, container, self.sealed, spec.start, self.repo, spec.workspace, self.cancellation
+            )
         )
         session.clock.start()
         return container

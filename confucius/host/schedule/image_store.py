@@ -20,7 +20,7 @@ from confucius.host.schedule.pins import Pins
 from confucius.host.store.files import write_whole
 from confucius.host.store.spill import alike
 from confucius.host.store.task import Task
-from confucius.host.tasks import build_image
+from confucius.host.tasks import build_image, packs
 from confucius.host.tasks.sealing import REPOSITORY as SEALED
 from confucius.host.threads import cached_property, in_background
 
@@ -91,7 +91,7 @@ class ImageStore:
                     if task.image in self._pulled:
                         self._drop(task.image)
                     else:
-                        self._engine.evict(SEALED, task.image)
+                        self._evict(task.image)
                 self._changed.notify_all()
 
     def fetch(self, task: Task, cancellation: Cancellation) -> None:
@@ -181,7 +181,7 @@ class ImageStore:
         shared = self._engine.shared_folder()
         evicts = bool(shared) and is_short(self._image_folder)
         ours = self._pulled if not shared or is_short(shared) else set()
-        if evicts and self._engine.evict(SEALED):
+        if evicts and self._evict():
             return
         if idle := [image for image in ours if not self._holders[image]]:
             # One that was pulled ahead goes last, and can be pulled again.
@@ -218,7 +218,13 @@ class ImageStore:
         # The engine refuses while someone else's container uses it.
         with suppress(InfrastructureError):
             self._engine.drop(image)
+        packs.sweep(self._engine)
         self._save()
+
+    def _evict(self, image: str = "") -> bool:
+        if evicted := self._engine.evict(SEALED, image):
+            packs.sweep(self._engine)
+        return evicted
 
     def _save(self) -> None:
         write_whole(self._ledger, "".join(f"{image}\n" for image in sorted(self._pulled)))

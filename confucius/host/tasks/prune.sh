@@ -1,5 +1,8 @@
 # Takes from a container what the agent must not see. It runs after start.sh, as root.
 export GIT_NO_REPLACE_OBJECTS=1 GIT_CONFIG_NOSYSTEM=1 GIT_CONFIG_GLOBAL=/dev/null GIT_NO_LAZY_FETCH=1
+# Steps may set these for the task's own store. With a $cut, the folder $lent has all that this commit reaches,
+# and $kept_refs is known. A history that is $long commits deep is not packed, since it can be lent.
+cut= long=
 
 # Naming the folder spares it git's check of ownership.
 g() {
@@ -28,11 +31,17 @@ flatten() {
     g symbolic-ref HEAD refs/heads/main
 }
 
+merged_into() {
+    g for-each-ref --merged "$1" --format='%(refname)' refs/heads refs/tags
+}
+
 drop_refs() {
     branch=$(g symbolic-ref -q HEAD || true)
     kept=
-    if g rev-parse -q --verify HEAD >/dev/null; then
-        kept=$(g for-each-ref --merged HEAD --format='%(refname)' refs/heads refs/tags)
+    if [ -n "$cut" ]; then
+        kept=$kept_refs
+    elif g rev-parse -q --verify HEAD >/dev/null; then
+        kept=$(merged_into HEAD)
     fi
     printf '%s\n' "$kept" "${branch:-HEAD}" | grep . >"$scratch/kept"
     g for-each-ref --format='%(refname)' >"$scratch/refs"
@@ -51,9 +60,16 @@ drop_refs() {
     done
 }
 
+stop_if_long() {
+    [ -n "$long" ] && [ "$(g rev-list --first-parent --count -n "$long" HEAD -- 2>/dev/null)" = "$long" ] || return 0
+    echo "long history"
+    exit
+}
+
 # Packs what HEAD reaches, once an image. Each start that builds on HEAD then has only its own to pack.
 pack_earlier() {
     open_store "$1"
+    stop_if_long
     head=$(g rev-parse -q --verify HEAD) || return 0
     g rev-list --objects --missing=allow-any HEAD >"$scratch/reached"
     pack=$(g pack-objects -q --delta-base-offset "$common/objects/pack/pack" <"$scratch/reached")
@@ -63,25 +79,36 @@ pack_earlier() {
 }
 
 drop_objects() {
-    set --
-    pack=none
-    if [ -f "$common/objects/earlier" ] && read -r head pack <"$common/objects/earlier" &&
-        g merge-base --is-ancestor "$head" HEAD 2>/dev/null; then
+    head=$cut pack=none
+    [ -n "$cut" ] || [ ! -f "$common/objects/earlier" ] || read -r head pack <"$common/objects/earlier"
+    if [ -n "$head" ] && g merge-base --is-ancestor "$head" HEAD 2>/dev/null; then
         set -- "^$head" "^$head^{tree}"
     else
+        [ -z "$cut" ] || fail "its setup went back in git's history"
+        set --
         pack=none
     fi
-    g rev-list --single-worktree --objects --missing=allow-any --all --indexed-objects "$@" >"$scratch/reached"
+    if [ -n "$cut" ]; then # HEAD reaches each ref's commit, so they add only tags. A walk from those is long
+        g rev-list --single-worktree --objects --missing=allow-any HEAD --indexed-objects "$@" --
+        g rev-list --single-worktree --objects --no-walk --filter=tree:0 --all
+    else
+        g rev-list --single-worktree --objects --missing=allow-any --all --indexed-objects "$@"
+    fi >"$scratch/reached"
     # An image that is clean already keeps its packs, and gains no large layer.
     if [ $# = 0 ] && [ ! -s "$common/objects/info/alternates" ]; then
         g cat-file --batch-all-objects --unordered --batch-check='%(objectname)' >"$scratch/stored"
         [ "$(wc -l <"$scratch/reached")" -ne "$(wc -l <"$scratch/stored")" ] || return 0
     fi
+    stop_if_long
     mkdir -p "$common/objects/pack"
     new=$(g pack-objects -q --window=0 --compression=1 --delta-base-offset "$common/objects/pack/pack" \
         <"$scratch/reached")
     find "$common/objects" ! -type d ! -name "pack-$new.*" ! -name "pack-$pack.*" -exec rm -f {} +
     rm -rf "$common"/objects/??
+    if [ -n "$cut" ]; then
+        mkdir -p "$common/objects/info"
+        echo "$lent" >"$common/objects/info/alternates"
+    fi
     if [ -f "$common/shallow" ]; then
         g cat-file --batch-check='%(objectname)' <"$common/shallow" | grep -v missing >"$scratch/shallow" || true
         cat "$scratch/shallow" >"$common/shallow"
@@ -102,6 +129,7 @@ prune_store() {
 prune() {
     [ -n "$top" ] || return 0
     prune_store "$top/.git" "$1"
+    cut= long=
     find "$common/modules" -type d -name objects -prune 2>/dev/null >"$scratch/modules" || true
     while read -r objects; do
         [ ! -f "${objects%/*}/HEAD" ] || prune_store "${objects%/*}" earlier
@@ -137,7 +165,7 @@ hide() (
         [ ! -s "$scratch/held" ] || echo "$top" >>"$scratch/tainted"
     done
     xargs -0r rm -rf <"$scratch/hidden-paths"
-    while IFS= read -r path; do drop_bytecode "$path"; done <"$scratch/hidden"
+    drop_bytecode "" <"$scratch/hidden"
     while read -r top; do [ ! -e "$top/.git" ] || prune_store "$top/.git" none; done <"$scratch/tainted"
 )
 

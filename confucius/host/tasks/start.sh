@@ -31,13 +31,12 @@ in_tree() {
         -c core.checkStat=minimal -c core.trustctime=false -c core.quotePath=false "$@"
 }
 
-# Bytecode is a copy of the source that it was made from.
+# drop_bytecode PREFIX: of each path on stdin. Bytecode is a copy of the source that it was made from.
 drop_bytecode() {
-    case $1 in *.py)
-        name=${1##*/}
-        rm -f "${1}c" "${1%/*}/__pycache__/${name%.py}".*.pyc
-        ;;
-    esac
+    while IFS= read -r path; do
+        path=$1$path name=${path##*/}
+        case $path in *.py) printf '%s\0' "${path}c" "${path%/*}/__pycache__/${name%.py}".*.pyc ;; esac
+    done | xargs -0r rm -f
 }
 
 run_setup() {
@@ -93,16 +92,22 @@ in_python() {
         [ "$1" != survey ] || in_tree ls-files -z --others --exclude-standard
     fi >"$scratch/sources"
     [ -d "$scratch/guest" ] || install_guest "$scratch"
-    guest "$scratch" start "$1" "$survey" "$scratch" "${top:-$(pwd -P)}" "$origin" "$before" ||
+    guest "$scratch" start "$1" "$survey" "$scratch" "${top:-$(pwd -P)}" "$origin" "$before" "$git" ||
         fail "the search for copies of its source failed"
 }
 
-# take_survey FOLDER: notes the image's other git stores and its files, if the task needs them.
+# take_survey FOLDER [relying_on_git]: notes the image's other git stores and its files, if the task needs them.
 take_survey() {
     survey=$1
     mkdir "$survey"
     { [ "$history" = all ] || find_clones; } >"$survey/clones"
+    { [ $# = 1 ] || in_tree ls-tree -r -z HEAD; } >"$scratch/blobs"
     [ -z "$plants" ] || in_python survey
+}
+
+find_origin() {
+    [ -z "$commit" ] || origin=$(in_tree rev-parse -q --verify "$commit^{commit}") ||
+        fail "its repository has no commit $commit"
 }
 
 go_to_start() {
@@ -110,16 +115,14 @@ go_to_start() {
     [ "$repo" = none ] || [ -d "${repo:-.}" ] || fail "it has no folder $repo"
     owner=$(stat -c %u:%g "${top:-.}")
     [ "$owner" = 0:0 ] || find "${top:-.}" -xdev -user 0 >"$scratch/roots"
-    if [ -n "$commit" ]; then
-        origin=$(in_tree rev-parse -q --verify "$commit^{commit}") || fail "its repository has no commit $commit"
-        [ "$origin" = "$before" ] || in_tree reset -q --hard "$origin"
-    fi
+    find_origin
+    [ "$origin" = "$before" ] || in_tree reset -q --hard "$origin"
     [ -z "$setup" ] || run_setup
     eval "list_hidden $hidden"
     [ -z "$plants" ] || in_python change
     [ -z "$setup" ] || commit_setup
     if [ -n "$before" ] && in_tree cat-file -e "$before" 2>/dev/null; then
-        in_tree diff-tree -r --name-only "$before" HEAD | while read -r path; do drop_bytecode "$top/$path"; done
+        in_tree diff-tree -r --name-only "$before" HEAD | drop_bytecode "$top/"
     fi
     if [ "$owner" != 0:0 ]; then # what was just written belongs to root
         echo / >>"$scratch/roots"

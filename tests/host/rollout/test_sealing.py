@@ -6,11 +6,11 @@ import pytest
 from confucius.errors import SetupError
 from confucius.host.engines.docker.client import client
 from confucius.host.engines.mounts import bundle_mounts, bundled_git
-from confucius.host.tasks.sealing import sealed_image
+from confucius.host.tasks.sealing import seal
 from tests.support import images
 from tests.support.boxes import drop, engine, present
 
-pytestmark = pytest.mark.container
+pytestmark = [pytest.mark.container, pytest.mark.usefixtures("either_way")]
 
 # Each way to the future leads to a commit of its own, listed in /future with its blob.
 HISTORY = r"""
@@ -57,10 +57,10 @@ def test_the_future_is_unreadable_and_all_else_is_as_it_was(bundle):
     config = {"user": "1000", "workdir": "/testbed", "entrypoint": ["bash"], "env": {"KEPT": "1"}}
     source = images.derive(images.buggy(), run=HISTORY, name="future", **config)
     with ThreadPoolExecutor(4) as pool:
-        (sealed,) = set(
-            pool.map(lambda _: sealed_image(engine(), source, "", bundle, {"run": "a"}), range(4))
-        )
-    options = {"mounts": bundle_mounts(bundle), "environment": {"GIT": bundled_git(bundle)}}
+        first, *others = pool.map(lambda _: seal(engine(), source, "", bundle, {"run": "a"}), range(4))
+    assert others == [first] * 3
+    sealed, mounts = first.image, [*bundle_mounts(bundle), *first.loan.mounts]
+    options = {"mounts": mounts, "environment": {"GIT": bundled_git(bundle)}}
     with engine().box(source, **options) as before, engine().box(sealed, **options) as after:
         assert before.exec(READABLE).output == before.exec("cat /future").output
         assert after.exec(READABLE).output == ""
@@ -82,12 +82,12 @@ def test_a_sealed_copy_follows_its_source_and_goes_with_it(bundle):
     with engine().box(base) as container:
         container.put("/unique", uuid.uuid4().hex)
         container.snapshot(name := f"confucius-test/{uuid.uuid4().hex}:1")
-    sealed = sealed_image(engine(), name, "/srv/project", bundle)
+    sealed = seal(engine(), name, "/srv/project", bundle).image
     assert not client().inspect_image(sealed)["Config"]["Entrypoint"]
     assert (
-        sealed_image(engine(), name, "/srv/project", bundle)
+        seal(engine(), name, "/srv/project", bundle).image
         == sealed
-        != sealed_image(engine(), base, "/srv/project", bundle)
+        != seal(engine(), base, "/srv/project", bundle).image
     )
     drop(name)
     assert not present(sealed)
@@ -97,7 +97,7 @@ def test_a_sealed_copy_follows_its_source_and_goes_with_it(bundle):
 def test_a_broken_repository_is_never_passed_as_sealed(bundle):
     broken = images.derive(images.buggy(images.bare()), run="echo nonsense >/testbed/.git/HEAD")
     with pytest.raises(SetupError, match="Cannot hide the later history"):
-        sealed_image(engine(), broken, "/testbed", bundle)
+        seal(engine(), broken, "/testbed", bundle)
 
 
 @pytest.mark.parametrize(
@@ -118,6 +118,7 @@ def test_in_every_layout_of_a_repository(bundle, setup, log):
     future = """cd /testbed; git tag v1; git -c user.name=a -c user.email=a@localhost commit -qm FIX --allow-empty
         git rev-parse HEAD >/future"""
     source = images.derive(images.buggy(), run=f"{future}\n{setup}\ngit -C /repo cat-file -e $(cat /future)")
-    with engine().box(sealed_image(engine(), source, "", bundle), workdir="/repo") as after:
+    sealed = seal(engine(), source, "", bundle)
+    with engine().box(sealed.image, mounts=sealed.loan.mounts, workdir="/repo") as after:
         assert after.exec("git log --format=%s 2>/dev/null").output.strip() == log
         assert after.exec("git cat-file -e $(cat /future)").exit_code == 1

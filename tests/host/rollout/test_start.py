@@ -49,14 +49,14 @@ def test_the_search_finds_all_that_nothing_hides(attempt):
     assert log == "Branch Head Second Start"
 
 
-def test_a_base_commit_behind_head_is_the_start_and_the_end_of_history(attempt):
+def test_a_base_commit_behind_head_is_the_start_and_the_end_of_history(attempt, either_way):
     outcome, (found, log, status) = attempt(TaskStart(commit="HEAD~1"), SEARCH, LOG, "git status --short")
     assert (found.split(), log) == (["outside", "tracked"], "Second Start")
     assert "calc" not in status and outcome.patch_file.read_text() == ""
 
 
 @pytest.mark.parametrize("outside", [False, True], ids=["inside", "outside"])
-def test_a_setup_may_use_the_later_history_and_its_result_is_committed(attempt, outside):
+def test_a_setup_may_use_the_later_history_and_its_result_is_committed(attempt, either_way, outside):
     setup = (
         "git cat-file -e other:branch.txt # the word is SECRET-script\necho new >made; echo more >>calc.py"
     )
@@ -78,7 +78,7 @@ def test_without_history_neither_git_nor_bytecode_holds_what_a_setup_removed(att
     assert (found.split(), log.split()) == (["outside", "tracked"], ["Start", "*", "main"])
 
 
-def test_history_can_be_dropped_from_a_task_that_has_no_setup(attempt):
+def test_history_can_be_dropped_from_a_task_that_has_no_setup(attempt, either_way):
     _, (log, status) = attempt(TaskStart(history="none"), LOG, "git status --short")
     assert (log, status) == ("Start", "?? left")
 
@@ -89,7 +89,7 @@ def test_an_untracked_hidden_path_costs_no_history(attempt):
 
 
 @pytest.mark.parametrize("history", ["earlier", "all"])
-def test_a_tracked_hidden_path_leaves_no_trace_in_git_or_in_the_patch(attempt, history):
+def test_a_tracked_hidden_path_leaves_no_trace_in_git_or_in_the_patch(attempt, either_way, history):
     start = TaskStart(hide=("tests/it's [hidden].txt", "head.py", "/answers"), history=history)
     outcome, (found, status) = attempt(start, SEARCH + "; echo none", "git status --short; git fsck; " + LOG)
     assert (found, status.split()) == ("none", ["??", "left", "Start"])
@@ -109,7 +109,7 @@ def test_a_tracked_hidden_path_leaves_no_trace_in_git_or_in_the_patch(attempt, h
     ],
     ids=["commit", "setup", "hide", "pattern"],
 )
-def test_a_start_that_fails_is_the_tasks_fault(attempt, start, cause):
+def test_a_start_that_fails_is_the_tasks_fault(attempt, either_way, start, cause):
     outcome, outputs = attempt(start, "true")
     assert (outcome.status, outcome.reason, outputs) == ("failed", "setup", []) and cause in outcome.detail
 

@@ -15,7 +15,7 @@ from confucius.host.engines.mounts import bundle_mounts, bundled_git
 from confucius.host.rollout.start import at_start
 from confucius.host.store.task import TaskStart
 from confucius.host.tasks.loading import task_of_row
-from confucius.host.tasks.sealing import removals, sealed_image
+from confucius.host.tasks.sealing import removals, seal
 from confucius.host.tasks.start import begin
 from tests.support import images
 from tests.support.boxes import engine
@@ -47,9 +47,10 @@ def started(bundle):
 
     @contextmanager
     def start(image, start, grader=False):
-        sealed = sealed_image(engine(), image, "/testbed", bundle, start=start)
-        with engine().box(sealed, mounts=bundle_mounts(bundle), workdir="/testbed") as box:
-            then = removals(replace(start, hide=()) if grader else start)
+        sealed = seal(engine(), image, "/testbed", bundle, start=start)
+        mounts = [*bundle_mounts(bundle), *sealed.loan.mounts]
+        with engine().box(sealed.image, mounts=mounts, workdir="/testbed") as box:
+            then = removals(replace(start, hide=()) if grader else start, sealed.loan)
             begin(engine(), box, start, "/testbed", bundled_git(bundle), {}, then)
             yield box
 
@@ -191,12 +192,11 @@ def test_a_build_still_takes_a_changed_copy_for_older_than_the_source(started):
 
 def test_a_bundle_that_is_not_unpacked_is_lent_a_python(bundle, tmp_path):
     workspace, start = three_files(bundle, tmp_path / "copied"), start_of()
-    sealed = sealed_image(
+    sealed = seal(
         engine(), image_of({f"{PACKAGES}/shop/prices.py": CLEAN}), "/testbed", workspace, start=start
     )
-    with at_start(
-        engine(), engine().box(sealed, IDLE, mounts=bundle_mounts(workspace)), start, "/testbed", workspace
-    ) as box:
+    box = engine().box(sealed.image, IDLE, mounts=bundle_mounts(workspace))
+    with at_start(engine(), box, sealed, start, "/testbed", workspace):
         assert box.get(f"{PACKAGES}/shop/prices.py") == BUGGY.encode()
 
 
@@ -316,7 +316,7 @@ FIND_FIX = """for store in $(find / -xdev -name objects -path '*git*' -type d); 
 done; grep -rl 'net + true' /testbed /srv /root /usr/lib/python3/dist-packages; find /srv -name '*.bundle'"""
 
 
-def test_a_move_to_the_base_commit_takes_the_installed_copy_along(started):
+def test_a_move_to_the_base_commit_takes_the_installed_copy_along(started, either_way):
     image = image_of(run=f"{FIX_LATER}cp -r shop {PACKAGES}", sources=BEFORE_THE_FIX, base=images.debian())
     with started(image, TaskStart(commit="base")) as box:
         assert box.exec(f"diff -r shop {PACKAGES}/shop && git status --short").output == ""
@@ -355,8 +355,8 @@ BACK = "git reset -q --hard second"
     ],
     ids=["plain", "hide", "base_commit", "setup", "squashed"],
 )
-@pytest.mark.release_cases("hide", "base_commit")
-def test_other_stores_lose_the_later_commits_and_unrelated_ones_stay(started, back, start):
+@pytest.mark.release_cases("copied-hide", "copied-base_commit")
+def test_other_stores_lose_the_later_commits_and_unrelated_ones_stay(started, either_way, back, start):
     extra = {f"docs/{number}.txt": str(number) for number in range(3)}
     clones = (
         CLONES.replace("; git bundle create -q /srv/fix.bundle second..main", "") if "rm" in back else CLONES
@@ -377,7 +377,7 @@ def test_other_stores_lose_the_later_commits_and_unrelated_ones_stay(started, ba
         )
 
 
-def test_a_repository_that_borrows_from_a_mirror_outlives_its_sealing(started):
+def test_a_repository_that_borrows_from_a_mirror_outlives_its_sealing(started, either_way):
     run = f"{FIX_LATER}git clone -q --bare . /srv/m.git; cd /; rm -r testbed; git clone -q --shared /srv/m.git testbed"
     image = image_of(run=f"{run}; cd testbed; {BACK}", sources=BEFORE_THE_FIX, base=images.debian())
     with started(image, TaskStart()) as box:

@@ -15,7 +15,7 @@ from confucius.host.rollout.outside import tools_box, workbench_in
 from confucius.host.rollout.spec import RolloutSpec
 from confucius.host.rollout.start import at_start
 from confucius.host.store.variables import for_agent
-from confucius.host.tasks.sealing import sealed_image
+from confucius.host.tasks.sealing import seal
 from confucius.settings import Settings
 from confucius.tools.remote import WorkbenchLost
 
@@ -67,11 +67,17 @@ class DockerSidecarManager:
         variables = {**for_agent(spec.environment), **own.as_environment()}
         memory = int(self.memory * (1 << 30)) or limits.memory or Limits.memory
         offline = Limits(memory, self.cpus or limits.cpus or _CPUS, limits.pids or Limits.pids, network=False)
-        image = sealed_image(spec.engine, spec.image, own.repo, spec.workspace, spec.labels, spec.start)
+        sealed = seal(spec.engine, spec.image, own.repo, spec.workspace, spec.labels, spec.start)
         box = tools_box(
-            spec.engine, image, spec.workspace, variables, limits=offline, labels=spec.labels, user=spec.user
+            spec.engine,
+            sealed.image,
+            spec.workspace,
+            variables,
+            limits=offline,
+            labels=spec.labels,
+            user=spec.user,
         )
-        return at_start(spec.engine, box, spec.start, own.repo, spec.workspace)
+        return at_start(spec.engine, box, sealed, spec.start, own.repo, spec.workspace)
 
 
 def _attempt(container: Box, patch: str, extras: str, commands: list[str]) -> Answered:

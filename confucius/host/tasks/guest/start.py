@@ -7,6 +7,7 @@ import os
 import sys
 from pathlib import Path
 
+from .blobs import Blobs
 from .copies import Copies, changes_since
 from .files import NOT_FILES, changed_at, each_file
 from .kinship import Kinship
@@ -14,18 +15,20 @@ from .survey import Survey
 
 
 def main() -> None:
-    step, survey_folder, scratch_folder, repository, start_commit, image_commit = sys.argv[1:]
+    step, survey_folder, scratch_folder, repository, start_commit, image_commit, git = sys.argv[1:]
     place, scratch, top = Path(survey_folder), Path(scratch_folder), repository.rstrip("/") + "/"
 
     def listed(name: str, above: str = "") -> list[str]:
         return [above + each for each in os.fsdecode((scratch / name).read_bytes()).split("\0") if each]
 
     skipped = {*NOT_FILES, str(place), str(scratch), *listed("mounts")}
-    has_git = os.path.exists(f"{top}.git")
+    has_git, blobs = os.path.exists(f"{top}.git"), Blobs(git, top)
     if step == "survey":
-        Survey.take(place, top, set(listed("sources", top)) if has_git else None, skipped)
+        rows = (row.split("\t", 1) for row in listed("blobs"))
+        names = {top + path: facts.split()[2] for facts, path in rows}
+        Survey.take(place, blobs, set(listed("sources", top)) if has_git else None, skipped, names)
         return
-    survey, began = Survey.load(place), changed_at(f"{scratch}/mounts")
+    survey, began = Survey.load(place, blobs), changed_at(f"{scratch}/mounts")
     if not (changes := changes_since(survey, began)):
         return
     made = {folder + name for folder, name, _ in each_file(survey.refresh(began, skipped))}

@@ -2,13 +2,14 @@
 
 import pickle
 import zlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from .archives import Member, inner_members, may_be_one, members
+from .blobs import Blobs
 from .files import Folders, changed_at, each_file, read, walk
 from .names import INSTALLED, SCRIPTS, base, folder_of, package_name, parts
 
@@ -18,23 +19,32 @@ LARGEST_SOURCE = 4 << 20
 class Source(NamedTuple):
     size: int
     crc: int
-    # Where the survey keeps its content.
-    at: int
-    packed_size: int
+    kept: str | tuple[int, int]  # the name of git's blob, or else its place and size in the survey's own file
 
 
 @dataclass
 class Survey:
     place: Path
+    blobs: Blobs
     folders: Folders
     sources: dict[str, Source]  # the task's own files
     packages: set[str]  # their names in npm
     archives: dict[str, set[str]]  # each with the sources that it seems to hold
 
     @classmethod
-    def take(cls, place: Path, top: str, listed: Collection[str] | None, skipped: Collection[str]) -> Self:
-        """`listed` holds the files under `top` that git does not ignore, if there is a repository."""
-        survey = cls(place, walk("/", skipped), {}, set(), {})
+    def take(
+        cls,
+        place: Path,
+        blobs: Blobs,
+        listed: Collection[str] | None,
+        skipped: Collection[str],
+        names: Mapping[str, str],
+    ) -> Self:
+        """`listed` holds the task's files that git does not ignore, if there is a repository.
+
+        `names` has the blobs that those may be equal to, if git is sure to have them later.
+        """
+        survey, top = cls(place, blobs, walk("/", skipped), {}, set(), {}), blobs.top
         with (place / "sources").open("wb") as out:
             for folder, name, size in each_file(survey.folders):
                 path = folder + name
@@ -42,8 +52,9 @@ class Survey:
                 if not is_own or size > LARGEST_SOURCE or INSTALLED.match(path, len(top) - 1):
                     continue
                 if (data := read(path)) is not None:
-                    packed = out.tell(), out.write(zlib.compress(data, 1))
-                    survey.sources[path] = Source(len(data), zlib.crc32(data), *packed)
+                    is_in_git = path in names and blobs.read(names[path]) == data
+                    kept = names[path] if is_in_git else (out.tell(), out.write(zlib.compress(data, 1)))
+                    survey.sources[path] = Source(len(data), zlib.crc32(data), kept)
                     survey.packages |= {package_name(data)} - {""} if name == "package.json" else set()
         survey.archives = survey.archives_in(survey.folders)
         (place / "files").write_bytes(
@@ -52,12 +63,16 @@ class Survey:
         return survey
 
     @classmethod
-    def load(cls, place: Path) -> Self:
-        return cls(place, *pickle.loads((place / "files").read_bytes()))
+    def load(cls, place: Path, blobs: Blobs) -> Self:
+        return cls(place, blobs, *pickle.loads((place / "files").read_bytes()))
 
     def content(self, source: str) -> bytes:
         """As the image has it."""
-        *_, at, size = self.sources[source]
+        if isinstance(kept := self.sources[source].kept, str):
+            data = self.blobs.read(kept)
+            assert data is not None
+            return data
+        at, size = kept
         with (self.place / "sources").open("rb") as file:
             file.seek(at)
             return zlib.decompress(file.read(size))
