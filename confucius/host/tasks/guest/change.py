@@ -11,6 +11,7 @@ from typing import NamedTuple
 from .files import text_of
 from .names import SCRIPTS
 
+_TRIVIAL = 64  # bytes, without white space. Unrelated files of this size are often equal
 _LINE = re.compile(r"([^\r\n]*)(?:\r?\n|\r|$)")
 # Comments and semicolons are no tokens, since tools drop and add them.
 _TOKEN = re.compile(
@@ -100,6 +101,10 @@ class Change:
     @property
     def is_script(self) -> bool:
         return self.path.endswith(SCRIPTS)
+
+    @cached_property
+    def is_trivial(self) -> bool:
+        return len(b"".join(self.old[:4096].split())) < _TRIVIAL
 
     @cached_property
     def before(self) -> Text:

@@ -6,6 +6,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 
 from . import archives
 from .change import Change
@@ -33,7 +34,9 @@ class Copies:
         self._changes = [change for change in changes if change.old.strip()]
         self._by_size: dict[int, list[Change]] = defaultdict(list)
         self._by_stem: dict[str, list[Change]] = defaultdict(list)
+        self._by_suffix: dict[str, list[Change]] = defaultdict(list)
         for change in self._changes:
+            self._by_suffix[suffix(change.path)].append(change)
             self._by_size[len(change.old)].append(change)
             self._by_stem[stem(base(change.path))].append(change)
         self._products = Products(survey, kinship)
@@ -53,7 +56,7 @@ class Copies:
         """Returns the paths that it wrote or deleted."""
         changed, installed = set(), {}
         for path, suspects in list(self._suspects(folders)):
-            if self._kinship.is_spared(path) or (data := read(path)) is None:
+            if (data := read(path)) is None:
                 continue
             new: bytes | None = data
             for change in suspects:
@@ -75,13 +78,15 @@ class Copies:
         for folder, names in folders.items():
             is_output = self._kinship.is_output(f"{folder}_")
             for name, size in names.items():
-                suspects = [*self._by_size.get(size, ()), *self._by_stem.get(stem(name), ())]
+                groups = [self._by_size.get(size, []), self._by_stem.get(stem(name), [])]
                 if self._scripts and name.endswith(BUNDLES) and self._kinship.is_worth_reading(folder):
-                    suspects += self._scripts
+                    groups.append(self._scripts)
                 elif is_output and name.endswith(self._suffixes):  # sources that were joined into one
-                    suspects += (change for change in self._changes if suffix(change.path) == suffix(name))
-                if suspects and 0 < size <= _LARGEST and (path := folder + name) not in self._sources:
-                    yield path, list(dict.fromkeys(suspects))
+                    groups.append(self._by_suffix.get(suffix(name), []))
+                if not (any(groups) and 0 < size <= _LARGEST) or (path := folder + name) in self._sources:
+                    continue
+                if not self._kinship.is_spared(path):
+                    yield path, list(dict.fromkeys(chain(*groups)))
 
     def _is_open_to(self, change: Change, path: str, data: bytes) -> bool:
         kinship = self._kinship

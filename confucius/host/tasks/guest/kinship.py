@@ -3,14 +3,13 @@
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cache, cached_property
 
 from .change import Change
 from .files import Folders, each_file, read, text_of, walk
 from .names import BUNDLES, INSTALLED, SCRIPTS, base, folder_of, package_name, parts, shared_tail, stem
 from .survey import Survey
 
-_TRIVIAL = 64  # bytes, without white space. Unrelated files of this size are often equal
 _CODE = (*SCRIPTS, ".py", ".rb", ".sh", ".pl", ".php", ".lua", ".go", ".rs", ".c", ".h", ".java")
 _VENDORED = re.compile(r"/(_?vendor(ed)?|third_?party|extern(al)?)/.*")
 _OF_TESTS = re.compile(
@@ -38,6 +37,7 @@ class Kinship:
         self._survey, self._top, self.tracked = survey, top, tracked
         self._hidden, self._tests = tuple(f"{path}/" for path in hidden), tests
         self._packages: dict[str, str] = {}
+        self._depth = cache(self._depth_of)
         self.folders: Folders = survey.folders
 
     def is_hidden(self, path: str) -> bool:
@@ -80,7 +80,7 @@ class Kinship:
         """False for a file of another package, and for one so short that anyone could have written it."""
         source, installed = change.path, INSTALLED.match(path)
         tail, inside = shared_tail(source, path), source.removeprefix(self._top)
-        is_trivial = len(b"".join(change.old[:4096].split())) < _TRIVIAL
+        is_trivial = change.is_trivial
         if (vendored := _VENDORED.search(f"/{inside}")) and tail < vendored[0].count("/"):
             return False
         if installed and installed[1] != "node_modules":
@@ -114,7 +114,7 @@ class Kinship:
         nearest = max(self._by_stem.get(stem(base(path)), [""]), key=lambda each: shared_tail(each, path))
         return nearest if shared_tail(nearest, path) > shared_tail(change.path, path) else ""
 
-    def _depth(self, source: str) -> int:
+    def _depth_of(self, source: str) -> int:
         """How many parts its name has as a Python module."""
         folders = [source[: at + 1] for at in range(len(self._top) - 1, len(source)) if source[at] == "/"]
         is_package = [f"{folder}__init__.py" in self._survey.sources for folder in folders]

@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from functools import cache
 
 SCRIPTS = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx", ".vue", ".svelte")
 BUNDLES = (".js", ".mjs", ".cjs", ".map")
@@ -39,8 +40,18 @@ def parts(path: str) -> list[str]:
 
 def shared_tail(one: str, other: str) -> int:
     """How many of their last `parts` are equal."""
-    pairs = list(zip(reversed(parts(one)), reversed(parts(other)), strict=False))
-    return next((at for at, (mine, theirs) in enumerate(pairs) if mine != theirs), len(pairs))
+    count = 0
+    for mine, theirs in zip(_backwards(one), _backwards(other), strict=False):
+        if mine != theirs:
+            break
+        count += 1
+    return count
+
+
+@cache
+def _backwards(path: str) -> list[str]:
+    """Each changed `__init__.py` is held against each of the image's."""
+    return parts(path)[::-1]
 
 
 def package_name(manifest: bytes | None) -> str:
