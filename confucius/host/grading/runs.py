@@ -274,7 +274,7 @@ class Runs:
         image, mounts = started_image or sealed.image, [*mounts, *sealed.loan.mounts]
         limits = replace(self.limits, network=online if wanted.network is None else wanted.network)
         box = self.engine.box(image, limits=limits, labels=labels, mounts=mounts)
-        with with_services(self.engine, box, wanted):
+        with with_services(self.engine, box, wanted), sealed.loan.watched():
             if not started_image:  # the tests may be among the hidden paths, so those stay
                 start.begin(
                     self.engine,

@@ -35,7 +35,7 @@ def at_start(
     online = box.limits.network
     if start.network is not None:
         box.limits = replace(box.limits, network=start.network)
-    with with_services(engine, box, start, cancellation):
+    with with_services(engine, box, start, cancellation), sealed.loan.watched():
         if held:
             with (cancellation or Cancellation()).calling(box.kill):
                 begin(engine, box, start, repo, found_in(box, git), {}, removals(start, sealed.loan))

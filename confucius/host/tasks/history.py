@@ -12,8 +12,8 @@ import shlex
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -60,6 +60,21 @@ class Loan:
     @property
     def is_whole(self) -> bool:
         return all(packs.has(self.folder / "pack", name) for name in self.packs)
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        """Around a running container's work, which is worthless if it lost its history meanwhile."""
+        mounted = self._inode()
+        try:
+            yield
+        finally:
+            if self.cut and not (self.is_whole and self._inode() == mounted):
+                raise InfrastructureError(f"{self.folder} was deleted while a container was using it.")
+
+    def _inode(self) -> int | None:
+        with suppress(OSError):
+            return self.folder.stat().st_ino
+        return None
 
 
 NO_LOAN = Loan("", "", (), (), Path())

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from confucius.errors import SetupError
+from confucius.errors import InfrastructureError, SetupError
 from confucius.host.engines.box import IDLE
-from confucius.host.engines.mounts import bundle_mounts
+from confucius.host.engines.mounts import bundle_mounts, bundled_git
 from confucius.host.rollout.start import at_start
 from confucius.host.store.run import RunFolder
 from confucius.host.store.task import TaskStart
@@ -232,6 +232,21 @@ def test_a_damaged_cache_is_made_again_by_several_at_once(check, commit):
             shutil.rmtree(path) if path.is_dir() else path.unlink()
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(check, [image] * 2, [commit, "main~17"]))
+
+
+@pytest.mark.release
+def test_work_is_void_if_the_cache_is_deleted_under_it(started, check):
+    with pytest.raises(InfrastructureError, match="was deleted"), started(long_image(), TaskStart("main~3")):
+        shutil.rmtree(packs.root())
+        check(long_image(), "main~3")
+
+
+@pytest.mark.release
+@pytest.mark.every_engine
+def test_on_an_image_with_only_busybox(started, bundle, monkeypatch):
+    monkeypatch.setattr(history, "STRIDES", (1,))
+    with started(images.buggy(images.bare()), TaskStart("HEAD")) as box:
+        assert history.lent_to(box) and said(box, f"{bundled_git(bundle)} log --format=%s") == "Start\n"
 
 
 @pytest.mark.release
