@@ -53,6 +53,18 @@ def test_nothing_done_to_git_changes_the_patch(tmp_path, packing, mischief):
         check(bench)
 
 
+def test_an_alternates_packs_are_held_and_not_copied(tmp_path):
+    lend = f"{AGED}; mkdir ../lent; mv .git/objects/pack ../lent; echo ../../../lent >.git/objects/info/alternates"
+    followed = Tracker(repo := make_repo(tmp_path / "repo", FILES, lend), "git", tmp_path / "scratch")
+    try:
+        assert not list(tmp_path.glob("scratch/store/objects/??"))
+        sh(repo, "rm -rf .git ../lent; echo 1 >>staged.txt")
+        followed.refresh()
+        assert " staged\n+1\n" in followed.patch()
+    finally:
+        followed.close()
+
+
 def test_the_repository_is_left_as_it_was_found(tmp_path):
     repo = make_repo(tmp_path / "repo")
     before = sh(repo, "find .git -type f -printf '%p %s %T@\\n' | sort")
