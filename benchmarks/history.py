@@ -45,7 +45,7 @@ def _times(image, line):
             where, row = f"{back:,} merges back in a long history", {"base_commit": line[back]}
             ours, theirs = medians(3, partial(sealed_rollout, image, **row), partial(bare_container, image))
             yield Row(f"A one-step rollout with a `base_commit` {where}", ours, "s", _BARE, theirs)
-            task = task_of_row(own_row(image=image, test_command="test -f fix.txt", **row))
+            task = task_of_row(own_row(image=image, test_command="test -f b", patch=None, **row))
             ours, theirs = medians(5, partial(seconds, _grade, task), partial(bare_container, image))
             yield Row(f"Grading a failing patch {where}", ours, "s", _BARE, theirs)
 
