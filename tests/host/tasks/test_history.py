@@ -9,17 +9,21 @@ from contextlib import contextmanager
 
 import pytest
 
+from confucius.cancellation import Cancellation
 from confucius.errors import InfrastructureError, SetupError
 from confucius.host.engines.box import IDLE
 from confucius.host.engines.mounts import bundle_mounts, bundled_git
 from confucius.host.rollout.start import at_start
+from confucius.host.schedule.image_store import ImageStore
+from confucius.host.schedule.options import Options
 from confucius.host.store.run import RunFolder
 from confucius.host.store.task import TaskStart
 from confucius.host.tasks import history, packs
+from confucius.host.tasks.loading import task_of_row
 from confucius.host.tasks.sealing import seal
 from tests.cli.batches import replay, rewards, succeed
 from tests.support import images
-from tests.support.boxes import drop, engine, reap
+from tests.support.boxes import engine, reap
 from tests.support.runs import confucius
 from tests.support.tasks import own_row, write_rows
 
@@ -199,7 +203,15 @@ def test_git_works_as_usual(started):
 
 
 @pytest.mark.release
-def test_images_share_packs_which_go_with_the_last(check, bundle):
+def test_images_share_packs_which_go_with_the_last(check, bundle, tmp_path):
+    def drop(image):
+        """As a run with --drop-images does after the last job of an image that it pulled."""
+        (tmp_path / "pulled.txt").write_text(image)
+        store = ImageStore(engine(), tmp_path, Options(drop_images=True), Cancellation())
+        store.expect([task := task_of_row(own_row(image=image))])
+        with store.holding(task):
+            pass
+
     marks = (f"git reset -q --hard main~{back}; git repack -adfq; : {uuid.uuid4()}" for back in (20, 90))
     later, earlier = map(long_image, marks)
     check(later)
@@ -209,11 +221,9 @@ def test_images_share_packs_which_go_with_the_last(check, bundle):
     growth = engine().required(seal(engine(), later, "/testbed", bundle).image).size
     assert growth - engine().required(later).size < 50_000
     drop(later)
-    packs.sweep(engine())
     assert len(cached() & both) == 2
     check(earlier)
     drop(earlier)
-    packs.sweep(engine())
     assert not [path for path in packs.root().rglob("*") if path.is_file()]
 
 
