@@ -53,7 +53,7 @@ def _times(image, line):
 def _grade(task):
     patch = "diff --git a/a b/a\nnew file mode 100644\n--- /dev/null\n+++ b/a\n@@ -0,0 +1 @@\n+a\n"
     found = grade(task, patch, engine=engines.choose(), bundle=contenders.bundle())
-    assert found.verdict == "tests_failed", found
+    assert found.reason == "tests_failed", found
 
 
 def _disk(base, line, what, script, commit):
