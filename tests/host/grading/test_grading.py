@@ -375,11 +375,13 @@ def test_tests_that_hide_a_disk_which_was_full_for_a_while_are_run_again(load, t
     monkeypatch.setattr(engine().box, "_start", start_with_it)
     monkeypatch.setattr("confucius.host.engines.full_disk._folder_of", lambda engine: small.folder)
     monkeypatch.setattr("confucius.host.testrun.trial.ROOM", 1 << 20)
-    command = "echo x 2>/dev/null >/small/data || { touch /small/hurt; sleep 2; exit 1; }; sh run_tests.sh"
+    command = "echo x 2>/dev/null >/small/data || { touch /small/hurt; sleep 2; sed -i s/+/-/ calc.py; }"
+    command = f"! grep -q 'a + b' calc.py || {command}; sh run_tests.sh"  # only the patch's own run
     try:
         small.fill()
         freeing = in_background(free_once_it_has_hurt)
-        assert grade(load(own_row(test_command=command, patch="")), FIX_PATCH).reward == 1
+        given = grade(load(own_row(test_command=command, patch="")), FIX_PATCH, logs=tmp_path)
+        assert (given.resolved, given.reward, given.disagreement) == (True, 1, "")
         freeing.result(1)
     finally:
         small.free()
