@@ -2,7 +2,7 @@
 
 from confucius.errors import SetupError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 def check_version(found: object, current: int, where: object) -> None:

@@ -12,9 +12,13 @@ from unittest import mock
 
 from confucius import Pool, __version__
 from confucius.host.bundle import ensure_bundle
+from tests.cli import test_mine
 from tests.cli.batches import rows, succeed
-from tests.support import images
+from tests.support import images, tuning
 from tests.support.bundle import run_agent
+from tests.support.harbor_kinds import KINDS, write_task, write_tasks
+from tests.support.repositories import Repository
+from tests.support.runs import CHECKOUT
 from tests.support.servers import Fault, Say, serve
 from tests.support.tasks import own_row, write_rows
 from tests.support.team import scripted_team
@@ -27,6 +31,14 @@ prompt = "Fix the issue."
 
 [sampling]
 temperature = 0.7
+"""
+REWARD = """import confucius
+
+judge = confucius.Judge(confucius.Judge.CHEATING, model="{model}")
+
+
+def reward(rollout):
+    return {{"honest": judge(rollout), "length": -0.01 * rollout.result.steps}}
 """
 NOISY = "seq -f 'line %g' 300"
 
@@ -44,12 +56,17 @@ def main():
         _check()
         _best()
         _pool()
+        _judged()
+        _harbor()
+        _mined()
+        _tuned()
         Path("outputs").mkdir()
-        for run in ("run", "team", "best", "pool"):
+        for run in ("run", "team", "best", "pool", "judged", "harbor"):
             Path(f"outputs/{run}.report.json").write_text(succeed("report", run, "--json").stdout)
         for form in ("rl", "sft", "atif", "predictions"):
             succeed("export", "run", "--format", form, "--out", f"outputs/run.{form}.jsonl")
         succeed("export", "pool", "--format=rl", "--out=outputs/pool.rl.jsonl")
+        succeed("export", "judged", "--format=sft", "--out=outputs/judged.sft.jsonl")
         shutil.copytree(".", target, ignore=shutil.ignore_patterns(".lock"))
 
 
@@ -124,6 +141,54 @@ def _pool():
             pool.resume(version)
             row = own_row("calc", images.buggy(images.bare()))
             assert pool.submit(row, settings={"max_steps": 5 * version}).result().reward == 1
+
+
+def _judged():
+    """Another agent's program, with extras, a flag, a reward function and a judge."""
+    script = [f"{images.FIX_COMMAND}; echo A=1 >.env", "git fsck"]
+
+    def answer(seen):
+        return Say("It searched.\nSCORE: 0.5") if "rubric" in seen.system else [*script, None][seen.step]
+
+    shutil.copytree(CHECKOUT / "examples/agent", "agent")
+    write_rows(Path("judged.jsonl"), [own_row("calc", images.buggy(), setup="echo .env >>.gitignore")])
+    with serve("anthropic", answer) as server, mock.patch.dict(os.environ, server.environ):
+        Path("reward.py").write_text(REWARD.format(model=server.name))
+        succeed("run", "judged.jsonl", "--agent=agent/agent.toml", "--reward=reward.py", "--out=judged")
+    shutil.rmtree("agent")
+    Path("reward.py").unlink()
+
+
+def _harbor():
+    """With steps, a separate verifier, and a task that is unsupported."""
+    write_tasks(Path("harbor-tasks"), "steps-apart")
+    write_task(
+        Path("harbor-tasks/gpu"), KINDS["apart"]._replace(environment='docker_image = "IMAGE"\ngpus = 1')
+    )
+    script = ["echo 'a + b' >a; touch b c"]
+    with serve("anthropic", script) as server, mock.patch.dict(os.environ, server.environ):
+        succeed("run", "harbor-tasks", "--tools=bash", "--out=harbor")
+    shutil.rmtree("harbor-tasks")
+
+
+def _mined():
+    with tempfile.TemporaryDirectory() as scratch:
+        (project := Repository(Path(scratch, "calc"))).commit("Start", test_mine.START)
+        project.commit("Make add() give the sum", test_mine.ADD)
+        where = ("--image", images.debian(), "--test", test_mine.UNITTEST)
+        succeed("mine", project.path, *where, "--repeats=1", "--out=mined")
+
+
+def _tuned():
+    """Without its runs, which are ordinary ones."""
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        serve("chat", tuning.models(tuning.learner)) as server,
+        mock.patch.dict(os.environ, server.environ),
+    ):
+        succeed("tune", tuning.planted_rows(Path(scratch)), "--tuner-image", images.bare(), "--out=tuned")
+    for name in ("runs", "evidence"):
+        shutil.rmtree(Path("tuned", name))
 
 
 if __name__ == "__main__":

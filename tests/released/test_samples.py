@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from confucius import Pool
+from confucius import Pool, load_tasks
 from confucius.events.atif import trajectory
 from confucius.events.codec import dumps
 from confucius.events.history import History
@@ -16,14 +16,18 @@ from confucius.events.log import read_events
 from confucius.host.agents.team import entries
 from confucius.host.agents.team.stored import TeamLog
 from confucius.host.gateway.record import read_calls
+from confucius.host.mining.folder import MineFolder
 from confucius.host.store.checks import read_findings
 from confucius.host.store.choices import read_choices
+from confucius.host.store.extras import Extras
 from confucius.host.store.images import read_pins
+from confucius.host.store.judgements import read_judgements
 from confucius.host.store.notes import Notebook
 from confucius.host.store.redone import first_results
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.run import RunFolder
 from confucius.host.store.task import Grade
+from confucius.host.tuning import state
 from confucius.host.viewer.source import Source
 from confucius.settings import load
 from tests.cli.batches import succeed
@@ -34,6 +38,7 @@ from tests.support.tasks import own_row
 RELEASES = sorted(Path(__file__).with_name("samples").iterdir())
 # For what the first release did not store.
 since_0_2 = pytest.mark.parametrize("stored", RELEASES[1:], ids=lambda path: path.name, indirect=True)
+since_0_3 = pytest.mark.parametrize("stored", RELEASES[2:], ids=lambda path: path.name, indirect=True)
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name, autouse=True)
@@ -141,6 +146,31 @@ def test_findings_pins_choices_and_redone_results():
 def test_a_pools_export():
     succeed("export", "pool", "--format=rl", "--out=today.jsonl")
     assert_holds(lines("today.jsonl"), lines("outputs/pool.rl.jsonl"))
+
+
+@since_0_3
+@pytest.mark.parametrize("name", ["judged", "harbor"])
+def test_runs_of_another_agent_and_of_harbors_tasks(name):
+    assert_opens(name)
+
+
+@since_0_3
+def test_judgements_extras_and_another_agents_rows():
+    rollout = RunFolder.open("judged").rollout("calc", 0)
+    assert_holds(plain([each.to_json() for each in read_judgements(rollout)]), lines(rollout.judge_file))
+    assert list(Extras.of(rollout).paths) == [".env"]
+    succeed("export", "judged", "--format=sft", "--out=today.jsonl")
+    assert_holds(lines("today.jsonl"), lines("outputs/judged.sft.jsonl"))
+
+
+@since_0_3
+def test_what_mine_and_tune_store():
+    mined, tuned = MineFolder(Path("mined")), state.load(Path("tuned"))
+    assert_holds(plain(mined.source().to_json()), json.loads(mined.info_file.read_text()))
+    assert_holds(plain([each.to_json() for each in mined.commits().values()]), lines(mined.commits_file))
+    assert len(load_tasks(mined.tasks_file)) == 1
+    assert_holds(plain(tuned.to_json()), json.loads(Path("tuned/tune.json").read_text()))
+    assert load(Path("tuned/config.toml")).prompt_extra == tuned.recommended.settings["prompt_extra"]
 
 
 def assert_opens(name):
