@@ -3,13 +3,11 @@
 import json
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from confucius.errors import SetupError
 
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_OF_WIDE_ENCODINGS = re.compile(rb"[\x00-\x08\x0e-\x1a]")  # UTF-16 can be valid UTF-8 too
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][A-Z0-9])")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
@@ -21,9 +19,6 @@ def decode(data: bytes, name: str) -> str:
 
 
 def encoding_of(data: bytes, name: str) -> str:
-    with suppress(UnicodeDecodeError):  # the usual case needs no detector, which is slow to load
-        if not _OF_WIDE_ENCODINGS.search(data) and not data.decode().startswith("\ufeff"):
-            return "utf-8"
     import chardet
 
     found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1, compat_names=False)

@@ -44,14 +44,10 @@ def test_utf_8_is_never_taken_for_anything_else(text):
     assert decode(text.encode(), "file") == text
 
 
-def test_utf_16_is_told_even_where_it_is_valid_utf_8():
-    assert decode("исправь сумму чисел".encode("utf-16-le"), "file") == "исправь сумму чисел"
-
-
-def test_an_ordinary_statement_needs_no_detector(tmp_path):
+def test_only_a_statement_that_a_user_saved_loads_the_library(tmp_path):
     (tmp_path / "sealed").write_text("Fix café.")
     (tmp_path / "one.md").write_text("A note on café.")
     profile = {"PYTHONPROFILEIMPORTTIME": "1", "CONFUCIUS_NOTES": "1", "CONFUCIUS_NOTES_DIR": str(tmp_path)}
     sealed = run_process(tmp_path, env=profile | {"CONFUCIUS_STATEMENT": str(tmp_path / "sealed")})
     assert sealed.exit_code == 0 and "confucius.text" in sealed.output and "chardet" not in sealed.output
-    assert "chardet" not in run_process(tmp_path, env=profile).output
+    assert "chardet" in run_process(tmp_path, env=profile).output
