@@ -1,5 +1,6 @@
 """Long histories, which are lent from the node's cache. Each test lists every object that a container has."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -24,8 +25,9 @@ from confucius.host.tasks.sealing import seal
 from tests.cli.batches import replay, rewards, succeed
 from tests.support import images
 from tests.support.boxes import engine, reap
-from tests.support.runs import confucius
-from tests.support.tasks import own_row, write_rows
+from tests.support.runs import CHECKOUT, confucius
+from tests.support.tasks import FIX_PATCH, own_row, write_rows
+from tests.support.team import says
 
 pytestmark = pytest.mark.container
 
@@ -299,3 +301,28 @@ def test_the_agent_the_tests_and_a_visitor_all_have_the_history(tmp_path, grade_
             assert done.returncode == 0 and what in done.stderr, done
     finally:
         reap({"confucius.run": RunFolder(out).label})
+
+
+@pytest.mark.release
+def test_every_kind_of_rollout_has_the_history_and_no_more(tmp_path):
+    has_it = "git log --oneline v50 >/dev/null && test -e /.confucius/history && ! git cat-file -e v700"
+    row = own_row(image=long_image(), base_commit="v600", patch=FIX_PATCH)
+    rows = write_rows(tmp_path / "rows.jsonl", [row | {"test_command": f"{has_it} && {row['test_command']}"}])
+    model = replay(tmp_path, "true", f"{has_it} && {images.FIX_COMMAND}")
+    (tmp_path / "architect").write_text(json.dumps([{"text": says(next="code")}]))
+    (tmp_path / "silent").write_text("[]")
+    roles = {name: f"replay/{tmp_path}/silent" for name in ("verifier", "critic", "researcher")}
+    roles["architect"] = f"replay/{tmp_path}/architect"
+    kinds = {
+        "outside": ["--agent-outside"],
+        "program": [f"--agent={CHECKOUT}/examples/agent/agent.toml"],
+        "team": ["--agent=team", "--coders=1", "--max-iterations=1", f"--roles={json.dumps(roles)}"],
+    }
+    for name, flags in kinds.items():
+        succeed("run", rows, model, *flags, "--out", tmp_path / name)
+        assert list(rewards(tmp_path / name).values()) == [1], name
+    succeed("fork", tmp_path / "outside" / row["instance_id"], "--step=1")
+    assert list(rewards(tmp_path / "outside").values()) == [1, 1]
+    assert (
+        "1 of 1 tasks are usable" in succeed("check", rows, "--repeats=1", "--out", tmp_path / "check").stdout
+    )
