@@ -311,7 +311,7 @@ def test_every_kind_of_rollout_has_the_history_and_no_more(tmp_path):
     model = replay(tmp_path, "true", f"{has_it} && {images.FIX_COMMAND}")
     (tmp_path / "architect").write_text(json.dumps([{"text": says(next="code")}]))
     (tmp_path / "silent").write_text("[]")
-    roles = {name: f"replay/{tmp_path}/silent" for name in ("verifier", "critic", "researcher")}
+    roles = dict.fromkeys(("verifier", "critic", "researcher"), f"replay/{tmp_path}/silent")
     roles["architect"] = f"replay/{tmp_path}/architect"
     kinds = {
         "outside": ["--agent-outside"],
