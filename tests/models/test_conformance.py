@@ -85,7 +85,8 @@ def test_only_a_real_overflow_is_one(talk):
     chat.step()
     with pytest.raises(ContextOverflow):
         chat.step()
-    assert server.rejections == ["overflow"]
+    # Ollama has told its length, so it is not sent what it could cut.
+    assert server.rejections == ([] if server.provider == "ollama" else ["overflow"])
     chat.turns[-1], chat.edited = replace(chat.turns[-1], output="(hidden)"), 3
     assert commands(chat.step()) == ["pwd"]
 

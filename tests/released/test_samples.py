@@ -24,6 +24,7 @@ from confucius.host.store.images import read_pins
 from confucius.host.store.judgements import read_judgements
 from confucius.host.store.notes import Notebook
 from confucius.host.store.redone import first_results
+from confucius.host.store.results import RULES
 from confucius.host.store.rollout import RolloutFolder
 from confucius.host.store.run import RunFolder
 from confucius.host.store.task import Grade
@@ -195,6 +196,10 @@ def test_exports(form):
     assert_holds(lines("today.jsonl"), lines(f"outputs/run.{form}.jsonl"))
 
 
+def has_todays_rules(result):
+    return result.get("grading_rules") == RULES
+
+
 @pytest.fixture
 def todays_image():
     """The image is built anew on each machine."""
@@ -207,14 +212,15 @@ def todays_image():
 
 
 @pytest.mark.container
-def test_the_command_that_made_a_run_grades_it_again_and_keeps_the_old_grade(monkeypatch, todays_image):
+def test_the_command_that_made_a_run_brings_its_grade_up_to_date_and_keeps_the_old(monkeypatch, todays_image):
     then = lines("run/results.jsonl")
     with serve("vllm") as server:
         for name, value in server.environ.items():
             monkeypatch.setenv(name, value)
         succeed("run", "rows.jsonl", "--config=config.toml", "--context-limit=500", "--out=run")
     assert not server.requests
-    (now, *forks), (kept,) = lines("run/results.jsonl"), lines("run/rollouts/calc.0/superseded/1/result.json")
+    now, *forks = lines("run/results.jsonl")
+    (kept,) = [now] if has_todays_rules(then[0]) else lines("run/rollouts/calc.0/superseded/1/result.json")
     assert_holds([kept, *forks], then)
     assert (now["reward"], now["control"], now["cost"]) == (1, "held", kept["cost"])
 
@@ -247,7 +253,9 @@ def test_the_command_that_made_a_check_gives_its_findings_again(todays_image):
     Path("check/check.jsonl").unlink(), Path("check/usable.txt").unlink()
     succeed("check", "checked.jsonl", "--repeats=1", "--out=check")
     assert Path("check/usable.txt").read_text() == then.pop("usable.txt") == "set-up\nin-place\n"
-    for name, now in {"results.jsonl": "redone.jsonl", "check.jsonl": "check.jsonl"}.items():
+    stands = has_todays_rules(json.loads(then["results.jsonl"].splitlines()[0]))
+    kept = "results.jsonl" if stands else "redone.jsonl"
+    for name, now in {"results.jsonl": kept, "check.jsonl": "check.jsonl"}.items():
         assert_holds(lines(f"check/{now}"), list(map(json.loads, then[name].splitlines())))
 
 
