@@ -59,7 +59,13 @@ def logged(repo, kind):
 @pytest.mark.release
 def test_it_reads_agents_md_and_checks_only_a_turn_that_changed_files(repo):
     (repo / "AGENTS.md").write_text("Indent with tabs.")
-    script = [{"text": "An answer."}, "touch new", {"text": "Done."}, "touch ../fixed", {"text": "Mended."}]
+    script = [
+        {"text": "An answer."},
+        "mkdir inner; cd inner; touch new",
+        {"text": "Done."},
+        "touch ../fixed",
+        {"text": "Mended."},
+    ]
     with code(repo, "--yes", "--finish-check=ls fixed", script=script) as person:
         assert "refused" not in turn(person, "A question?")
         assert "The finish is refused" in turn(person, "Change it.", "Mended.")
