@@ -5,7 +5,7 @@ import json
 import re
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as some
 
 from confucius.host.gateway.tokens.calls.formats import FORMATS
@@ -17,6 +17,7 @@ OFFERED = [*TOOLS, LOOSE_TOOL]
 JSON = ("hermes", "kimi-k2", "deepseek-v3", "llama-3", "gpt-oss")
 TAGGED = ("qwen3.5", "glm-4.5", "minimax-m2", "gemma4")
 TYPING = (*TAGGED, "kimi-k2", "llama-3")
+MINIMAX_END = "</minimax:tool_call>"
 LS = ("bash", {"command": "ls"})
 
 
@@ -181,4 +182,13 @@ def replies(family):
 @given(data=some.data())
 def test_for_any_arguments_we_read_what_vllm_reads(theirs, family, data):
     text = data.draw(replies(family))
+    assume(not (text.startswith("<think>") and text.count(MINIMAX_END) > 2))  # the next test has that
     assert exactly(ours(family, text)) == exactly(theirs(family, text))
+
+
+@pytest.mark.release
+def test_a_repeated_end_tag_stays_in_an_argument_though_vllm_loses_it_after_thinking(theirs):
+    calls = [("bash", {"command": MINIMAX_END * 2})]
+    text = "<think>Hm.</think>" + FAMILIES["minimax-m2"].write(calls)
+    assert ours("minimax-m2", text) == calls
+    assert theirs("minimax-m2", text) == [("bash", {"command": MINIMAX_END})]
