@@ -152,7 +152,7 @@ class Report:
             "redone": self.redone and asdict(self.redone),
             "best": self.best and asdict(self.best),
             "trend": [vars(point) for point in self.trend],
-            "shared": [vars(each) | {"places": list(map(vars, each.places))} for each in self.shared],
+            "shared": [each.to_json() for each in self.shared],
             "remarks": remarks_on(self),
         }
 

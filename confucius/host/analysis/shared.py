@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
+from confucius.events.types import Json
 from confucius.host.store.results import RolloutResult
 from confucius.host.store.run import rollout_name
 
@@ -61,6 +62,9 @@ class Shared:
     def excess(self) -> float:
         """How many more failures have it than would if it had nothing to do with failing."""
         return self.count - self.among * self.passed / (self.passed_among or 1)
+
+    def to_json(self) -> Json:
+        return vars(self) | {"places": list(map(vars, self.places))}
 
 
 def shared_by_failures(seen: Iterable[tuple[RolloutResult, Sightings]]) -> list[Shared]:

@@ -40,6 +40,12 @@ def local_task(folder: LocalFolder, issue: str, base: str, test: str, place: str
     return Own().read(Row("The command line", row), gradable=bool(test))
 
 
+def pull_if_absent(engine: Engine, image: str, mirror: str) -> None:
+    if not engine.present(image):
+        log.info("Pulling %s", image)
+        engine.pull(image, mirror)
+
+
 def with_image(
     engine: Engine,
     task: Task,
@@ -53,9 +59,7 @@ def with_image(
 
     `tidy` is a script for after the set-up, which prints what it removes. It finds the folder's files in $copy.
     """
-    if not engine.present(task.image):
-        log.info("Pulling %s", task.image)
-        engine.pull(task.image, mirror)
+    pull_if_absent(engine, task.image, mirror)
     base = engine.required(task.image).id
     (scratch := cache_root() / "solve").mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=scratch, prefix=".") as outer:

@@ -1,6 +1,5 @@
 """The two things that a search needs of images before it starts."""
 
-import logging
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,16 +11,15 @@ from confucius.host.engines import SOURCE, Engine
 from confucius.host.engines.mounts import bundle_mounts, bundled_git
 from confucius.host.store.task import Task, TaskStart
 from confucius.host.tasks.loading import build_image
+from confucius.host.tasks.local_task import pull_if_absent
 from confucius.host.tasks.start import repo_of, run_steps
-
-log = logging.getLogger(__name__)
 
 WORK = "/work"
 
 
 def tuners_image(engine: Engine, base: str, tasks: Sequence[Task], mirror: str) -> str:
     """`base` with an empty folder to work in."""
-    _pull(engine, base, mirror)
+    pull_if_absent(engine, base, mirror)
     source = engine.required(base).id
     if any(found and found.id == source for found in map(engine.image, {task.image for task in tasks})):
         raise SetupError(
@@ -44,7 +42,7 @@ def depths(engine: Engine, tasks: Sequence[Task], repo: str, workspace: Path, mi
         if len(commits := sorted({task.start.commit or "HEAD" for task in own})) == 1:
             continue
         build_image(engine, own[0])
-        _pull(engine, image, mirror)
+        pull_if_absent(engine, image, mirror)
         # A commit that the image lacks fails its own task, with the cause.
         steps = f"for each in {shlex.join(commits)}; do\n"
         steps += 'echo "depth $(in_tree rev-list --count "$each" -- 2>/dev/null || echo 0)"\ndone'
@@ -56,9 +54,3 @@ def depths(engine: Engine, tasks: Sequence[Task], repo: str, workspace: Path, mi
         by_commit = dict(zip(commits, counts, strict=True))
         found |= {task.id: by_commit[task.start.commit or "HEAD"] for task in own}
     return found
-
-
-def _pull(engine: Engine, image: str, mirror: str) -> None:
-    if not engine.present(image):
-        log.info("Pulling %s", image)
-        engine.pull(image, mirror)

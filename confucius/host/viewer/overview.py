@@ -38,7 +38,7 @@ def overview(reader: RunReader, now: RunState, seconds: float) -> Json:
         "figures": run_figures(report),
         "remarks": [*now.problems, *remarks_on(report)],
         "trend": list(map(vars, points)),
-        "shared": [vars(each) | {"places": list(map(vars, each.places))} for each in report.shared],
+        "shared": [each.to_json() for each in report.shared],
         "causes": summary.causes,
         "signs": report.signs,
         "unread": report.unread,
