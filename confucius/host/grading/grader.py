@@ -128,11 +128,9 @@ class _Grader:
         if (official := self.reference.made_now) and not extras and is_the_answer(patch, self.runs):
             self.runs.save("official", official.output)
         else:
-            official, again = (
-                self.official(patch, hook, roles.looks()),
-                partial(self.official, patch, hook, ()),
-            )
-            official = self.reference.once_started(self.reference.in_time(official, again), again)
+            again = partial(self.official, patch, hook, ())
+            official = self.reference.in_time(self.official(patch, hook, roles.looks()), again)
+            official = self.reference.once_started(official, again)
         self.evidence.collected.update(official.witnessed.collected)
         for work in (
             extras,

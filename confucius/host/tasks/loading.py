@@ -173,10 +173,8 @@ def _dataset(source: str) -> hub.Address | None:
 
 
 def _checksum(path: Path) -> str:
-    checksum, buffer = (
-        hashlib.sha256(),
-        bytearray(1 << 20),
-    )  # after each piece, it waits for the other threads
+    """In larger pieces than `hashlib.file_digest` takes, since after each one it waits for the other threads."""
+    checksum, buffer = hashlib.sha256(), bytearray(1 << 20)
     with path.open("rb", buffering=0) as file:
         while size := file.readinto(buffer):
             checksum.update(memoryview(buffer)[:size])
