@@ -27,11 +27,11 @@ ruff check
 ruff format --check
 lint-imports
 
-# A test in containers waits for about a third of its time, so the usual tier has more workers than two cores.
+# A test in containers waits for about a third of its time, so there are more workers than two cores.
 tier=usual workers=4 marks='not release'
 case ${1:-} in
 --fast) tier=fast workers=2 marks='not release and not container and not slow' && shift ;;
---release) tier=release workers=2 marks= && shift ;;
+--release) tier=release marks= && shift ;;
 esac
 
 if [ $tier != fast ]; then
