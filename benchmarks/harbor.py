@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks import contenders
 from benchmarks.figures import Row, medians, seconds
 from benchmarks.throughput import ROLLOUTS, STEPS, WORKERS
-from tests.cli.batches import rewards
+from tests.cli.batches import results
 from tests.support import harbor, harbor_services, images, networks
 from tests.support.servers import serve
 from tests.support.tasks import STATEMENT
@@ -22,6 +22,7 @@ from tests.support.tasks import STATEMENT
 # Each has three containers and a network, so there are fewer, in several rounds.
 FEW, FEW_WORKERS, ROUNDS = 8, 4, 2
 FIX = f"{images.FIX_COMMAND}; redis-cli -h cache set fixed yes"
+HIDDEN_TESTS = "python3 -m unittest discover -s /tests"
 # The state of the service reaches the verifier as an artifact, beside the agent's file.
 CONFIG = """
 artifacts = ["/testbed/calc.py", {{source = "/tmp/state", service = "cache"}}]
@@ -81,7 +82,11 @@ def _time(run, write_task, fix, rollouts, workers, host="127.0.0.1"):
 
 
 def _plain_task(task, for_harbor):
-    harbor.write_task(task, STATEMENT, "sh check.sh", image=images.buggy(), workdir="/testbed")
+    """It has an answer and test functions, so each pass is followed by a control."""
+    harbor.write_task(task, STATEMENT, HIDDEN_TESTS, image=images.buggy(), workdir="/testbed")
+    (task / "tests/test_calc.py").write_text(images.BUGGY_REPOSITORY["tests/test_calc.py"])
+    (task / "solution").mkdir()
+    (task / "solution/solve.sh").write_text(f"#!/bin/bash\n{images.FIX_COMMAND}\n")
     if not for_harbor:
         (task / "environment/docker-compose.yaml").unlink()  # it only mounts the agent, and reaches the model
 
@@ -120,9 +125,10 @@ def _in_namespace(path):
 
 
 def _confucius(task, out, server, rollouts, workers):
+    control = "held" if (task / "tests/test_calc.py").exists() else "none"
     line = [sys.executable, "-m", "confucius.cli", "run", task, "--out", out, "--bundle", contenders.bundle()]
     contenders.resources_of([*line, f"--rollouts={rollouts}", f"--workers={workers}"], server.environ)
-    assert list(rewards(out).values()) == [1] * rollouts
+    assert [(each["reward"], each["control"]) for each in results(out).values()] == [(1, control)] * rollouts
 
 
 def _harbor(task, out, server, rollouts, workers):
