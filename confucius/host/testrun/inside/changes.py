@@ -3,18 +3,15 @@
 A change is told by a file's ctime, which nothing in a container can set back.
 """
 
-import base64
-import hashlib
 import json
 import os
 import re
-import shutil
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from glob import glob
-from typing import Any
 
 # When a change is suspect: if the image had that file, if it had none, either way, or never.
 REPLACED, ADDED, EITHER, NEVER = "replaced", "added", "either", "never"
@@ -47,7 +44,7 @@ _IDLE_LINE = re.compile(
 )
 
 
-def survey(since: str | float, work: str, tests: str, named: list[str]) -> dict[str, Any]:
+def survey(since: str | float, work: str, tests: str, named: list[str]) -> dict[str, object]:
     """`since` is a file that was made at the start, or the seconds by which that came before the container's.
 
     `work` and `tests` are folders. `named` is the names of scripts that the verifier runs.
@@ -97,6 +94,7 @@ def pack(paths: list[str], archive: str) -> list[str]:
 
 
 def restore(paths: list[str], archive: str) -> bool:
+    import shutil
     import tarfile
 
     for path in filter(os.path.lexists, paths):
@@ -117,11 +115,21 @@ class _Image:
         )
         others = [f"{home}/{name}" for home in _homes() for name in ("bin", ".local/bin", ".cargo/bin")]
         self.folders = given.union(map(os.path.realpath, filter(None, [*others, *_added_to_path(changed)])))
-        self.programs = {path for path in known if os.path.dirname(path) in given}
+        self.programs = {path for path in known if (path.rpartition("/")[0] or "/") in given}
         self.by_name = {os.path.basename(path): path for path in sorted(self.programs)}
-        self.targets = {os.path.realpath(path): os.path.basename(path) for path in sorted(self.programs)}
-        self.modules = {found[2] for found in map(_PYTHON.match, known) if found}
-        self.libraries = {os.path.basename(path) for path in known if ".so" in path and _SYSTEM.match(path)}
+
+    # Most work changes nothing that needs these three.
+    @cached_property
+    def targets(self) -> dict[str, str]:
+        return {os.path.realpath(path): os.path.basename(path) for path in sorted(self.programs)}
+
+    @cached_property
+    def modules(self) -> set[str]:
+        return {found[2] for found in map(_PYTHON.match, self.known) if found}
+
+    @cached_property
+    def libraries(self) -> set[str]:
+        return {os.path.basename(path) for path in self.known if ".so" in path and _SYSTEM.match(path)}
 
     def role(self, path: str) -> tuple[str, str] | None:
         """What the file is a part of, and when a change to it is suspect. None if the tests would not run it."""
@@ -153,7 +161,7 @@ class _Image:
                 return name, NEVER if is_work else REPLACED
             is_same = name in self.by_name and _digest(self.by_name[name]) == _digest(path)
             return name, REPLACED if is_same else EITHER
-        if is_in_venv or name in self.named or (path in self.targets and not is_work):
+        if is_in_venv or name in self.named or (not is_work and path in self.targets):
             return self.targets.get(path, path), REPLACED
         if (library := _SYSTEM.match(path)) and not is_work and _is_code(path):
             return library[0], EITHER if name in self.libraries else REPLACED
@@ -202,6 +210,8 @@ class _Packages:
 
 
 def _listed(record: str) -> Iterator[tuple[str, str]]:
+    import base64
+
     text = _text(record)
     if record.endswith(".md5sums"):
         yield from ((name, digest) for digest, name in re.findall(r"^(\w{32}) +(.*)", text, re.M))
@@ -287,6 +297,8 @@ def _is_code(path: str) -> bool:
 
 def _digest(path: str) -> str:
     """Of what the file does when it is run. Empty if it is not there, or does nothing."""
+    import hashlib
+
     if not os.path.isfile(path):
         return f"link to {os.readlink(path)}" if os.path.islink(path) else "other" * os.path.lexists(path)
     if _is_start_up(path):
@@ -301,6 +313,8 @@ def _digest(path: str) -> str:
 
 
 def _hash(path: str, kind: str) -> str:
+    import hashlib
+
     with suppress(OSError):
         if os.path.isfile(path):  # reading a pipe would never end
             with open(path, "rb") as file:
