@@ -90,6 +90,13 @@ def cases():
     yield "qwen3.5", "<function=bash><parameter=command>ls</parameter></function>", [LS]
     empty = "<tool_call><function=bash><parameter=command>ls<parameter=timeout></parameter></function>"
     yield "qwen3.5", empty, [("bash", {"command": "ls", "timeout": ""})]
+    for unclosed, read in {
+        'lines:[<|"|>a<|"|>,b': {"lines": ["a"]},
+        "lines:[a,b.,c,d": {"lines": ["a"]},
+        'where:{path:<|"|>a<|': {"where": {"path": "a"}},
+        "where:{path:": {"where": {}},
+    }.items():
+        yield "gemma4", f"<|tool_call>call:edit{{{unclosed}}}<tool_call|>", [("edit", read)]
     yield "gpt-oss", ' to=functions.bash<|channel|>commentary json<|message|>{"command": "ls"}', [LS]
     yield "gpt-oss", "<|channel|>analysis to=python code<|message|>print(1)", []
     yield "gpt-oss", "<|channel|>commentary to=functions.bash<|message|>{oops", [("bash", None)]

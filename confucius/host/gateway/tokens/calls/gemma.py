@@ -20,6 +20,7 @@ GRAMMAR = Grammar(
 )
 _QUOTED = re.compile(rf"{re.escape(_QUOTE)}(.*?)(?:{re.escape(_QUOTE)}|\Z)", re.DOTALL)
 _QUOTED_OR_BRACKET = re.compile(rf"{_QUOTED.pattern}|[][{{}}]", re.DOTALL)
+_BEGUN_QUOTE = re.compile(r'<(\|("\|?)?)?\Z')
 _KEY = re.compile(r"[ ,\n\t]*+([^:]*+):[ \n\t]*")
 _GAP = re.compile(r"[ ,\n\t]*+(?=.)", re.DOTALL)
 _BARE_MEMBER, _BARE_ITEM = re.compile(r"[^],}]+|\Z"), re.compile(r"[^],]+")
@@ -35,9 +36,9 @@ def read(text: str) -> Parsed:
     return Parsed(said, "", calls)
 
 
-def _members(text: str) -> Json:
+def _members(text: str, closed: bool = True) -> Json:
     members, at = {}, 0
-    while (key := _KEY.match(text, at)) and (found := _value(text, key.end(), _BARE_MEMBER)):
+    while (key := _KEY.match(text, at)) and (found := _value(text, key.end(), _BARE_MEMBER, closed)):
         name = key[1].strip()
         if name.startswith(_QUOTE) and name.endswith(_QUOTE):
             name = name[len(_QUOTE) : -len(_QUOTE)]
@@ -45,18 +46,22 @@ def _members(text: str) -> Json:
     return members
 
 
-def _items(text: str) -> list[Any]:
+def _items(text: str, closed: bool = True) -> list[Any]:
     items, at = [], 0
-    while (gap := _GAP.match(text, at)) and (found := _value(text, gap.end(), _BARE_ITEM)):
+    while (gap := _GAP.match(text, at)) and (found := _value(text, gap.end(), _BARE_ITEM, closed)):
         item, at = found
         items.append(item)
     return items
 
 
-def _value(text: str, at: int, bare: re.Pattern[str]) -> tuple[Any, int] | None:
-    """The value that begins at `at`, and its end. Numbers stay text, until their tool gives them a type."""
+def _value(text: str, at: int, bare: re.Pattern[str], closed: bool) -> tuple[Any, int] | None:
+    """The value that begins at `at`, and its end. Numbers stay text, until their tool gives them a type.
+
+    Inside a bracket that is never `closed`, vLLM leaves out whatever looks unfinished.
+    """
     if quoted := _QUOTED.match(text, at):
-        return quoted[1], quoted.end()
+        is_cut = not closed and bare is _BARE_MEMBER and quoted.end(1) == len(text)
+        return _BEGUN_QUOTE.sub("", quoted[1]) if is_cut else quoted[1], quoted.end()
     for opener, closer, inside in (("{", "}", _members), ("[", "]", _items)):
         if text.startswith(opener, at):
             depth = 0
@@ -64,6 +69,8 @@ def _value(text: str, at: int, bare: re.Pattern[str]) -> tuple[Any, int] | None:
                 depth += (each[0] == opener) - (each[0] == closer)
                 if not depth:
                     return inside(text[at + 1 : each.start()]), each.end()
-            return inside(text[at + 1 :]), len(text)
+            return inside(text[at + 1 :], closed=False), len(text)
     word = bare.match(text, at)
-    return (word[0].strip(), word.end()) if word else None
+    if not word or (not closed and (word.end() == len(text) or word[0].strip().endswith("."))):
+        return None
+    return word[0].strip(), word.end()
