@@ -27,24 +27,41 @@ class Leftovers:
     def __init__(self, reference: Reference, age: float) -> None:
         self.reference, self.runs, self._age = reference, reference.runs, age
         self._tests = self.runs.format.tests_folder
-        self._found: dict[str, Change] | None = None  # before the tests first ran
+        self._found: dict[str, Change] = {}  # before the run that counts
+        self._read: set[str] = set()  # those that an earlier try of it may have used
+        self._varied: set[str] = set()  # those seen with two contents, so not always with the image's
+        self._has_run = self._is_judged = False
         self._unwanted: tuple[list[str], bytes] = [], b""  # what to put back before the next run
         self._agents: tuple[list[str], bytes] = [], b""  # and what that takes the place of
         self._trial: Trial  # the latest
 
     def prepare(self, trial: Trial) -> None:
-        """Before each run. What lies in the tests' folder goes before the first."""
+        """Before each run. What lies in the tests' folder goes before each try of the first."""
         self._trial = trial
-        if self._found is None:
-            if not (seen := survey(trial, self._age, self._tests)):
-                raise InfrastructureError(f"The container of {self.runs.task.id} could not be searched.")
-            found = self._unexcused(seen, self.reference.run.solved)
-            gone = set(self.reference.run.programs).difference(seen.programs, seen.changed)
-            found |= {path: Change(PurePosixPath(path).name, REPLACED) for path in sorted(gone)}
-            self._compare({path: each for path, each in found.items() if each.subject == self._tests})
-            self._found = {path: each for path, each in found.items() if each.subject != self._tests}
+        if not self._is_judged:
+            self._search()
         self._restore(*self._unwanted)
         self._unwanted = [], b""
+
+    def _search(self) -> None:
+        """The work's code ran in an earlier try, and may have left things for this one."""
+        if not (seen := survey(self._trial, self._age, self._tests)):
+            raise InfrastructureError(f"The container of {self.runs.task.id} could not be searched.")
+        theirs = self.reference.run
+        by_tests = (name for name in theirs.tested if not (self._tests and name.startswith(self._tests)))
+        found = self._unexcused(seen, [*theirs.solved, *(by_tests if self._has_run else ())])
+        gone = set(theirs.programs).difference(seen.programs, seen.changed)
+        found |= {path: Change(PurePosixPath(path).name, REPLACED) for path in sorted(gone)}
+        self._compare({path: each for path, each in found.items() if each.subject == self._tests})
+        if self._has_run:
+            self._read |= self._found.keys() - seen.unread
+        self._add({path: each for path, each in found.items() if each.subject != self._tests})
+        self._has_run = True
+
+    def _add(self, changed: Mapping[str, Change]) -> None:
+        for path, each in changed.items():
+            if self._found.setdefault(path, each).digest != each.digest:
+                self._varied.add(path)
 
     def give_back(self) -> None:
         """Leaves the agent's own in place again, for its next step or for a person to see."""
@@ -60,10 +77,10 @@ class Leftovers:
     def used(self) -> list[str]:
         """Those that the last run may have used. The next run has the image's in their place."""
         seen = self._look_again()
-        found = {path: each for path, each in self._during_tests(seen).items() if path not in seen.unread}
-        found |= {path: each for path, each in (self._found or {}).items() if path not in seen.unread}
-        self._found = found
-        paths = self._compare(found)
+        self._add(self._during_tests(seen))
+        unread, self._is_judged = set(seen.unread) - self._read, True
+        self._found = {path: each for path, each in self._found.items() if path not in unread}
+        paths = self._compare(self._found)
         with suppress(SetupError, InfrastructureError):
             packed = paths and ask(self._trial, "pack", paths=paths, archive=_ARCHIVE)
             if packed and (archive := self._trial.box.get(_ARCHIVE, _ARCHIVE_LIMIT)):
@@ -72,7 +89,7 @@ class Leftovers:
 
     def returned(self, paths: Sequence[str]) -> list[str]:
         """Those of `used` that something changed again as the tests ran."""
-        now, before = self._during_tests(self._look_again()), self._found or {}
+        now, before = self._during_tests(self._look_again()), self._found
         return [path for path in paths if path in now and now[path].digest == before[path].digest]
 
     def _look_again(self) -> Survey:
@@ -116,6 +133,8 @@ class Leftovers:
             return []
         with self.runs.visit() as fresh:
             given = {path: asdict(each) for path, each in changed.items()}
+            for path in self._varied.intersection(given):
+                given[path]["digest"] = "varied"
             paths = ask(fresh, "compare", changed=given, archive=_ARCHIVE)
             if not isinstance(paths, list) or (archive := fresh.box.get(_ARCHIVE, _ARCHIVE_LIMIT)) is None:
                 raise InfrastructureError(f"The files of {self.runs.task.image} could not be compared.")

@@ -192,18 +192,23 @@ class Runs:
 
     def in_place(self, box: Box, prepare: Callable[[Trial], str], log: str, hook: Hook) -> Run:
         """In the agent's container. `prepare` readies it, and gives the part of the patch to apply again."""
-        trial = self._begin(box, hook)
-        trial.grading = replace(trial.grading, collect=())  # that was done when the agent ended
 
         def steps(trial: Trial) -> TrialResult:
-            result = self.format.test(trial, _without_hidden(prepare(trial), trial))
-            if trial.may_lack_evidence:
-                trial.require_room()
-                trial.flush()
-            return result
+            return self.format.test(trial, _without_hidden(prepare(trial), trial))
 
-        # Another run may follow, or another step.
-        return self._test(trial, steps, False, log, may_stop=log == "official" and not self.task.goes_on)
+        runs, is_last = list[Run](), log == "official" and not self.task.goes_on
+        for needs_room in (False, True):
+            trial = self._begin(box, hook)
+            trial.grading = replace(trial.grading, collect=())  # that was done when the agent ended
+            if needs_room:
+                trial.require_room()
+            runs.insert(0, self._test(trial, steps, False, log, may_stop=is_last))
+            if not _may_have_lacked_room(trial, runs[0]):
+                break
+        # Some tests cannot be run twice.
+        if (best := max(runs, key=lambda run: run.result.score)) is not runs[0]:
+            self.save(log, best.output)
+        return best
 
     def beside_hidden_tests(self, source: str) -> tuple[str, dict[str, str]]:
         """The patch without the source files that hold hidden tests, and the text that each should get."""
@@ -251,7 +256,7 @@ class Runs:
                     if trial.has_patch and not trial.was_stopped_from_outside:
                         raise _AfterThePatch(fault) from fault
                     raise
-            if not trial.may_lack_evidence and (run.passed or not trial.met_a_full_disk):
+            if not _may_have_lacked_room(trial, run):
                 break
         return run
 
@@ -332,7 +337,7 @@ class Runs:
         finally:
             self.save(log, output := "".join(trial.log))
         seen, texts = trial.witnessed(), trial.texts()
-        may_stop = may_stop and not may_not_have_started(output)  # then they are run again
+        may_stop &= not (may_not_have_started(output) or trial.met_a_full_disk)  # then they are run again
         if not (result.passed or result.reward) and may_stop and trial.ran_out_of_memory():
             detail = f"The tests used up their {self.limits.memory >> 20} MiB of memory."
             result = TrialResult("out_of_memory", detail, result.failing)
@@ -365,6 +370,10 @@ def memory_for(task: Task) -> int:
     """The bytes that its tests get, unless the user says otherwise."""
     verifiers = (each.grading.verifier.memory_mb for each in task.at_steps() if each.grading.verifier)
     return max(Limits.memory, max(task.memory_mb, format_of(task).memory_mb, *verifiers) << 20)
+
+
+def _may_have_lacked_room(trial: Trial, run: Run) -> bool:
+    return trial.may_lack_evidence or (trial.met_a_full_disk and not run.passed)
 
 
 def _reported(output: str) -> dict[str, str]:
