@@ -98,8 +98,6 @@ class ProgramRun:
                 start_new_session=True,
             )
         self._machine.cleanup.callback(self._stop, process.pid)
-        with suppress(OSError):  # when memory runs out, the kernel should spare us, who have the patch
-            Path(f"/proc/{process.pid}/oom_score_adj").write_text("1000")
         return process
 
     def _next_ending(self) -> End | Exception | int:

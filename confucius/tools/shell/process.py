@@ -19,6 +19,10 @@ _TICK = 0.05
 _CHECK_EVERY = 0.2
 _GRACE = 1.0
 
+# When memory runs out, the kernel should pick a command, never the agent. Bash says so itself, since
+# the files of a child in /proc can still be root's when Popen returns.
+EXPENDABLE = r"\builtin echo 1000 2>/dev/null >|/proc/self/oom_score_adj"
+
 
 @dataclass(frozen=True)
 class Execution:
@@ -50,10 +54,8 @@ class BashProcess:
             start_new_session=True,
         )
         self.pid = self._process.pid
-        with suppress(OSError):  # when memory runs out, the kernel should pick a command, never the agent
-            Path(f"/proc/{self.pid}/oom_score_adj").write_text("1000")
         on_exit = f"{{ __report exit; }} 2>/dev/null >{self._quoted('report')}"
-        self._send(f"{state.REPORTER}\ntrap {shlex.quote(on_exit)} EXIT")
+        self._send(f"{EXPENDABLE}\n{state.REPORTER}\ntrap {shlex.quote(on_exit)} EXIT")
 
     @property
     def alive(self) -> bool:

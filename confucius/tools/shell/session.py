@@ -10,7 +10,7 @@ from pathlib import Path
 from confucius.errors import InfrastructureError
 from confucius.tools.shell import capture, processes, state
 from confucius.tools.shell.guard import Guard
-from confucius.tools.shell.process import BashProcess, Execution
+from confucius.tools.shell.process import EXPENDABLE, BashProcess, Execution
 from confucius.tools.shell.state import State
 
 STARTUP_TIMEOUT = 30.0
@@ -89,7 +89,8 @@ class Shell:
 
     def launcher(self, command: str) -> str:
         """A bash script that runs `command` in the shell's current state, given no environment."""
-        return f"{{\n{state.script({**self.state, 'cwd': str(self.cwd)})}\n}} >/dev/null 2>&1\n{command}\n"
+        restore = state.script({**self.state, "cwd": str(self.cwd)})
+        return f"{EXPENDABLE}\n{{\n{restore}\n}} >/dev/null 2>&1\n{command}\n"
 
     def close(self) -> None:
         self._closed = True

@@ -26,7 +26,6 @@ _LOCAL_MODES = 3
 # A session's leader gets its controlling terminal by opening one, so no Python has to run after the fork.
 # The trap and the `wait` keep bash there for its children: its exit would hang up on them.
 _SCRIPT = r"""{{
-\builtin echo 1000 2>/dev/null >|/proc/self/oom_score_adj
 \builtin export TERM=dumb
 \builtin trap '\builtin wait; \builtin exit 143' TERM
 \builtin eval -- {command}
