@@ -87,9 +87,9 @@ else
     status=0
     run_on apptainer || status=1
     # Apptainer treats an image's owners differently when root starts it.
-    PATH=$PATH:$engines/bin CONFUCIUS_ENGINE=apptainer CONFUCIUS_TEST_ARCHIVES=$home/.cache/confucius/test-archives \
-        pytest tests/host/engines/test_apptainer.py tests/cli/test_engines.py \
-        -m only_on || status=1
+    PATH=$PATH:$apptainer/bin CONFUCIUS_ENGINE=apptainer CONFUCIUS_TEST_ARCHIVES=$home/.cache/confucius/test-archives \
+        unshare --net --mount sh -ec "$inside" sh \
+        pytest tests/host/engines/test_apptainer.py tests/cli/test_engines.py -m only_on || status=1
     run_on podman || status=1
     exit $status
 fi

@@ -1,3 +1,4 @@
+import fcntl
 import os
 
 import pytest
@@ -36,3 +37,14 @@ def pytest_collection_modifyitems(items):
     items[:] = [
         item for item, mark in marks.items() if not mark or os.environ["CONFUCIUS_ENGINE"] in mark.args
     ]
+
+
+@pytest.fixture(autouse=True)
+def _networks_in_turn(request, tmp_path_factory):
+    """These tests count what the engine has left. Only on Docker does each worker get an engine of its own."""
+    if "networks" not in request.fixturenames or os.environ.get("CONFUCIUS_ENGINE", "docker") == "docker":
+        yield
+        return
+    with open(tmp_path_factory.getbasetemp().parent / "networks.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield

@@ -39,7 +39,7 @@ def layer_of(*entries):
     return data.getvalue()
 
 
-def write(path, layer, settings, base=None, later=()):
+def write(path, layer, settings, base=None, later=(), claims="one/name:for-all"):
     """An archive of `base`'s layers, `layer` and the `later` ones. A layer is a tar file's bytes."""
     layers = [*(read_layers(base) if base else ()), layer, *later]
     rootfs = {"type": "layers", "diff_ids": [f"sha256:{checksum(each)}" for each in layers]}
@@ -47,7 +47,7 @@ def write(path, layer, settings, base=None, later=()):
         {"architecture": "amd64", "os": "linux", "config": settings, "rootfs": rootfs}
     ).encode()
     names = [f"{checksum(each)}.tar" for each in layers]
-    manifest = [{"Config": f"{checksum(config)}.json", "RepoTags": ["one/name:for-all"], "Layers": names}]
+    manifest = [{"Config": f"{checksum(config)}.json", "RepoTags": [claims], "Layers": names}]
     files = {manifest[0]["Config"]: config, "manifest.json": json.dumps(manifest).encode()}
     path.parent.mkdir(parents=True, exist_ok=True)
     with tarfile.open(partial := path.with_suffix(".partial"), "w") as archive:

@@ -101,11 +101,14 @@ def test_an_untidy_image_of_many_layers_is_whole(tmp_path):
 
 def test_archives_that_claim_one_name_stay_apart_and_a_changed_one_is_read_again(tmp_path):
     marks = [uuid.uuid4().hex for _ in range(3)]
-    names = [archives.write(tmp_path / f"a, é:{mark}.tar", layer(mark), {}) for mark in marks[:2]]
+    claimed = f"one/name:{marks[0]}"
+    names = [
+        archives.write(tmp_path / f"a, é:{mark}.tar", layer(mark), {}, claims=claimed) for mark in marks[:2]
+    ]
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(engine().pull, names)) == [True, True]
     assert [said_by(name, "cat /mark") for name in names] == marks[:2]
-    assert not engine().present("one/name:for-all")
+    assert not engine().present(claimed)
     old = engine().required(names[0]).id
     archives.write(tmp_path / f"a, é:{marks[0]}.tar", layer(marks[2]), {})
     assert engine().pull(names[0]) and said_by(names[0], "cat /mark") == marks[2]
