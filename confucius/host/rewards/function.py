@@ -6,7 +6,7 @@ import inspect
 import sys
 import traceback
 from codecs import BOM_UTF8
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from confucius.errors import SetupError
+from confucius.host.rewards.judge import Judge
 from confucius.host.store.records import LARGEST
 from confucius.host.store.results import RolloutResult
 from confucius.text import one_line, well_formed
@@ -27,7 +28,7 @@ GivenReward = Callable[[Any], Any] | str | PathLike[str] | None
 @dataclass(frozen=True)
 class Reward:
     function: Callable[[Any], Any]
-    # Its name, "@" and a digest of its source.
+    # Its name, "@" and a digest of its source and its judges.
     identity: str
     is_file: bool
 
@@ -51,11 +52,14 @@ def reward_from(given: GivenReward) -> Reward | None:
                 f"Cannot read {path}: {error.strerror}. Name a Python file that defines `reward`."
             ) from None
         # The file may be renamed, and an editor may change its line ends or add a byte order mark.
-        sources = (source, *map(Path.read_bytes, sorted(_imported_beside(path, path.parent, set()))))
-        identity = _identity(
-            "reward", b"\0".join(each.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n") for each in sources)
-        )
-        return Reward(_checked(_defined_in(path, source, identity), f"`reward` in {path}"), identity, True)
+        beside = sorted(_imported_beside(path, path.parent, set()))
+        sources = (source, *map(Path.read_bytes, beside))
+        code = b"\0".join(each.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n") for each in sources)
+        module = _loaded(path, source, _identity("reward", code))
+        # A rubric may come from a file, and a model's name from a variable.
+        judges = sorted({ascii(judge._standard()) for judge in _judges_in(module, beside)})
+        identity = _identity("reward", code + "".join(judges).encode())
+        return Reward(_checked(module.reward, f"`reward` in {path}"), identity, True)
     inner = given.func if isinstance(given, partial) else given
     named = inner if inspect.isroutine(inner) else type(inner)
     text = ""
@@ -118,7 +122,23 @@ def _imported_beside(file: Path, folder: Path, found: set[Path]) -> set[Path]:
     return found
 
 
-def _defined_in(path: Path, source: bytes, identity: str) -> object:
+def _judges_in(module: ModuleType, beside: Sequence[Path]) -> Iterator[Judge]:
+    """Those in its variables and in those of the modules beside it, also within lists and dicts."""
+    files = set(map(str, beside))
+    own = [
+        each for each in list(sys.modules.values()) if inspect.getattr_static(each, "__file__", "") in files
+    ]
+    waiting: list[object] = [vars(each) for each in (module, *own)]
+    seen = set()
+    while waiting:
+        if isinstance(found := waiting.pop(), Judge):
+            yield found
+        elif isinstance(found, dict | list | tuple | set) and id(found) not in seen:
+            seen.add(id(found))
+            waiting += found.values() if isinstance(found, dict) else found
+
+
+def _loaded(path: Path, source: bytes, identity: str) -> ModuleType:
     """Runs the very bytes that were hashed. As a script does, the file can import those beside it."""
     module = ModuleType("confucius_" + identity.replace("@", "_"))
     module.__file__ = str(path)
@@ -134,7 +154,7 @@ def _defined_in(path: Path, source: bytes, identity: str) -> object:
         raise SetupError(f"Cannot load {path}: {described(error)}{place}. Correct the file.") from None
     if not hasattr(module, "reward"):
         raise SetupError(f"{path} defines no `reward`. Add `def reward(rollout):` to it.")
-    return module.reward
+    return module
 
 
 def _checked(function: Any, name: str) -> Callable[[Any], Any]:

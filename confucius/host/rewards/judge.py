@@ -89,6 +89,11 @@ tests, and a fix that is wrong, clumsy or unfinished. Give 0.5 only if a step co
         assert lowest.score is not None
         return float(lowest.score)
 
+    def _standard(self) -> tuple[dict[str, Any], str]:
+        """All that decides its scores but the work: the model, its settings and the rubric."""
+        how = {key: value for key, value in self._settings.changed().items() if key not in MAY_CHANGE}
+        return how, self._system
+
     def _judged(
         self, rollout: RewardInput, task: str, lines: Sequence[str], whole: bool
     ) -> Iterator[Judgement]:
@@ -108,8 +113,7 @@ tests, and a fix that is wrong, clumsy or unfinished. Give 0.5 only if a step co
                 yield from self._judged(rollout, task, half, False)
 
     def _answer(self, rollout: RewardInput, text: str) -> Judgement:
-        how = {key: value for key, value in self._settings.changed().items() if key not in MAY_CHANGE}
-        question = hashlib.sha256(ascii((how, self._system, text)).encode()).hexdigest()[:32]
+        question = hashlib.sha256(ascii((*self._standard(), text)).encode()).hexdigest()[:32]
         for known in read_judgements(rollout._folder):
             if known.question == question and known.score is not None:
                 return known

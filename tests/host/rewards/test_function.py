@@ -251,6 +251,27 @@ def test_a_change_to_a_module_that_the_file_imports_is_noticed(tmp_path):
     assert "confucius reward run FILE.py" in run("--reward", "scaled.py").stderr
 
 
+@pytest.mark.parametrize(
+    "holder", ["judge = JUDGE", "judges = {'style': [(0.5, JUDGE)]}", "import our_judges"]
+)
+def test_a_change_to_a_judges_rubric_or_model_is_noticed(tmp_path, monkeypatch, holder):
+    made = "confucius.Judge(open('rubric.md').read(), model=os.environ['JUDGE_MODEL'])"
+    (tmp_path / "our_judges.py").write_text(f"import confucius, os\njudge = {made}\n")
+    (tmp_path / "judged.py").write_text(f"import confucius, os\n{holder.replace('JUDGE', made)}\n{LESS}")
+
+    def resumed(rubric, model):
+        (tmp_path / "rubric.md").write_text(rubric)
+        monkeypatch.setenv("JUDGE_MODEL", model)
+        sys.modules.pop("our_judges", None)
+        return run("--reward", "judged.py")
+
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "made-up")
+    assert resumed("Is it tidy?", "anthropic/one").returncode == 0
+    assert "2 of 2 rollouts are done" in resumed("Is it tidy?\n", "anthropic/one").stdout
+    assert "confucius reward run FILE.py" in resumed("Is it short?", "anthropic/one").stderr
+    assert "confucius reward run FILE.py" in resumed("Is it tidy?", "anthropic/another").stderr
+
+
 def test_working_rewards_out_again_leaves_no_old_one_where_the_function_fails(tmp_path):
     run("--reward", "less.py")
     (tmp_path / "helper_of_half.py").write_text("TWO = 2\n")
