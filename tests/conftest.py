@@ -1,4 +1,3 @@
-import fcntl
 import os
 
 import pytest
@@ -7,6 +6,7 @@ pytest_plugins = [
     "tests.support.bundle",
     "tests.support.docker_fixtures",
     "tests.support.fluss",
+    "tests.support.networks",
     "tests.support.starts",
 ]
 
@@ -37,14 +37,3 @@ def pytest_collection_modifyitems(items):
     items[:] = [
         item for item, mark in marks.items() if not mark or os.environ["CONFUCIUS_ENGINE"] in mark.args
     ]
-
-
-@pytest.fixture(autouse=True)
-def _networks_in_turn(request, tmp_path_factory):
-    """These tests count what the engine has left. Only on Docker does each worker get an engine of its own."""
-    if "networks" not in request.fixturenames or os.environ.get("CONFUCIUS_ENGINE", "docker") == "docker":
-        yield
-        return
-    with open(tmp_path_factory.getbasetemp().parent / "networks.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield

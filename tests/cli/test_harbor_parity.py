@@ -11,7 +11,6 @@ from confucius import Pool, load_tasks
 from tests.support import harbor_kinds, harbor_services
 from tests.support.harbor import harbor
 from tests.support.harbor_kinds import ANSWERS, as_one_command
-from tests.support.networks import networks  # noqa: F401
 
 pytestmark = [
     pytest.mark.container,

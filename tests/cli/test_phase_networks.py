@@ -5,7 +5,6 @@ import pytest
 from tests.cli.batches import replay, results, rewards, succeed
 from tests.support import harbor_services
 from tests.support.harbor_kinds import SEPARATE, Kind, as_one_command, scores, step, steps, write_task
-from tests.support.networks import networks, outside  # noqa: F401
 
 pytestmark = [pytest.mark.container, pytest.mark.every_engine]
 
@@ -24,7 +23,7 @@ CASES = {
 
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.release_cases("agent-offline", "separate", "steps")
-def test_each_phase_has_its_own_network(tmp_path, outside, case):  # noqa: F811
+def test_each_phase_has_its_own_network(tmp_path, outside, case):
     config, phases = CASES[case]
     note = f"if {outside.replace('timeout 5', 'timeout 2')} >/dev/null; then echo on; else echo off; fi >>/app/seen"
     test = scores(f'{note}; [ "$(xargs </app/seen)" = "{phases}" ]')

@@ -22,7 +22,6 @@ from tests.support import images
 from tests.support.boxes import engine
 from tests.support.harbor_services import KINDS, image, redis, write_task
 from tests.support.local import tree
-from tests.support.networks import networks, outside  # noqa: F401
 from tests.support.runs import confucius, start_confucius
 from tests.support.tasks import own_row, write_rows
 
@@ -75,7 +74,7 @@ def test_each_answer_gets_harbors_reward_and_nothing_is_left(tmp_path, name):
     assert containers(out) == shared_things() == []
 
 
-def test_rollouts_reach_their_own_services_and_only_those(networks, outside):  # noqa: F811
+def test_rollouts_reach_their_own_services_and_only_those(networks, outside):
     with started({"db": cache()}) as offline, started({"db": cache()}, online=True) as online:
         for box, other in ((offline, online), (online, offline)):
             assert box.exec("redis-cli -h db incr visits").output.strip() == "1"
@@ -105,7 +104,7 @@ def test_two_that_are_online_do_not_reach_each_other():
 
 @pytest.mark.release
 @pytest.mark.parametrize("has_services", [True, False], ids=["services", "alone"])
-def test_the_outside_comes_and_goes_while_services_stay(outside, has_services):  # noqa: F811
+def test_the_outside_comes_and_goes_while_services_stay(outside, has_services):
     with started({"db": cache()} if has_services else {}, online=has_services, varies=True) as box:
         for number, online in enumerate((has_services, not has_services, has_services), 1):
             box.set_network(online)

@@ -1,5 +1,6 @@
 """An engine that may make networks, in a namespace where that leaves this machine's alone."""
 
+import fcntl
 import os
 import shutil
 import subprocess
@@ -51,6 +52,17 @@ def networks():
             yield entrance
     else:
         yield []
+
+
+@pytest.fixture(autouse=True)
+def _networks_in_turn(request, tmp_path_factory):
+    """These tests count what the engine has left. Only on Docker does each worker get an engine of its own."""
+    if "networks" not in request.fixturenames or images.on_docker():
+        yield
+        return
+    with open(tmp_path_factory.getbasetemp().parent / "networks.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 @pytest.fixture
