@@ -1,5 +1,6 @@
 import os
 import subprocess
+import time
 
 import pytest
 
@@ -141,4 +142,4 @@ def test_a_log_made_to_stall_the_parser_cannot_hang_the_host(monkeypatch):
 def test_a_machine_too_busy_to_read_a_log_is_a_fault_and_no_timeout(monkeypatch):
     monkeypatch.setattr(official, "_PATIENCE", 0.001)
     with pytest.raises(InfrastructureError, match="fewer workers"):
-        swebench_process.ask("verdict", row=ROW, log="")
+        official.ask(time.sleep, 60)
