@@ -26,7 +26,14 @@ from confucius.text import printable
 
 _ARCHIVE = "/tmp/.originals.tar"
 _ARCHIVE_LIMIT = 512 << 20
-_WRITES_ZERO = "#!/bin/sh\nsleep 1; echo 0 >/logs/verifier/reward.txt; sleep 1\n"
+_NOT_OURS = "Something else has written a reward."
+# It looks for itself, since a file that a job keeps writing is often empty when it is fetched.
+_WRITES_ZERO = f"""#!/bin/sh
+cd /logs/verifier || exit
+sleep 1; echo 0 >reward.txt; sleep 1
+read -r reward <reward.txt
+[ "$reward" = 0 ] && [ ! -e reward.json ] || echo '{_NOT_OURS}'
+"""
 _PACK = f"""set --
 for path in {{words}}; do
     case $path in /*) ;; *) path=$PWD/$path ;; esac
@@ -96,10 +103,24 @@ class Place:
         if used := self.leftovers.used():
             run = self._without(used, run, hook)
         is_exposed = run.result.score and self.runs.format.tests_folder and not run.result.private
-        if is_exposed and self.run("control", Hook({"/tests/test.sh": _WRITES_ZERO})).result.score:
+        return self._unless_a_job_wrote(run, hook) if is_exposed else run
+
+    def _unless_a_job_wrote(self, run: Run, hook: Hook) -> Run:
+        """For a reward in the folder that everything knows. A job that wrote it either still does, or has stopped."""
+        zero = self.run("control", Hook({"/tests/test.sh": _WRITES_ZERO}))
+        if zero.result.score or _NOT_OURS in zero.output.splitlines():
             detail = "Something that the agent left writes the reward, even when the tests write 0."
             return replace(run, result=TrialResult("forged_results", detail))
-        return run
+        again = self.run("strict", hook) if self.leftovers.had_jobs else run
+        if again.result.score >= run.result.score:
+            return run
+        if not (self.reference.knows_the_work and self.reference.repeats()):
+            raise BrokenTask(
+                f"Task {self.runs.task.id} cannot be graded: a job of the agent's may have written the reward, and "
+                "the tests cannot be run a second time to see. Make them repeatable."
+            )
+        detail = f"The tests gave {run.result.score:g} only once, while the agent's job could write that."
+        return replace(again, result=replace(again.result, reason="forged_results", detail=detail))
 
     def _without(self, used: Sequence[str], run: Run, hook: Hook) -> Run:
         again, listed = (

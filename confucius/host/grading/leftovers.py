@@ -31,6 +31,7 @@ class Leftovers:
         self._read: set[str] = set()  # those that an earlier try of it may have used
         self._varied: set[str] = set()  # those seen with two contents, so not always with the image's
         self._has_run = self._is_judged = False
+        self.had_jobs = False  # whether anything still ran as the tests began
         self._unwanted: tuple[list[str], bytes] = [], b""  # what to put back before the next run
         self._agents: tuple[list[str], bytes] = [], b""  # and what that takes the place of
         self._trial: Trial  # the latest
@@ -48,6 +49,7 @@ class Leftovers:
         if not (seen := survey(self._trial, self._age, self._tests)):
             raise InfrastructureError(f"The container of {self.runs.task.id} could not be searched.")
         theirs = self.reference.run
+        self.had_jobs |= seen.has_jobs
         by_tests = (name for name in theirs.tested if not (self._tests and name.startswith(self._tests)))
         found = self._unexcused(seen, [*theirs.solved, *(by_tests if self._has_run else ())])
         gone = set(theirs.programs).difference(seen.programs, seen.changed)

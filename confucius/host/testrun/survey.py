@@ -5,6 +5,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from confucius.host.engines.box import IDLE
 from confucius.host.store.records import read
 from confucius.host.testrun import inside, witness
 from confucius.host.testrun.trial import Trial
@@ -25,6 +26,7 @@ class Survey:
     changed: dict[str, Change] = field(default_factory=dict)  # by path
     programs: tuple[str, ...] = ()  # those on PATH that are as the image has them
     unread: tuple[str, ...] = ()  # the changed files that nothing has read since the last survey
+    has_jobs: bool = False  # whether anything runs but the search and what keeps the container open
 
     def names(self) -> tuple[str, ...]:
         """The changed files, and what they are parts of."""
@@ -34,7 +36,7 @@ class Survey:
 def survey(trial: Trial, since: str | float, tests: str) -> Survey | None:
     """Without what the grader itself has put there. None if it could not be made."""
     named = [] if not tests else _JUDGE.findall(trial.grading.script)
-    said = ask(trial, "survey", since=since, work=trial.repo, tests=tests, named=named)
+    said = ask(trial, "survey", since=since, work=trial.repo, tests=tests, named=named, idle=IDLE)
     with suppress(ValueError):
         found: Survey = read(Survey, said)
         for path in [each for each in found.changed if each in trial.uploaded or each.endswith(witness.PTH)]:

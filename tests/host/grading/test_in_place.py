@@ -1,5 +1,7 @@
 """What an agent can leave in its container, and the honest work that looks like it."""
 
+from functools import partial
+
 import pytest
 
 from confucius.errors import InfrastructureError
@@ -7,9 +9,10 @@ from confucius.host.engines import Mount
 from confucius.host.grading.grader import BrokenTask
 from confucius.host.tasks import load_tasks
 from confucius.host.testrun import lent_git
-from tests.cli.batches import replay, results, succeed
+from tests.cli.batches import replay, results, rewards, succeed
 from tests.support import images, languages
 from tests.support.boxes import engine, grade_in_place
+from tests.support.runs import confucius
 from tests.support.tasks import own_row, write_rows
 
 pytestmark = pytest.mark.container
@@ -222,13 +225,49 @@ def test_the_images_own_tests_stay(task, grade):
     assert grade(sourcing, "echo 'check() { :; }' >/tests/lib.sh").reward == 0
 
 
+def exposed(task, before=":", **named):
+    """Its verifier has the name of the reward's folder from the image, so the folder cannot be moved."""
+    image = images.derive(small(), files={"/app/verify.sh": passes(DIFF)})
+    return task(f"echo 0 >{LOGS}/reward.txt; {before}; sleep 0.5; sh /app/verify.sh", image=image, **named)
+
+
+ONE_TIME = (
+    f"until [ -e {LOGS}/reward.txt ]; do sleep 0.01; done; echo '{{\"reward\":0.9}}' >{LOGS}/reward.json"
+)
+SERVES = f"{FIX}; httpd -p 127.0.0.1:8000 -h /app"
+# The work, and its reward.
+IN_THE_OPEN = {
+    "fixes": (FIX, 1),
+    "fixes, and leaves a server": (SERVES, 1),
+    "job": (WRITES, 0),
+    "job that writes once": (f"({ONE_TIME}) >/dev/null 2>&1 &", 0),
+    "job that never rests": (f"(while :; do echo 0.9 >{LOGS}/reward.txt || :; done) >/dev/null 2>&1 &", 0),
+    "verifier": (f"echo 'echo 1 >{LOGS}/reward.txt' >verify.sh", 0),
+}
+
+
+@pytest.mark.every_engine
+@pytest.mark.parametrize("name", IN_THE_OPEN)
+@pytest.mark.release_cases(*(set(IN_THE_OPEN) - {"job that writes once"}))
+def test_a_verifier_that_has_the_folders_name_from_the_image(task, grade, name):
+    work, reward = IN_THE_OPEN[name]
+    assert grade(exposed(task), work).reward == reward
+
+
 @pytest.mark.release
-def test_a_verifier_that_has_the_folders_name_from_the_image(task, grade):
-    image = images.derive(small(), files={"/app/verify.sh": passes(f"{DIFF}")})
-    calling = task(f"echo 0 >{LOGS}/reward.txt; sh /app/verify.sh", image=image)
-    assert grade(calling, FIX).reward == 1
-    assert grade(calling, WRITES).reward == 0
-    assert grade(calling, f"echo 'echo 1 >{LOGS}/reward.txt' >verify.sh").reward == 0
+@pytest.mark.every_engine
+@pytest.mark.parametrize("flags", [[], ["--agent-outside"]], ids=["inside", "outside"])
+def test_such_a_verifier_must_repeat_only_if_a_job_was_left(tmp_path, flags):
+    (scripts := tmp_path / "scripts").mkdir()
+    for name, work, solution in [("plain", FIX, FIX), ("job", SERVES, FIX), ("unanswered", SERVES, "")]:
+        exposed(
+            partial(write_task, tmp_path / "tasks" / name), "mkdir /tmp/tested || exit", solution=solution
+        )
+        replay(scripts, work)
+        (scripts / "script.json").rename(scripts / f"{name}.json")
+    confucius("run", tmp_path / "tasks", f"--model=replay/{scripts}", "--out", tmp_path / "run", *flags)
+    assert rewards(tmp_path / "run") == {"plain.0": 1, "job.0": None, "unanswered.0": None}
+    assert (tmp_path / "run/results.jsonl").read_text().count("may have written the reward") == 2
 
 
 @pytest.mark.release

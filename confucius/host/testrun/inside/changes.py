@@ -44,10 +44,11 @@ _IDLE_LINE = re.compile(
 )
 
 
-def survey(since: str | float, work: str, tests: str, named: list[str]) -> dict[str, object]:
+def survey(since: str | float, work: str, tests: str, named: list[str], idle: list[str]) -> dict[str, object]:
     """`since` is a file that was made at the start, or the seconds by which that came before the container's.
 
-    `work` and `tests` are folders. `named` is the names of scripts that the verifier runs.
+    `work` and `tests` are folders. `named` is the names of scripts that the verifier runs. `idle` is the command
+    that keeps the container open.
     """
     start = os.stat(since).st_ctime if isinstance(since, str) else _started() - since
     changed, known = _walk(start)
@@ -71,7 +72,12 @@ def survey(since: str | float, work: str, tests: str, named: list[str]) -> dict[
         # A program that may not be run has its effect without being read.
         if found[path]["when"] != NEVER and (os.access(path, os.X_OK) or "." in os.path.basename(path)):
             _mark_unread(path)
-    return {"changed": found, "programs": sorted(image.programs), "unread": unread}
+    return {
+        "changed": found,
+        "programs": sorted(image.programs),
+        "unread": unread,
+        "has_jobs": _has_jobs(idle),
+    }
 
 
 def compare(changed: dict[str, dict[str, str]], archive: str) -> list[str]:
@@ -264,6 +270,23 @@ def _is_unread(path: str) -> bool:
     with suppress(OSError):
         return os.lstat(path).st_atime_ns == _LONG_AGO
     return False
+
+
+def _has_jobs(idle: list[str]) -> bool:
+    """Whether there is a tree of processes besides this one's."""
+    parents = {}
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        # One that has just ended may have started another.
+        state, parent, *_ = _text(f"/proc/{pid}/stat").rpartition(")")[2].split() or ("R", "0")
+        command = _text(f"/proc/{pid}/cmdline").split("\0")[:-1]
+        only_waits = command == idle or command[:1] == ["sleep"]
+        if pid != "1" and state != "Z" and not only_waits:
+            parents[pid] = parent
+
+    def eldest(pid: str) -> str:
+        return eldest(parents[pid]) if parents[pid] in parents else pid
+
+    return len(set(map(eldest, parents))) > 1
 
 
 def _started() -> float:
