@@ -34,9 +34,9 @@ def program(path, body="exit 0"):
     return f"rm -f {path}; printf '%s\\n' '#!/bin/sh' '{body}' >{path}; chmod +x {path}"
 
 
-def small():
+def small(files=None):
     return images.derive(
-        images.bare(), run="mkdir -p /app /usr/local/bin; echo 41 >/app/answer", workdir="/app"
+        images.bare(), files=files, run="mkdir -p /app /usr/local/bin; echo 41 >/app/answer", workdir="/app"
     )
 
 
@@ -227,7 +227,7 @@ def test_the_images_own_tests_stay(task, grade):
 
 def exposed(task, before=":", **named):
     """Its verifier has the name of the reward's folder from the image, so the folder cannot be moved."""
-    image = images.derive(small(), files={"/app/verify.sh": passes(DIFF)})
+    image = small({"/app/verify.sh": passes(DIFF)})
     return task(f"echo 0 >{LOGS}/reward.txt; {before}; sleep 0.5; sh /app/verify.sh", image=image, **named)
 
 
