@@ -1,5 +1,6 @@
 """What a command does to the agent never looks like a fault of ours, which would go unscored."""
 
+import re
 import shlex
 
 import pytest
@@ -47,6 +48,7 @@ def test_where_sudo_must_work_lowering_the_agents_limits_is_graded(bundle, tmp_p
     assert "a + b" in outcome.patch_file.read_text() and model.outputs[1].split() == ["NoNewPrivs:", "0"]
 
 
+FILLED = "No space left|filling the disk"  # the command may be stopped before it can say so
 ALL_THAT_IS_LEFT = "fallocate -l $(df -B1 --output=avail . | tail -1)"
 
 
@@ -64,7 +66,7 @@ def test_a_disk_that_commands_used_up_without_writing_is_graded(bundle, buggy_im
     small = "--tmpfs=/var/tmp:size=30m,nr_inodes=2000"
     ran = run_agent(bundle, buggy_image, tmp_path, commands, options=[small])
     assert ran.exit_code == 0 and "a + b" in ran.patch, ran.output
-    assert "No space left" in ran.events_of(Result)[1].output or "filling" in ran.events_of(Result)[1].output
+    assert re.search(FILLED, ran.events_of(Result)[1].output)
 
 
 UNSEEN = """import ctypes, os, socket, time
@@ -90,4 +92,4 @@ def test_a_disk_filled_through_a_file_with_no_name_or_descriptor_is_graded(
     commands = [images.FIX_COMMAND, fill, "echo more >>/testbed/calc.py"]
     ran = run_agent(bundle, buggy_image, tmp_path, commands, options=["--tmpfs=/var/tmp:size=30m"])
     assert ran.exit_code == 0 and "a + b" in ran.patch, ran.output
-    assert "No space left" in ran.events_of(Result)[1].output
+    assert re.search(FILLED, ran.events_of(Result)[1].output)

@@ -72,8 +72,7 @@ def test_unfinished_syntax_is_a_quick_error(bench, unfinished):
 
 
 def test_a_background_job_lives_on_in_silence(bench):
-    started = bench.bash("(while :; do seq 20000; echo >>../ticks; sleep 0.01; done) & echo started")
-    assert "started" in started.output
+    assert bench.bash("(while :; do seq 20000; echo >>../ticks; sleep 0.01; done) &").exit_code == 0
     waited = bench.bash("until [ $(cat ../ticks 2>/dev/null | wc -l) -gt 5 ]; do sleep 0.02; done; echo on")
     assert waited.output == "on\n"
     assert bench.bash("kill %1; wait %1 2>/dev/null").exit_code == 143
