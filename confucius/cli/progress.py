@@ -23,8 +23,9 @@ from confucius.host.store.results import RolloutResult
 def follow(batch: Batch, words: Callable[[RolloutResult], str] | None = None) -> list[RolloutResult]:
     """Shows each result as it comes, in `words`, and returns them all. After signal N it exits with 128 + N."""
     live, results = sys.stdout.isatty(), []
-    if batch.finished:
-        say(f"Resuming {batch.run.path}: {len(batch.finished)} of {batch.progress.total} rollouts are done.")
+    earlier = {job.ungraded.key: job.ungraded for job in batch.unrewarded if job.ungraded}
+    if done := len(batch.finished) + len(earlier):
+        say(f"Resuming {batch.run.path}: {done} of {batch.progress.total} rollouts are done.")
 
     def standing() -> str:
         now, elapsed = batch.progress, timedelta(seconds=round(time.time() - batch.created))
@@ -42,6 +43,8 @@ def follow(batch: Batch, words: Callable[[RolloutResult], str] | None = None) ->
             if steps:
                 steps.catch_up()
             results.append(result)
+            if result == earlier.get(result.key):
+                continue
             count = f"[{len(batch.finished) + len(results)}/{batch.progress.total}]"
             text = words(result) if words and not result.lost else describe(result)
             line = f"{count} {batch.run.rollout(*result.key).name}: {text}"

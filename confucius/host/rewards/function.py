@@ -19,7 +19,6 @@ from typing import Any
 from confucius.errors import SetupError
 from confucius.host.rewards.judge import Judge
 from confucius.host.store.records import LARGEST
-from confucius.host.store.results import RolloutResult
 from confucius.text import one_line, well_formed
 
 GivenReward = Callable[[Any], Any] | str | PathLike[str] | None
@@ -30,13 +29,6 @@ class Reward:
     function: Callable[[Any], Any]
     # Its name, "@" and a digest of its source and its judges.
     identity: str
-    is_file: bool
-
-    def is_due(self, result: RolloutResult) -> bool:
-        """Whether a resumed run calls it. A function's source does not show the variables that it reads."""
-        return result.base_reward is not None and (
-            result.reward_function != self.identity or not self.is_file
-        )
 
 
 def reward_from(given: GivenReward) -> Reward | None:
@@ -59,13 +51,13 @@ def reward_from(given: GivenReward) -> Reward | None:
         # A rubric may come from a file, and a model's name from a variable.
         judges = sorted({ascii(judge._standard()) for judge in _judges_in(module, beside)})
         identity = _identity("reward", code + "".join(judges).encode())
-        return Reward(_checked(module.reward, f"`reward` in {path}"), identity, True)
+        return Reward(_checked(module.reward, f"`reward` in {path}"), identity)
     inner = given.func if isinstance(given, partial) else given
     named = inner if inspect.isroutine(inner) else type(inner)
     text = ""
     with suppress(OSError, TypeError):  # it was typed at a prompt
         text = inspect.getsource(named)
-    return Reward(_checked(given, "`reward`"), _identity(named.__name__, text.encode()), False)
+    return Reward(_checked(given, "`reward`"), _identity(named.__name__, text.encode()))
 
 
 def total_and_parts(answer: object) -> tuple[float | None, dict[str, float]]:

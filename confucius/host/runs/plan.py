@@ -72,7 +72,8 @@ def make_plan(
             job = Job(task, rollout, settings, agent, attempt)
             if result and result.status != "failed":
                 if not options.grade or result.is_settled(is_in_place(task, options, agent)):
-                    if reward and reward.is_due(result):
+                    # No digest covers all that a function reads, so it is asked again.
+                    if reward and result.base_reward is not None:
                         plan.unrewarded.append(replace(job, work=Regrade(result)))
                     else:
                         plan.finished.append(result)

@@ -78,7 +78,7 @@ class Batch:
         self.scheduler.unstored.update(unstored)
         self.cancel = self.scheduler.cancel
         self.jobs, self._executor, self._spent_before = jobs, executor, spent
-        self._unrewarded = unrewarded
+        self.unrewarded = unrewarded
         self._lost: dict[str, RolloutResult] = {}
         self._fault: BaseException | None = None
         self._stopped_early = False
@@ -90,7 +90,7 @@ class Batch:
 
     def __enter__(self) -> Self:
         self.scheduler.submit(self.jobs, self._take)
-        for job in self._unrewarded:
+        for job in self.unrewarded:
             self.scheduler.submit_for_reward(job, self._take)
         self._over = self.scheduler.start(self.jobs, self._spent_before, until_idle=True)
         self._over.add_done_callback(lambda _: self._results.put(None))
@@ -114,7 +114,7 @@ class Batch:
     def progress(self) -> Progress:
         now, running = self._progress, len(self.scheduler.running)
         left = None
-        if done_here := now.done - len(self.finished):
+        if (done_here := now.done - len(self.finished) - len(self.unrewarded)) > 0:
             # On average, what is running is half done.
             pace = (time.monotonic() - self._began) / (done_here + running / 2)
             left = pace * max(0.0, now.total - now.done - running / 2)

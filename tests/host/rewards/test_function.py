@@ -291,6 +291,25 @@ def test_resuming_with_a_function_whose_variables_changed_gives_its_new_answers(
     assert rewards()["right"] == 3 and len(ran) == 2
 
 
+@pytest.mark.parametrize("read", ["Path('scale.txt').read_text()", "os.environ['SCALE']"])
+def test_resuming_with_a_file_whose_inputs_changed_mixes_no_rewards(tmp_path, monkeypatch, ran, read):
+    (tmp_path / "scaled.py").write_text(
+        f"import os\nfrom pathlib import Path\nreward = lambda r: int({read}) * r.result.base_reward\n"
+    )
+
+    def resumed(scale, rollouts):
+        (tmp_path / "scale.txt").write_text(scale)
+        monkeypatch.setenv("SCALE", scale)
+        return run("--reward", "scaled.py", "--rollouts", rollouts).stdout
+
+    resumed("2", 1)
+    said = resumed("3", 2)
+    assert "2 of 4 rollouts are done" in said and "right.0: resolved, reward 3" in said
+    assert "wrong.0" not in said  # its reward is as it was
+    assert sorted(each.reward for each in RunFolder.open("run").results()) == [0, 0, 3, 3] and len(ran) == 4
+    assert json.loads((tmp_path / "run/superseded/rewards.jsonl").read_text())["reward"] == 2
+
+
 def test_grading_again_keeps_a_reward_only_with_its_grade(monkeypatch):
     run("--reward", "less.py")
     monkeypatch.setattr(WithoutContainers, "grade", Grade(True, 1, "resolved"))
