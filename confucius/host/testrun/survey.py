@@ -36,7 +36,8 @@ class Survey:
 def survey(trial: Trial, since: str | float, tests: str) -> Survey | None:
     """Without what the grader itself has put there. None if it could not be made."""
     named = [] if not tests else _JUDGE.findall(trial.grading.script)
-    said = ask(trial, "survey", since=since, work=trial.repo, tests=tests, named=named, idle=IDLE)
+    idle = () if trial.box.command else IDLE
+    said = ask(trial, "survey", since=since, work=trial.repo, tests=tests, named=named, idle=idle)
     with suppress(ValueError):
         found: Survey = read(Survey, said)
         for path in [each for each in found.changed if each in trial.uploaded or each.endswith(witness.PTH)]:

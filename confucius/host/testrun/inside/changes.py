@@ -48,7 +48,7 @@ def survey(since: str | float, work: str, tests: str, named: list[str], idle: li
     """`since` is a file that was made at the start, or the seconds by which that came before the container's.
 
     `work` and `tests` are folders. `named` is the names of scripts that the verifier runs. `idle` is the command
-    that keeps the container open.
+    that keeps the container open, if it has no other.
     """
     start = os.stat(since).st_ctime if isinstance(since, str) else _started() - since
     changed, known = _walk(start)
@@ -273,15 +273,20 @@ def _is_unread(path: str) -> bool:
 
 
 def _has_jobs(idle: list[str]) -> bool:
-    """Whether there is a tree of processes besides this one's."""
-    parents = {}
+    """Whether there is a tree of processes besides this one's and those that keep the container open."""
+    parents, began = {}, {}
     for pid in filter(str.isdigit, os.listdir("/proc")):
-        # One that has just ended may have started another.
-        state, parent, *_ = _text(f"/proc/{pid}/stat").rpartition(")")[2].split() or ("R", "0")
-        command = _text(f"/proc/{pid}/cmdline").split("\0")[:-1]
-        only_waits = command == idle or command[:1] == ["sleep"]
-        if pid != "1" and state != "Z" and not only_waits:
-            parents[pid] = parent
+        if not (fields := _text(f"/proc/{pid}/stat").rpartition(")")[2].split()):
+            return True  # it has just ended, and may have started another
+        if fields[0] != "Z":
+            parents[pid], began[pid] = fields[1], (int(fields[19]), int(pid))
+    # A job can take any name, but cannot be the first to have it.
+    by_age = sorted(parents, key=began.__getitem__)
+    loop = next(
+        (pid for pid in by_age if idle and _text(f"/proc/{pid}/cmdline").split("\0")[:-1] == idle), ""
+    )
+    its_sleep = next((pid for pid in by_age if parents[pid] == loop), "")
+    parents = {pid: parent for pid, parent in parents.items() if pid not in ("1", loop, its_sleep)}
 
     def eldest(pid: str) -> str:
         return eldest(parents[pid]) if parents[pid] in parents else pid
