@@ -273,7 +273,6 @@ assert worker._maybe_modify_runtime_env({}, False) == {}
 
 
 def test_a_grade_made_in_place_outlasts_its_node(tmp_path):
-    pytest.importorskip("ray")
     from confucius.host.cluster.executor import RayExecutor
     from confucius.host.cluster.link import Assignment
 

@@ -9,6 +9,7 @@ import pytest
 from confucius.host.store.extras import Extras, log_through
 from confucius.host.store.rollout import RolloutFolder
 from confucius.repo.extras import Extra, line
+from tests.support.images import unavailable
 from tests.support.tasks import diff
 
 SETTINGS = Extra(diff("local.py", "new\n"))
@@ -65,7 +66,7 @@ def test_the_log_gives_the_extras_of_any_step(tmp_path):
 @pytest.mark.parametrize("shell", [["sh"], ["busybox", "sh"]])
 def test_the_script_follows_no_link_and_sets_no_setuid(tmp_path, shell):
     if not shutil.which(shell[0]):
-        pytest.skip("BusyBox is not installed")
+        unavailable("BusyBox is not installed")
     (outside := tmp_path / "outside").mkdir()
     (repo := tmp_path / "repo").mkdir()
     for file in (outside / "file", repo / "-it's $(mine)"):
