@@ -188,6 +188,7 @@ def test_a_mistake_is_one_line(tmp_path, arguments, complaint):
     assert done.returncode == 1 and complaint in done.stderr and done.stderr.count("\n") == 1
 
 
+@pytest.mark.container
 def test_a_huge_log_is_not_read_into_memory(tmp_path, monkeypatch):
     monkeypatch.setattr("confucius.host.store.logs.LOG_LIMIT", 1 << 20)
     os.truncate(logs.running(make_run(tmp_path), "a", logs.opening()), 100 << 20)
